@@ -43,9 +43,12 @@ def paired_samples(predictions: Any, references: Any) -> tuple[list[list[str]], 
     return predicted, expected
 
 
-def check_settings(threshold: Any, batch_size: Any) -> None:
-    """Refuse settings that would quietly match everything or nothing."""
+def check_settings(threshold: Any, batch_size: Any, **switches: Any) -> None:
+    """Refuse settings that would quietly give another score than the one meant."""
     if isinstance(threshold, bool) or not isinstance(threshold, Real) or not math.fabs(threshold) <= 1:
         raise ValueError(f"threshold is {threshold!r}, but must be a cosine between -1 and 1. The paper's is 0.8.")
     if not isinstance(batch_size, Integral) or int(batch_size) < 1:
         raise ValueError(f"batch_size is {batch_size!r}, but must be a whole number of 1 or more.")
+    for name, value in switches.items():
+        if value not in (True, False):
+            raise ValueError(f"{name} is {value!r}, but must be True or False.")

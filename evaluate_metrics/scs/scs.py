@@ -1,22 +1,29 @@
 """Semantic Cosine Similarity (SCS): precision, recall and F1 of concept lists, matched by meaning."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import datasets
 import evaluate
-import numpy as np
 
 # `evaluate` copies only the files that this one imports, so every module of the folder is named here.
 from .inputs import check_settings, concept_list, paired_samples
+from .matching import links_above, strict_links
+from .opposites import OppositeJudge
 from .similarity import PhraseEncoder
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+NLI_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
 THRESHOLD = 0.8
+
+_Model = TypeVar("_Model")
 
 _DESCRIPTION = """\
 Semantic Cosine Similarity (SCS) scores predicted concepts against reference concepts. Two phrases of one sample
 match when the cosine of their sentence embeddings reaches a threshold, so a synonym counts as correct.
+The strict variant matches each phrase at most once, and never with its opposite.
 """
 
 _CITATION = """\
@@ -33,9 +40,11 @@ Args:
     references: the true concepts, in the same form and order.
     threshold: the lowest cosine that is a match. Default {THRESHOLD}.
     model: Hub id or folder of a sentence-transformers model. Default "{MODEL}".
+    strict: match one to one, and refuse phrases that contradict each other. Default False, as in the paper.
+    nli_model: Hub id or folder of the NLI classifier that `strict` asks. Default "{NLI_MODEL}".
     return_matches: also return the matched pairs.
     device: where the models run. By default a GPU if there is one.
-    batch_size: phrases in one forward pass. Default 64.
+    batch_size: phrases or pairs in one forward pass. Default 64.
 Returns:
     precision: the share of all predictions that are matched; 0 if there are none.
     recall: the share of all references that are matched; 0 if there are none.
@@ -52,12 +61,19 @@ def _share(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
 
 
+def _kept(store: dict[Any, _Model], build: Callable[..., _Model], *key: str | None) -> _Model:
+    if key not in store:
+        store[key] = build(*key)
+    return store[key]
+
+
 class SCS(evaluate.Metric):
     """The metric. An instance keeps its models and what they computed, so reuse it across calls."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._encoders: dict[tuple[str, str | None], PhraseEncoder] = {}
+        self._judges: dict[tuple[str, str], OppositeJudge] = {}
 
     def _info(self) -> evaluate.MetricInfo:
         concepts = datasets.Sequence(datasets.Value("string"))
@@ -89,24 +105,26 @@ class SCS(evaluate.Metric):
         references: Any = None,
         threshold: float = THRESHOLD,
         model: str = MODEL,
+        strict: bool = False,
+        nli_model: str = NLI_MODEL,
         return_matches: bool = False,
         device: str | None = None,
         batch_size: int = 64,
     ) -> Any:
         """Score these samples, and any that were added before."""
         # Whatever can fail comes first: the base class discards the added samples even when scoring raises.
-        check_settings(threshold, batch_size)
+        check_settings(threshold, batch_size, strict=strict, return_matches=return_matches)
         if predictions is not None or references is not None:
             predictions, references = paired_samples(predictions, references)
         elif self.writer is None:
             raise ValueError("There is nothing to score. Pass predictions and references, or call add_batch first.")
-        key = (str(model), device)
-        if key not in self._encoders:
-            self._encoders[key] = PhraseEncoder(*key)
+        encoder = _kept(self._encoders, PhraseEncoder, str(model), device)
+        judge = _kept(self._judges, OppositeJudge, str(nli_model), encoder.device) if strict else None
         return super().compute(
             predictions=predictions,
             references=references,
-            encoder=self._encoders[key],
+            encoder=encoder,
+            judge=judge,
             threshold=threshold,
             return_matches=return_matches,
             batch_size=batch_size,
@@ -118,16 +136,16 @@ class SCS(evaluate.Metric):
         predictions: list[list[str]],
         references: list[list[str]],
         encoder: PhraseEncoder,
+        judge: OppositeJudge | None,
         threshold: float,
         return_matches: bool,
         batch_size: int,
     ) -> dict[str, Any]:
         encoder.embed(chain(*predictions, *references), batch_size)
         samples = list(zip(predictions, references, strict=True))
-        links = []
-        for predicted, expected in samples:
-            cosines = encoder.cosines(predicted, expected)
-            links.append({(int(i), int(j)): float(cosines[i, j]) for i, j in np.argwhere(cosines >= threshold)})
+        links = [links_above(encoder.cosines(*sample), threshold) for sample in samples]
+        if judge is not None:
+            links = strict_links(samples, links, partial(judge.opposed, batch_size=batch_size))
 
         precision = _share(sum(len({i for i, _ in pairs}) for pairs in links), sum(map(len, predictions)))
         recall = _share(sum(len({j for _, j in pairs}) for pairs in links), sum(map(len, references)))

@@ -19,6 +19,7 @@ class PhraseEncoder:
                 f"model={model!r} could not be loaded. Give the Hub id or the folder of a sentence-transformers "
                 f"model. Cause: {error}"
             ) from error
+        self.device = str(self._model.device)
         self._vectors: dict[str, np.ndarray] = {}
 
     def embed(self, phrases: Iterable[str], batch_size: int) -> None:

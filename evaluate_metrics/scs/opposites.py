@@ -1,0 +1,73 @@
+"""Telling opposites from synonyms, which sentence embeddings place equally close, by natural language inference."""
+
+from collections.abc import Collection, Sequence
+
+Pair = tuple[str, str]
+
+# NLI models learnt from sentences, and judge a phrase better inside one.
+_SENTENCE = "It is {}."
+# The reverse direction seldom overturns a probability this close to 0 or 1, so it is not paid for.
+_SURE = 0.02
+
+
+def _key(pair: Pair) -> Pair:
+    """One spelling and one order, so that a verdict is the same whichever side is the prediction."""
+    first, second = sorted(" ".join(phrase.lower().split()).rstrip(".") for phrase in pair)
+    return first, second
+
+
+class OppositeJudge:
+    """Decides whether two phrases contradict each other, and keeps each verdict for later calls."""
+
+    def __init__(self, model: str, device: str) -> None:
+        # Imported late: they take seconds, which loading or installing the metric need not pay.
+        import torch
+        from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+        try:
+            self._tokenizer = AutoTokenizer.from_pretrained(model)
+            self._model = AutoModelForSequenceClassification.from_pretrained(model, dtype=torch.float32)
+        except (OSError, ValueError) as error:
+            raise ValueError(
+                f"nli_model={model!r} could not be loaded. Give the Hub id or the folder of an NLI classifier. "
+                f"Cause: {error}"
+            ) from error
+        labels = {name.lower(): index for index, name in self._model.config.id2label.items()}
+        if "contradiction" not in labels:
+            raise ValueError(
+                f"nli_model={model!r} has the labels {sorted(labels)}. Give an NLI classifier with a 'contradiction' "
+                "label, or leave nli_model out."
+            )
+        self._contradiction = labels["contradiction"]
+        self._model.to(device).eval().requires_grad_(False)
+        self._verdicts: dict[Pair, bool] = {}
+
+    def opposed(self, pairs: Collection[Pair], batch_size: int) -> set[Pair]:
+        """The pairs whose phrases contradict each other."""
+        keys = {pair: _key(pair) for pair in pairs}
+        new = {key for key in keys.values() if key[0] != key[1] and key not in self._verdicts}
+        # Pairs of like length share a batch, so that little of it is padding.
+        ordered = sorted(new, key=lambda key: (len(key[0]) + len(key[1]), key))
+        chances = dict(zip(ordered, self._chances(ordered, batch_size), strict=True))
+        unsure = [key for key in ordered if _SURE < chances[key] < 1 - _SURE]
+        for key, reverse in zip(unsure, self._chances([(b, a) for a, b in unsure], batch_size), strict=True):
+            chances[key] = (chances[key] + reverse) / 2
+        self._verdicts.update({key: chance > 0.5 for key, chance in chances.items()})
+        return {pair for pair, key in keys.items() if key[0] != key[1] and self._verdicts[key]}
+
+    def _chances(self, pairs: Sequence[Pair], batch_size: int) -> list[float]:
+        """For each pair, the probability that the second phrase contradicts the first."""
+        chances: list[float] = []
+        for start in range(0, len(pairs), batch_size):
+            batch = pairs[start : start + batch_size]
+            inputs = self._tokenizer(
+                [_SENTENCE.format(premise) for premise, _ in batch],
+                [_SENTENCE.format(hypothesis) for _, hypothesis in batch],
+                padding=True,
+                truncation=True,
+                max_length=256,
+                return_tensors="pt",
+            )
+            logits = self._model(**inputs.to(self._model.device)).logits
+            chances += logits.softmax(-1)[:, self._contradiction].tolist()
+        return chances
