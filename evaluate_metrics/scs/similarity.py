@@ -9,9 +9,14 @@ class PhraseEncoder:
     """Embeds each distinct phrase once, and keeps the vector for later calls."""
 
     def __init__(self, model: str, device: str | None) -> None:
-        # Imported late: it takes seconds, which loading or installing the metric need not pay.
+        # Imported late: they take seconds, which loading or installing the metric need not pay.
+        import torch
         from sentence_transformers import SentenceTransformer
 
+        try:
+            torch.empty(0, device=device)
+        except (RuntimeError, AssertionError) as error:
+            raise ValueError(f"device is {device!r}, which torch cannot use here. Try 'cpu'. Cause: {error}") from error
         try:
             self._model = SentenceTransformer(model, device=device)
         except (OSError, ValueError) as error:
