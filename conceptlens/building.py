@@ -1,0 +1,101 @@
+"""Building a data set into a folder that `datasets.load_dataset` opens."""
+
+import importlib
+import inspect
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from conceptlens.output import staged
+
+logger = logging.getLogger(__name__)
+
+BUILDERS = {
+    "c-mnist": "dataset_scripts.cmnist.builder:CMnist",
+    "visual-genome": "dataset_scripts.visual_genome_builder:VisualGenome",
+    "cub": "dataset_scripts.cub_builder:Cub",
+    "monumai": "dataset_scripts.monumai_builder:Monumai",
+    "coco-parts": "dataset_scripts.parts_builder:CocoParts",
+}
+_ALIASES = {"cmnist": "c-mnist", "vg": "visual-genome", "coco": "coco-parts", "partimagenet": "coco-parts"}
+_SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def build_dataset(
+    name: str,
+    out: str | Path,
+    variant: str | None = None,
+    size: int | None = None,
+    seed: int = 0,
+    source: str | Path | None = None,
+    workers: int = 1,
+    device: str | None = None,
+    batch_size: int = 64,
+    **options: Any,
+) -> Path:
+    """Build one variant of a data set, or all of them, and return `out` for `load_dataset(out, variant)`.
+
+    `size` counts the rows of a variant's splits together. Other variants already in `out` stay, and nothing there
+    changes unless the whole build succeeds. `options` go to the builder: `config` and `chat` for "c-mnist";
+    `encoder` (a callable or a sentence-transformers id, run on `device`), `similarity`, `regions` and `pairs` for
+    "visual-genome"; `images` for "coco-parts".
+
+    >>> build_dataset("c-mnist", "digits", "complex", size=900, config={"frequencies": "paper"})  # doctest: +SKIP
+    """
+    from dataset_scripts.export import CARD, card, existing_variants, write_variant
+
+    builder = _builder(name)
+    accepted = [p.name for p in inspect.signature(builder.__init__).parameters.values() if p.kind is p.KEYWORD_ONLY]
+    if unknown := [option for option in options if option not in accepted]:
+        raise ValueError(f"'{unknown[0]}' is not an option of {name}. Leave it out.")
+    if workers < 1 or batch_size < 1:
+        raise ValueError(f"workers and batch_size must be 1 or more, not {workers} and {batch_size}.")
+    if workers > 1 and options.get("chat") is not None:
+        logger.warning("Captions by an LLM are written by one worker.")
+        workers = 1
+    if "encoder" in accepted and not callable(options.get("encoder")):
+        options["encoder"] = _SentenceEncoder(options.get("encoder") or _SENTENCE_ENCODER, device, batch_size)
+
+    out = Path(out)
+    manifests = existing_variants(builder, out)
+    with tempfile.TemporaryDirectory() as cache, staged(out, last=CARD) as scratch:
+        builds = {
+            each: builder(config_name=each, source=source, size=size, seed=seed, cache_dir=cache, **options)
+            for each in (builder.variants() if variant is None else [variant])
+        }
+        for each, build in builds.items():
+            manifests[each] = write_variant(build, scratch / each, workers)
+            logger.info("%s: %s.", each, ", ".join(f"{n:,} {split}" for split, n in manifests[each]["rows"].items()))
+        (scratch / CARD).write_text(card(builder, manifests), encoding="utf-8")
+    logger.info("Open it with datasets.load_dataset(%r, %r).", str(out), next(iter(builds)))
+    return out
+
+
+def _builder(name: str) -> Any:
+    key = name.lower().replace("_", "-")
+    key = _ALIASES.get(key, key)
+    if key not in BUILDERS:
+        raise ValueError(f"Unknown data set '{name}'. Choose from: {', '.join(BUILDERS)}.")
+    module, attribute = BUILDERS[key].split(":")
+    return getattr(importlib.import_module(module), attribute)
+
+
+class _SentenceEncoder:
+    """Loads its model on first use, so that a wrong source is reported before a download."""
+
+    def __init__(self, name: str, device: str | None, batch_size: int) -> None:
+        self.name, self.device, self.batch_size = name, device, batch_size
+        self.model: Any = None
+
+    def __call__(self, texts: list[str]) -> Any:
+        if self.model is None:
+            from sentence_transformers import SentenceTransformer
+
+            try:
+                self.model = SentenceTransformer(self.name, device=self.device)
+            except (OSError, ValueError, RuntimeError, AssertionError) as error:
+                raise OSError(
+                    f"Cannot load the sentence encoder '{self.name}': {error}. Check its id or folder, and the device."
+                ) from error
+        return self.model.encode(texts, batch_size=self.batch_size, show_progress_bar=False)

@@ -1,0 +1,94 @@
+"""Running a builder into `<variant>/<split>-*.parquet`, and the card that lets `load_dataset` open the folder."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from datasets.exceptions import DatasetGenerationError
+
+from dataset_scripts.base import Builder
+
+CARD = "README.md"
+MANIFEST = ".build.json"  # hidden, or `load_dataset` could take it for data
+
+
+def write_variant(builder: Builder, folder: Path, workers: int = 1) -> dict[str, Any]:
+    """Write the builder's rows into the new `folder`, and return the manifest that is kept with them."""
+    try:
+        builder.download_and_prepare(
+            str(folder), file_format="parquet", max_shard_size="200MB", num_proc=workers if workers > 1 else None
+        )
+    except DatasetGenerationError as error:
+        if isinstance(error.__cause__, ValueError | OSError):
+            raise error.__cause__ from None
+        raise
+    shards = {split: sorted(folder.glob(f"{builder.dataset_name}-{split}*.parquet")) for split in builder.info.splits}
+    digest = hashlib.sha256()
+    for path in (path for paths in shards.values() for path in paths):
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    # `load_dataset` keys its cache by the card, not by the data, so the content's hash goes into the card.
+    content = digest.hexdigest()[:16]
+    for split, paths in shards.items():
+        for number, path in enumerate(paths):
+            path.rename(folder / f"{split}-{number:05d}-of-{len(paths):05d}-{content}.parquet")
+    for path in [*folder.iterdir(), *folder.parent.glob("*.lock")]:
+        if path.suffix != ".parquet":
+            path.unlink()
+    rows = {str(split): info.num_examples for split, info in builder.info.splits.items()}
+    manifest = {"dataset": builder.TITLE, "content": content, "rows": rows, **builder.facts}
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
+    return manifest
+
+
+def existing_variants(builder: type[Builder], out: Path) -> dict[str, dict[str, Any]]:
+    """The manifests of an earlier build in `out`. Refuses a folder in which other files would be overwritten."""
+    manifests = {}
+    for path in sorted(out.glob(f"*/{MANIFEST}")):
+        try:
+            manifest = manifests[path.parent.name] = json.loads(path.read_bytes())
+            title = manifest["dataset"]
+        except (ValueError, LookupError, TypeError) as error:
+            raise ValueError(f"'{path}' is damaged. Delete '{path.parent}' and build again.") from error
+        if title != builder.TITLE:
+            raise ValueError(f"'{out}' already holds {title}. Give {builder.TITLE} a folder of its own.")
+    taken = [out / name for name in builder.variants() if name not in manifests and (out / name).exists()]
+    if (out / CARD).is_file() and not re.search(rb"description: content [0-9a-f]{16}", (out / CARD).read_bytes()):
+        taken.append(out / CARD)
+    if taken:
+        raise ValueError(f"'{taken[0]}' is not from an earlier build and would be overwritten. Name another folder.")
+    return manifests
+
+
+def card(builder: type[Builder], manifests: Mapping[str, Mapping[str, Any]]) -> str:
+    """The data set card for these variants."""
+    variants = [name for name in builder.variants() if name in manifests]
+    configs, table, facts = [], [], []
+    for name in variants:
+        manifest = manifests[name]
+        content, rows = manifest["content"], manifest["rows"]
+        files = [{"split": split, "path": f"{name}/{split}-*-{content}.parquet"} for split in rows]
+        default = {"default": True} if name == variants[0] else {}
+        configs.append({"config_name": name, **default, "description": f"content {content}", "data_files": files})
+        table.append(f"| `{name}` | {' | '.join(f'{rows.get(s, 0):,}' for s in ('train', 'validation', 'test'))} |")
+        settings = {key: value for key, value in manifest.items() if key not in ("dataset", "content", "rows")}
+        facts.append(f"### {name}\n\n```yaml\n{yaml.safe_dump(settings, sort_keys=False, default_flow_style=None)}```")
+    header = yaml.safe_dump({"pretty_name": builder.TITLE, "language": ["en"], "configs": configs}, sort_keys=False)
+    sections = [
+        f"---\n{header}---",
+        f"# {builder.TITLE}",
+        builder.ABOUT,
+        f'```python\nfrom datasets import load_dataset\n\nrows = load_dataset("this/folder", "{variants[0]}")\n```',
+        "\n".join(["| Variant | Train | Validation | Test |", "|---|---|---|---|", *table]),
+        "## Credits and terms",
+        builder.CREDITS,
+        "## How it was built",
+        "By `conceptlens dataset`, with these settings and counts.",
+        *facts,
+    ]
+    return "\n\n".join(sections) + "\n"
