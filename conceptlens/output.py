@@ -1,36 +1,18 @@
-"""Writing results so that a failed run never spoils an earlier one."""
+"""Writing results: staged folders, and CSV cells that stay text."""
 
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+import re
+
+from modeling_common.staging import staged
+
+__all__ = ["from_cell", "staged", "to_cell"]
+
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
-@contextmanager
-def staged(out: str | Path, last: str | None = None) -> Iterator[Path]:
-    """Yield a scratch folder whose entries move into `out` once the block has succeeded.
+def to_cell(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
 
-    Each entry replaces its namesake by a rename; other files in `out` stay. `last` names the entry that makes the
-    folder look complete (a config, a card), which moves after the rest.
-    """
-    out = Path(out)
-    if out.exists() and not out.is_dir():
-        raise ValueError(f"The output folder '{out}' is an existing file. Name a folder, or move the file.")
-    created = not out.exists()
-    out.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=out))
-    new, old = scratch / "new", scratch / "old"
-    try:
-        new.mkdir()
-        old.mkdir()
-        yield new
-        for entry in sorted(new.iterdir(), key=lambda entry: entry.name == last):
-            target = out / entry.name
-            if target.is_dir() or (entry.is_dir() and target.exists()):
-                target.rename(old / entry.name)
-            entry.replace(target)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-        if created and not any(out.iterdir()):
-            out.rmdir()
+
+def from_cell(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

@@ -1,0 +1,64 @@
+"""CLIP with a ViT of any size. Every layer's attention writes into the class token."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import nn
+
+from modeling_common.backbone import Backbone, ImageTrace, observed
+
+
+class ClipBackbone(Backbone):
+    pixel_mean = (0.48145466, 0.4578275, 0.40821073)
+    pixel_std = (0.26862954, 0.26130258, 0.27577711)
+
+    @property
+    def traced_layers(self) -> int:
+        return self.depth
+
+    def _stem(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        vision = self.model.vision_model
+        return vision.pre_layrnorm(vision.embeddings(pixel_values))
+
+    def _pool(self, hidden: torch.Tensor) -> torch.Tensor:
+        return self.model.visual_projection(self.model.vision_model.post_layernorm(hidden[:, 0]))
+
+    def trace(self, pixel_values: torch.Tensor) -> ImageTrace:
+        vision = self.model.vision_model
+        head_dim = vision.config.hidden_size // self.heads
+        messages = torch.empty(len(pixel_values), self.depth, self.heads, self.grid**2, head_dim, device=self.device)
+        seen: dict[str, torch.Tensor] = {}
+
+        def record(layer: int, name: str, output: torch.Tensor) -> None:
+            seen[name] = output.unflatten(-1, (self.heads, head_dim))
+            if len(seen) == 3:
+                query, keys, values = seen.pop("q_proj")[:, :1], seen.pop("k_proj"), seen.pop("v_proj")
+                attention = ((query.float() * keys).sum(-1) / head_dim**0.5).softmax(1)
+                # The class token's attention to itself has no place in the image and stays in the remainder.
+                messages[:, layer] = (values[:, 1:] * attention[:, 1:, :, None]).transpose(1, 2)
+
+        observers: dict[nn.Module, Callable[[torch.Tensor], None]] = {
+            getattr(layer.self_attn, name): partial(record, index, name)
+            for index, layer in enumerate(vision.encoder.layers)
+            for name in ("q_proj", "k_proj", "v_proj")
+        }
+        with observed(observers):
+            hidden = self.activations(pixel_values, self.depth)
+        embedding = self._pool(hidden).float()
+        length = embedding.norm(dim=-1)
+        # The final LayerNorm's scale depends on the image; its centring and gain are in `head_directions`.
+        deviation = (hidden[:, 0].float().var(-1, correction=0) + vision.post_layernorm.eps).sqrt()
+        messages /= (length * deviation).view(-1, 1, 1, 1, 1)
+        return ImageTrace(embedding / length[:, None], messages.flatten(1, 2))
+
+    def head_directions(self, text: torch.Tensor) -> torch.Tensor:
+        vision = self.model.vision_model
+        stream = text @ self.model.visual_projection.weight.float() * vision.post_layernorm.weight.float()
+        stream = (stream - stream.mean(-1, keepdim=True)).T
+        layers = [layer.self_attn.out_proj.weight.float().T @ stream for layer in vision.encoder.layers]
+        return torch.cat(layers).unflatten(0, (self.depth * self.heads, -1))
+
+    @staticmethod
+    def padded_length(lengths: Sequence[int], window: int) -> int:
+        return min(max(lengths), window)

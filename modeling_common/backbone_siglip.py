@@ -1,0 +1,47 @@
+"""SigLIP and fixed-resolution SigLIP 2. There is no class token: the attention-pooling head plays its part."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from modeling_common.backbone import Backbone, ImageTrace
+
+
+class SiglipBackbone(Backbone):
+    pixel_mean = pixel_std = (0.5, 0.5, 0.5)
+
+    @property
+    def traced_layers(self) -> int:
+        return 1
+
+    def _stem(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        return self.model.vision_model.embeddings(pixel_values)
+
+    def _pool(self, hidden: torch.Tensor) -> torch.Tensor:
+        vision = self.model.vision_model
+        return vision.head(vision.post_layernorm(hidden))
+
+    def trace(self, pixel_values: torch.Tensor) -> ImageTrace:
+        vision = self.model.vision_model
+        tokens = vision.post_layernorm(self.activations(pixel_values, self.depth))
+        embedding = vision.head(tokens).float()
+
+        tokens = tokens.float()
+        w_query, w_key, w_value = vision.head.attention.in_proj_weight.float().chunk(3)
+        b_query, _, b_value = vision.head.attention.in_proj_bias.float().chunk(3)
+        query = (w_query @ vision.head.probe.float().flatten() + b_query).view(self.heads, -1)
+        # The one query is folded into the key projection; the key bias is constant and drops out of the softmax.
+        probes = torch.einsum("hd,hdw->hw", query, w_key.unflatten(0, (self.heads, -1))) / query.shape[1] ** 0.5
+        attention = (probes @ tokens.mT).softmax(-1)
+        values = nn.functional.linear(tokens, w_value, b_value).unflatten(-1, (self.heads, -1)).transpose(1, 2)
+        length = embedding.norm(dim=-1, keepdim=True)
+        return ImageTrace(embedding / length, values * (attention / length[..., None])[..., None])
+
+    def head_directions(self, text: torch.Tensor) -> torch.Tensor:
+        w_out = self.model.vision_model.head.attention.out_proj.weight.float()
+        return (w_out.T @ text.T).unflatten(0, (self.heads, -1))
+
+    @staticmethod
+    def padded_length(lengths: Sequence[int], window: int) -> int:
+        return window  # the text embedding is read at the last position

@@ -1,0 +1,24 @@
+"""Writing our source beside a saved model, as the flat folder that transformers' remote code needs."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+# Matches our imports both in the repository and in an exported copy, so that a loaded model can be saved again.
+_OUR_IMPORT = re.compile(r"^(\s*from )(modeling_[a-z]+)?\.(\w+)(?= import )", re.MULTILINE)
+
+
+def export_code(files: Iterable[Path], folder: Path) -> None:
+    """Copy the files and all of ours that they import into `folder`, with the imports made relative."""
+    pending = list(files)
+    sources: dict[str, str] = {}
+    while pending:
+        file = pending.pop()
+        if file.name in sources:
+            continue
+        source = file.read_text(encoding="utf-8")
+        sources[file.name] = _OUR_IMPORT.sub(r"\1.\3", source)
+        for _, package, module in _OUR_IMPORT.findall(source):
+            pending.append((file.parent.parent / package if package else file.parent) / f"{module}.py")
+    for name, source in sources.items():
+        (folder / name).write_text(source, encoding="utf-8")

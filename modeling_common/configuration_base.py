@@ -1,0 +1,71 @@
+"""The part of the configuration that all our models share."""
+
+import inspect
+import os
+from pathlib import Path
+from typing import Any, ClassVar
+
+from transformers import PreTrainedConfig
+
+from modeling_common.code_export import export_code
+from modeling_common.images import ImagePreparation
+
+FORMAT_VERSION = 1
+BACKBONE_FOLDER = "backbone"
+
+
+class ConceptConfig(PreTrainedConfig):
+    """Records the backbone that a model was made for, and how images are prepared for it.
+
+    `bundled_fingerprint` is set in the self-contained form, whose backbone lies in the `backbone/` sub-folder.
+    """
+
+    auto_classes: ClassVar[dict[str, str]] = {}
+    pipelines: ClassVar[dict[str, str]] = {}
+
+    format_version: int = FORMAT_VERSION
+    backbone_id: str = ""
+    backbone_revision: str | None = None
+    backbone_fingerprint: str = ""
+    bundled_fingerprint: str | None = None
+    image_settings: dict | None = None
+    resize: str = "squash"
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.format_version > FORMAT_VERSION:
+            raise ValueError(
+                f"This model has format version {self.format_version}, but this code reads up to {FORMAT_VERSION}. "
+                "Upgrade conceptlens, or load the model with trust_remote_code=True."
+            )
+        super().__post_init__(**kwargs)
+
+    @property
+    def preparation(self) -> ImagePreparation:
+        settings = self.image_settings or {}
+        mean, std = tuple(settings["mean"]), tuple(settings["std"])
+        return ImagePreparation(settings["size"], mean, std, settings["resample"], self.resize)
+
+    def backbone_location(self, model_source: str | os.PathLike, hub: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        """Where the backbone's files are, given where and how the model itself was loaded."""
+        if self.bundled_fingerprint:
+            return str(model_source), {**hub, "subfolder": Path(hub.get("subfolder", ""), BACKBONE_FOLDER).as_posix()}
+        return self.backbone_id, {**hub, "subfolder": "", "revision": self.backbone_revision}
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: Any = None) -> None:
+        """Do nothing: `save_pretrained` exports the code, and transformers' own copier must stay out of it."""
+
+    def to_diff_dict(self) -> dict[str, Any]:
+        # Our defaults are written too, so that a later change of default cannot alter a saved model.
+        own = set(self.__dataclass_fields__) - set(PreTrainedConfig.__dataclass_fields__)
+        return {**{key: value for key, value in self.to_dict().items() if key in own}, **super().to_diff_dict()}
+
+    def save_pretrained(self, save_directory: str | os.PathLike, **kwargs: Any) -> None:
+        folder = Path(save_directory)
+        folder.mkdir(parents=True, exist_ok=True)
+        self.auto_map = dict(self.auto_classes)
+        self.custom_pipelines = {task: {"impl": impl, "pt": ["AutoModel"]} for task, impl in self.pipelines.items()}
+        here = Path(inspect.getfile(type(self))).parent
+        modules = {reference.split(".")[0] for reference in (*self.auto_classes.values(), *self.pipelines.values())}
+        export_code([here / f"{module}.py" for module in modules], folder)
+        super().save_pretrained(os.fspath(save_directory), **kwargs)
