@@ -1,0 +1,75 @@
+"""The `concept-localization` pipeline."""
+
+import warnings
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from modeling_chili.modeling_chili import PARTS, ChiliModel, EncodedConcepts, map_of
+from modeling_chili.processing_chili import checked_concepts
+from modeling_common.images import open_image
+from modeling_common.pipeline_base import ConceptPipeline
+
+
+class ConceptLocalizationPipeline(ConceptPipeline):
+    """`pipe(image, concepts=["beak", "wing"], method="chili")` gives one dictionary per concept.
+
+    `template` overrides the model's prompt. `heatmaps=False` leaves out `heatmap` and `mask`, which have the image's
+    size and dominate memory with many concepts.
+    """
+
+    model: ChiliModel
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        model = self.model
+        if not model.config.calibration:
+            warnings.warn(model.calibration_note, stacklevel=2)
+
+        @lru_cache(maxsize=2)
+        def encode(prompts: tuple[str, ...], device: torch.device, dtype: torch.dtype) -> EncodedConcepts:
+            return model.fold(model.embed_prompts(list(prompts)))
+
+        self._encode = encode
+
+    def __call__(self, inputs: Any, concepts: Any = None, **kwargs: Any) -> Any:
+        return super().__call__(inputs, concepts=concepts, **kwargs)
+
+    def _sanitize_parameters(
+        self, concepts: Any = None, method: str | None = None, template: str | None = None, heatmaps: bool | None = None
+    ) -> tuple[dict, dict, dict]:
+        during = {
+            "concepts": None if concepts is None else checked_concepts(concepts),
+            "field": None if method is None else map_of(method),
+            "template": template,
+        }
+        after = {} if heatmaps is None else {"heatmaps": heatmaps}
+        return {}, {name: value for name, value in during.items() if value is not None}, after
+
+    def preprocess(self, source: Any) -> dict[str, Any]:
+        image = open_image(source)
+        return {"pixels": self.model.config.preparation.pixels(image), "size": image.size}
+
+    def _forward(
+        self, batch: list[dict], concepts: list[str] | None = None, field: str = "object_map", template: Any = None
+    ) -> list[dict]:
+        prompts = self.model.processor.prompts(concepts, template)
+        encoded = self._encode(tuple(prompts), self.model.device, self.model.dtype)
+        output = self.model(torch.stack([item["pixels"] for item in batch]), concepts=encoded)
+        scores = torch.stack([output[part] for part in PARTS], -1)
+        return [
+            {"concepts": concepts, "prompts": prompts, "size": item["size"], "scores": rows, "maps": maps}
+            for item, rows, maps in zip(batch, scores, output[field], strict=True)
+        ]
+
+    def postprocess(self, output: dict[str, Any], heatmaps: bool = True) -> list[dict[str, Any]]:
+        results = []
+        for concept, prompt, scores, grid in zip(
+            output["concepts"], output["prompts"], output["scores"].tolist(), output["maps"], strict=True
+        ):
+            result = {"concept": concept, "prompt": prompt, **dict(zip(PARTS, scores, strict=True))}
+            if heatmaps:
+                result["heatmap"], result["mask"] = self.model.config.preparation.lay_over(grid, *output["size"])
+            results.append(result)
+        return results

@@ -1,0 +1,79 @@
+"""Turning images and concepts into the CHILI model's inputs."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoTokenizer, BatchFeature
+
+from modeling_chili.configuration_chili import ChiliConfig
+from modeling_common.backbone_loading import ADAPTERS
+from modeling_common.images import open_image
+from modeling_common.modeling_base import hub_options
+
+_PLACEHOLDER = re.compile(r"\{(?:concept|name)?\}")
+
+
+def checked_concepts(concepts: str | Iterable[str] | None) -> list[str]:
+    """A non-empty list of non-empty strings. A bare string is one concept."""
+    concepts = [concepts] if isinstance(concepts, str) else [] if concepts is None else list(concepts)
+    if not concepts:
+        raise ValueError('The concept list is empty. Name at least one concept, as in concepts=["beak", "wing"].')
+    for index, concept in enumerate(concepts):
+        if not isinstance(concept, str) or not concept.strip():
+            raise ValueError(f"concepts[{index}] is {concept!r}. Every concept must be a non-empty string.")
+    return concepts
+
+
+class ChiliProcessor:
+    """`processor(images=..., concepts=...)` gives `pixel_values` and `input_ids` for `ChiliModel.forward`."""
+
+    def __init__(self, config: ChiliConfig, tokenizer: Any) -> None:
+        self.config = config
+        self.tokenizer = tokenizer
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike, **kwargs: Any) -> "ChiliProcessor":
+        hub = hub_options(kwargs)
+        config = ChiliConfig.from_pretrained(pretrained_model_name_or_path, **hub)
+        location, hub = config.backbone_location(pretrained_model_name_or_path, hub)
+        return cls(config, AutoTokenizer.from_pretrained(location, trust_remote_code=False, **hub))
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: Any = None) -> None:
+        """Do nothing: the model's config names and exports this class."""
+
+    def save_pretrained(self, save_directory: str | os.PathLike, **kwargs: Any) -> None:
+        """All settings live in the model's config, so this writes that unless the model is saved there already."""
+        if not Path(save_directory, "config.json").exists():
+            self.config.save_pretrained(save_directory)
+
+    def prompts(self, concepts: str | Iterable[str] | None, template: str | None = None) -> list[str]:
+        template = self.config.prompt_template if template is None else template
+        pieces = _PLACEHOLDER.split(template)
+        if len(pieces) == 1:
+            raise ValueError(f"The prompt template {template!r} needs a {{}} for the concept, as in 'a photo of {{}}'.")
+        return [concept.strip().join(pieces) for concept in checked_concepts(concepts)]
+
+    def tokenize(self, prompts: list[str]) -> torch.Tensor:
+        return ADAPTERS[self.config.backbone_type].tokenize(self.tokenizer, prompts, self.config.text_window)
+
+    def __call__(
+        self,
+        images: Any = None,
+        concepts: str | Iterable[str] | None = None,
+        template: str | None = None,
+        return_tensors: str = "pt",
+    ) -> BatchFeature:
+        if images is None and concepts is None:
+            raise ValueError("Give images=, concepts=, or both.")
+        inputs = {}
+        if images is not None:
+            images = images if isinstance(images, list | tuple) else [images]
+            inputs["pixel_values"] = torch.stack([self.config.preparation.pixels(open_image(i)) for i in images])
+        if concepts is not None:
+            inputs["input_ids"] = self.tokenize(self.prompts(concepts, template))
+        return BatchFeature(inputs, tensor_type=return_tensors)
