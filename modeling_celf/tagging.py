@@ -1,0 +1,137 @@
+"""Parts of speech for caption English: each word's commonest tag, corrected by its neighbours.
+
+Open classes are N, NS (plural), ADJ, ADV, V, VS (third person), ING and ED; the closed ones are in `words.py`.
+"""
+
+from collections.abc import Mapping
+
+from modeling_celf.words import CLOSED_CLASSES, Word, word_set
+
+NOUNS = ("N", "NS")
+_CLOSED = {word: tag for tag, words in CLOSED_CLASSES.items() for word in words}
+# Colour names coordinate like adjectives ("orange and black beak"), though many are nouns first.
+COLOURS = word_set(
+    "black white grey gray red orange yellow green blue purple pink brown tan beige cream gold silver teal turquoise "
+    "violet maroon navy olive rust buff ivory crimson scarlet lavender indigo"
+)
+_SUFFIXES = (
+    ("ADV", ("ly", "wise", "wards")),
+    ("ING", ("ing",)),
+    ("ED", ("ed",)),
+    ("ADJ", ("ous", "ish", "ful", "ive", "less", "like", "ic", "al", "ar", "y", "able")),
+    ("N", ("ss", "us", "is")),
+    ("NS", ("s",)),
+)
+_SINGULAR = word_set("a an this one each another every")
+_PLURAL_NOUNS = word_set("people men women children")
+_OPENS_PHRASE = ("DET", "ADJ", "NUM", "POSS")
+
+
+class Tagger:
+    def __init__(self, lexicon: Mapping[str, str]) -> None:
+        self.lexicon = lexicon
+
+    def _lookup(self, word: Word) -> str:
+        text = word.text
+        if text in _CLOSED:
+            return _CLOSED[text]
+        if not word.is_word:
+            return "COMMA" if text == "," else "QUOTE" if text in "\"'“”*" else "STOP"
+        if text.replace(".", "").replace(",", "").isdigit():
+            return "NUM"
+        if text in COLOURS:
+            return "ADJ"
+        if text in self.lexicon:
+            return self.lexicon[text]
+        if "-" in text:
+            return "NS" if text.endswith("s") and not text.endswith("ss") else "ADJ"
+        return next((tag for tag, endings in _SUFFIXES if len(text) > 4 and text.endswith(endings)), "N")
+
+    def _can_be_verb(self, text: str) -> bool:
+        stems = {text, text.removesuffix("s"), text.removesuffix("es"), text.removesuffix("ies") + "y"}
+        forms = (form + "ing" for stem in stems if stem for form in (stem, stem.removesuffix("e"), stem + stem[-1]))
+        return any(form in self.lexicon for form in forms)
+
+    def tag(self, words: list[Word]) -> list[str]:
+        tags = [self._lookup(word) for word in words]
+        determiner, clause_has_verb = "", False
+        for index, word in enumerate(words):
+            before = tags[index - 1] if index else "STOP"
+            if before == "ADV" and index > 1 and tags[index - 2] in ("DET", "PREP", "HAVE"):
+                before = "DET"  # "a brightly lit room"
+            previous = words[index - 1].text if index else ""
+            ahead = [*tags[index + 1 : index + 4], "STOP", "STOP", "STOP"]
+            tag = tags[index] = self._in_context(
+                word.text, tags[index], before, previous, ahead, determiner, clause_has_verb
+            )
+            if tag in ("DET", "NUM"):
+                determiner = word.text
+            elif tag not in ("ADJ", "ADV", "N", "COMMA", "AND") or (tag in ("COMMA", "AND") and before != "ADJ"):
+                determiner = ""
+            if tag in ("STOP", "JOIN", "BE", "HAVE", "V", "VS"):
+                clause_has_verb = tag not in ("STOP", "JOIN")
+        return tags
+
+    def _in_context(
+        self, text: str, tag: str, before: str, previous: str, ahead: list[str], determiner: str, has_verb: bool
+    ) -> str:
+        noun_follows = ahead[0] in NOUNS or (ahead[0] in ("ADJ", "ED") and ahead[1] in (*NOUNS, "ADJ"))
+        opens = before in _OPENS_PHRASE or before == "HAVE" or (before == "PREP" and previous != "to")
+        opens = opens or previous in ("no", "without")
+        if tag == "POSS" and before in ("PRON", "REL"):
+            return "DET" if noun_follows and ahead[0] != "ADJ" else "BE"
+        if tag == "REL" and text == "that" and before not in (*NOUNS, "COMMA"):
+            return "DET"
+        if tag == "BE" and text == "looks" and ahead[0] in ("PREP", "DET"):
+            return "VS"
+        if tag == "AUX" and before in _OPENS_PHRASE + NOUNS and ahead[0] not in ("V", "BE", "HAVE", "NEG", "ADV"):
+            return "N"  # "a trash can"
+        if tag in ("ING", "ED"):
+            return self._participle(text, tag, before, ahead, opens, noun_follows, determiner)
+        if tag in ("V", "VS"):
+            singular_phrase = before == "N" and previous not in _PLURAL_NOUNS
+            if tag == "VS" and (determiner in _SINGULAR or previous == "this"):
+                return tag
+            if opens or (tag == "V" and singular_phrase and ahead[0] != "DET"):
+                return "NS" if tag == "VS" else "N"
+            if tag == "V" and before in ("COMMA", "AND", "STOP") and ahead[0] in NOUNS:
+                return "N"
+        if tag == "ADV" and opens and before != "HAVE" and not text.endswith("ly") and ahead[0] not in ("ADJ", "ED"):
+            return "N" if before in ("DET", "ADJ", "POSS") else tag  # "a black back"
+        if tag in NOUNS and self._is_verb(text, tag, before, previous, ahead[0], determiner, has_verb):
+            return "ING" if text.endswith("ing") else "V"
+        return tag
+
+    def _participle(
+        self, text: str, tag: str, before: str, ahead: list[str], opens: bool, noun_follows: bool, determiner: str
+    ) -> str:
+        joined = ahead[0] in ("COMMA", "AND") and ahead[1] in ("ADJ", "ED") and ahead[2] in (*NOUNS, "ADJ")
+        if before == "HAVE" and tag == "ED" and ahead[0] == "ADJ":
+            return tag
+        if (noun_follows and opens) or (joined and opens) or (noun_follows and before == "STOP"):
+            return "ADJ"
+        if noun_follows and tag == "ED" and (before in ("COMMA", "AND") or (before == "N" and determiner)):
+            return "ADJ"  # "a snow covered hill"
+        if before in ("DET", "POSS") or (before == "ADJ" and determiner and ahead[0] != "DET"):
+            return "N" if tag == "ING" or not text.endswith("ed") else "ADJ"
+        return tag
+
+    def _is_verb(
+        self, text: str, tag: str, before: str, previous: str, after: str, determiner: str, has_verb: bool
+    ) -> bool:
+        """Whether a word that is usually a noun acts as a verb here."""
+        if text.endswith("ing") and len(text) > 5:
+            countable = text + "s" in self.lexicon
+            return before in (*NOUNS, "BE") and (after == "DET" or not (countable or after in NOUNS))
+        if not self._can_be_verb(text):
+            return False
+        if before in ("PRON", "REL", "AUX") and previous not in ("there", "here"):
+            return True
+        if tag == "NS":
+            if previous in _SINGULAR:
+                return previous in ("this", "one")
+            disagrees = determiner in _SINGULAR and before in ("N", "ADJ") and after not in NOUNS
+            subject_before = before == "N" and not has_verb and determiner == "the" and after in ("PREP", "ADV", "ADJ")
+            return disagrees or subject_before or (after == "DET" and before in ("N", "ADJ", "AND", "ADV"))
+        plural_before = before == "NS" or previous in _PLURAL_NOUNS
+        return (plural_before and determiner not in _SINGULAR and not has_verb) or (previous == "to" and after == "DET")

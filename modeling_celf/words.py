@@ -1,0 +1,100 @@
+"""Words with their places in a caption, and the closed word classes of English."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+_TOKEN = re.compile(
+    r"(?P<markup></?[a-z][a-z0-9]*\s?/?>)|\w+(?=n't\b)|n't\b|'(?:s|re|ve)\b|\d+(?:[.,]\d+)+|\w+(?:-\w+|'(?!s\b|re\b|ve\b)\w+)*|\S",
+    re.IGNORECASE,
+)
+_PLAIN = str.maketrans("’‘‐‑", "''--")  # noqa: RUF001
+
+
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+NEGATIONS = word_set("no not never without neither nor lack lacks lacking lacked absence absent devoid")
+CLOSED_CLASSES = {
+    "DET": word_set(
+        "a an the this these those some any each every either another several many few both all its his her their "
+        "our my your whose other various such more most much multiple same own"
+    ),
+    "PREP": word_set(
+        "about above across after against along alongside amid amidst among amongst around as at atop before behind "
+        "below beneath beside besides between beyond by despite during except for from in inside into like near next "
+        "of off on onto out outside over past per through throughout to toward towards under underneath unlike until "
+        "upon via with within than including"
+    ),
+    "AND": word_set("and or & /"),
+    "JOIN": word_set("but while whereas although though because when where if so yet then whilst plus how what"),
+    "BE": word_set(
+        "is are was were be been being am 're appears appear appeared appearing seems seem looks remains remain"
+    ),
+    "HAVE": word_set("has have had having 've"),
+    "AUX": word_set("do does did can could may might must shall should will would ca wo cannot"),
+    "REL": word_set("that which who"),
+    "PRON": word_set(
+        "it he she they we i you him them us me there here itself himself herself themselves something someone "
+        "somebody anything nothing everything others none"
+    ),
+    "NUM": word_set("one two three four five six seven eight nine ten eleven twelve dozen hundreds"),
+    "NEG": NEGATIONS,
+    "POSS": word_set("'s"),
+}
+# Adverbs that say nothing about what is seen.
+FILLERS = word_set(
+    "also too just only even still again together otherwise overall however well now currently mostly mainly "
+    "primarily almost nearly rather quite fairly somewhat really clearly completely entirely totally additionally"
+)
+STOP_WORDS = frozenset().union(*CLOSED_CLASSES.values(), FILLERS) - NEGATIONS
+# Words for the picture and its regions, not for what is in it.
+REGION_WORDS = (
+    "image", "photo", "photograph", "picture", "view", "scene", "shot", "frame", "close-up", "closeup", "background",
+    "backdrop", "foreground", "object", "thing", "item", "subject",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str  # lower case
+    start: int
+    end: int
+
+    @property
+    def is_word(self) -> bool:
+        """False for punctuation."""
+        return any(character.isalnum() for character in self.text)
+
+
+@dataclass(frozen=True)
+class Phrase:
+    """A concept's text, and the positions in `split_words(caption)` of the words that say it."""
+
+    text: str
+    words: tuple[int, ...]
+
+
+def split_words(caption: str) -> list[Word]:
+    """Words and punctuation marks. Hyphenated words stay whole; "n't" becomes "not"."""
+    return [
+        Word({"n't": "not"}.get(text := match.group().lower(), text), *match.span())
+        for match in _TOKEN.finditer(caption.translate(_PLAIN))
+        if not match["markup"]
+    ]
+
+
+def with_plurals(words: Iterable[str]) -> frozenset[str]:
+    return frozenset(word.lower() + ending for word in words for ending in ("", "s", "es"))
+
+
+def without_negation(phrase: str) -> tuple[str, bool]:
+    """A phrase's concept, and whether the phrase says that it is absent: "no stripes" gives ("stripes", True)."""
+    words = phrase.lower().split()
+    if not words or words[0] not in NEGATIONS:
+        return " ".join(words), False
+    rest = words[1:]
+    while rest and rest[0] in STOP_WORDS:
+        rest = rest[1:]
+    return " ".join(rest), True
