@@ -3,10 +3,11 @@
 import argparse
 import importlib
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
-COMMANDS = ("explain", "calibrate", "dataset", "demo")
+COMMANDS = ("explain", "calibrate", "dataset", "metric", "demo")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -26,6 +27,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     args = _parser().parse_args(argv)
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # they would fill a log file
     logger = logging.getLogger("conceptlens")
     handler, level = logging.StreamHandler(), logger.level
     logger.addHandler(handler)

@@ -1,0 +1,139 @@
+"""The disk cache of a frozen backbone's activations, from which training starts."""
+
+import hashlib
+import logging
+import os
+import tempfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from platformdirs import user_cache_path
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+
+from conceptlens.data.batches import ImageStream
+from conceptlens.data.samples import Sample
+from modeling_common.backbone import Backbone
+from modeling_common.images import ImagePreparation
+
+logger = logging.getLogger(__name__)
+DEFAULT_CAP_GB = 20.0
+
+
+class DiskCache:
+    """Tensors on disk under a size cap; the least recently used go first.
+
+    Entries appear by rename and carry a checksum, so runs can share the folder and a damaged entry counts as missing.
+    """
+
+    def __init__(self, folder: str | Path | None = None, cap_gb: float | None = None) -> None:
+        self.folder = Path(folder or os.environ.get("CONCEPTLENS_CACHE") or user_cache_path("conceptlens"))
+        try:
+            self.cap = int(
+                float(os.environ.get("CONCEPTLENS_CACHE_GB", DEFAULT_CAP_GB) if cap_gb is None else cap_gb) * 1e9
+            )
+        except ValueError as error:
+            raise ValueError("CONCEPTLENS_CACHE_GB must be a number of gigabytes, such as 20.") from error
+        self._used: int | None = None
+        self._warned = False
+
+    def _path(self, key: str) -> Path:
+        digest = hashlib.sha256(key.encode()).hexdigest()
+        return self.folder / "tensors" / digest[:2] / f"{digest}.entry"
+
+    def entries(self) -> list[tuple[float, int, Path]]:
+        """Each entry's last use, size and path, oldest first."""
+        found = []
+        for path in self.folder.glob("tensors/??/*.entry"):
+            with suppress(FileNotFoundError):  # another run evicted it
+                status = path.stat()
+                found.append((status.st_mtime, status.st_size, path))
+        return sorted(found)
+
+    def get(self, key: str) -> torch.Tensor | None:
+        path = self._path(key)
+        try:
+            content = path.read_bytes()
+            if zlib.crc32(content[4:]).to_bytes(4, "big") != content[:4]:
+                return None
+            with suppress(OSError):  # a read-only cache still serves
+                os.utime(path)
+            return load(content[4:])["tensor"]
+        except (OSError, SafetensorError):
+            return None
+
+    def put(self, key: str, tensor: torch.Tensor) -> None:
+        body = save({"tensor": tensor.contiguous()})
+        if len(body) + 4 > self.cap:
+            return
+        self._make_room(len(body) + 4)
+        path, partial = self._path(key), None
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # Named like an entry, so that one left by a killed run is evicted in time.
+            with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".entry", delete=False) as file:
+                partial = Path(file.name)
+                file.write(zlib.crc32(body).to_bytes(4, "big") + body)
+            partial.replace(path)
+        except OSError as error:
+            if partial:
+                partial.unlink(missing_ok=True)
+            if not self._warned:
+                logger.warning("Cannot write to the cache (%s), so work is repeated. Set CONCEPTLENS_CACHE.", error)
+                self._warned = True
+
+    def _make_room(self, size: int) -> None:
+        if self._used is None or self._used + size > self.cap:
+            entries = self.entries()
+            self._used = sum(entry_size for _, entry_size, _ in entries)
+            if self._used + size > self.cap:
+                for _, entry_size, path in entries:
+                    if self._used + size <= 0.9 * self.cap:  # with slack, so that scans are rare
+                        break
+                    path.unlink(missing_ok=True)
+                    self._used -= entry_size
+        self._used += size
+
+
+class ActivationCache:
+    """The residual stream after `layer` encoder layers, in fp16, keyed by image content, backbone and preparation."""
+
+    def __init__(
+        self, backbone: Backbone, preparation: ImagePreparation, layer: int, store: DiskCache | None = None
+    ) -> None:
+        if not 0 <= layer <= backbone.depth:
+            raise ValueError(f"The cut layer must lie between 0 and {backbone.depth}, not {layer}.")
+        self.backbone, self.preparation, self.layer = backbone, preparation, layer
+        self.store = store or DiskCache()
+        self.prefix = f"activations {backbone.identity.fingerprint} {backbone.model.dtype} {preparation} {layer}"
+
+    def _look_up(self, sample: Sample) -> tuple[str, torch.Tensor | None, torch.Tensor | None]:
+        key = f"{self.prefix} {sample.content_hash()}"
+        hidden = self.store.get(key)
+        return key, hidden, self.preparation.pixels(sample.open()) if hidden is None else None
+
+    def _completed(self, found: list[tuple[str, torch.Tensor | None, torch.Tensor | None]]) -> torch.Tensor:
+        fresh: Iterator[torch.Tensor] = iter(())
+        if missing := [pixels for _, _, pixels in found if pixels is not None]:
+            with torch.no_grad():
+                computed = self.backbone.activations(torch.stack(missing), self.layer).float()
+            # Rounded at once, so that a first run and a cached one give the same numbers.
+            fresh = iter(computed.clamp(-65504, 65504).half().cpu())
+        rows = []
+        for key, hidden, _ in found:
+            if hidden is None:
+                self.store.put(key, hidden := next(fresh))
+            rows.append(hidden)
+        return torch.stack(rows)
+
+    def fetch(self, samples: Sequence[Sample]) -> torch.Tensor:
+        """(images, tokens, width) for samples known to be readable."""
+        return self._completed([self._look_up(sample) for sample in samples])
+
+    def stream(self, samples: Sequence[Sample], images: ImageStream) -> Iterator[tuple[list[Sample], torch.Tensor]]:
+        """Batches of activations; unreadable images are left to `images` to skip."""
+        for loaded in images.load(samples, self._look_up, "Encoding"):
+            yield [sample for sample, _ in loaded], self._completed([found for _, found in loaded])

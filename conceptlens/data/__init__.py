@@ -1,0 +1,6 @@
+"""The one door through which every command reads DATA."""
+
+from conceptlens.data.reader import read_data
+from conceptlens.data.samples import Data, Sample
+
+__all__ = ["Data", "Sample", "read_data"]

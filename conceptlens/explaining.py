@@ -1,0 +1,106 @@
+"""`explain`: score photos against concepts in one streaming pass, and report what was found where."""
+
+import csv
+import logging
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable
+from functools import cached_property
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from conceptlens.concepts import commonest_phrases, encode_concepts, read_concepts
+from conceptlens.data import read_data
+from conceptlens.data.batches import ImageStream
+from conceptlens.loading import load_chili
+from conceptlens.output import from_cell, staged, to_cell
+from conceptlens.report.explanation import render_explanation
+from conceptlens.report.selection import Selection
+from modeling_chili import ChiliModel
+from modeling_chili.modeling_chili import PARTS, map_of
+
+logger = logging.getLogger(__name__)
+
+
+class Explanation:
+    """The result of `explain`. In a notebook it shows the report inline."""
+
+    def __init__(self, folder: Path, concepts: list[str], skipped: dict[str, str]) -> None:
+        self.folder = folder
+        self.concepts = concepts
+        self.skipped = skipped
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """One row per image and concept."""
+        text = {"image": from_cell, "concept": from_cell}
+        return pd.read_csv(self.folder / "scores.csv", converters=text, keep_default_na=False)
+
+    def _repr_html_(self) -> str:
+        page = (self.folder / "report.html").read_text(encoding="utf-8")
+        return f'<iframe sandbox srcdoc="{escape(page)}" style="width:100%;height:720px;border:0"></iframe>'
+
+
+@torch.no_grad()
+def explain(
+    data: Any,
+    out: str | Path | None = None,
+    *,
+    concepts: str | os.PathLike | Iterable[str] | None = None,
+    model: str | Path | ChiliModel | None = None,
+    method: str = "chili",
+    template: str | None = None,
+    max_concepts: int = 20,
+    strict: bool = False,
+    device: str | None = None,
+    dtype: Any = None,
+    batch_size: int = 8,
+) -> Explanation:
+    """Write `report.html` and `scores.csv` to `out`, or to a temporary folder.
+
+    Without `concepts`, the `max_concepts` commonest ones in the captions are used. `model` is a saved CHILI model or
+    a backbone. Unreadable images are skipped and listed, unless `strict`.
+    """
+    field = map_of(method)
+    if max_concepts < 1:
+        raise ValueError(f"max_concepts must be 1 or more, not {max_concepts}.")
+    images = ImageStream(batch_size, strict)
+    data = read_data(data).with_images()
+    if len(data) == 1:
+        data[0].open()  # fail before the model loads
+    names = commonest_phrases(data, max_concepts) if concepts is None else read_concepts(concepts)
+    result = Explanation(Path(tempfile.mkdtemp() if out is None else out), names, images.skipped)
+    if out is None:
+        weakref.finalize(result, shutil.rmtree, result.folder, ignore_errors=True)
+
+    with staged(result.folder) as folder:
+        chili = load_chili(model, device=device, dtype=dtype)
+        if not chili.config.calibration:
+            logger.warning(chili.calibration_note)
+        encoded = encode_concepts(chili, names, template)
+        selection = Selection(names, len(data))
+        cells = [to_cell(name) for name in names]
+        with (folder / "scores.csv").open("w", newline="", encoding="utf-8", errors="replace") as file:
+            table = csv.writer(file)
+            table.writerow(["image", "concept", *PARTS])
+            for batch in images.batches(data, chili.config.preparation, "Explaining"):
+                output = chili(batch.pixels, concepts=encoded)
+                scores = torch.stack([output[part] for part in PARTS], -1).cpu()
+                for sample, rows, maps in zip(batch.samples, scores, output[field].cpu(), strict=True):
+                    image = to_cell(sample.name)
+                    table.writerows(
+                        [image, cell, *(f"{value:.8f}" for value in row)]
+                        for cell, row in zip(cells, rows.tolist(), strict=True)
+                    )
+                    selection.add(sample, rows, maps)
+        images.require_some(data)
+        page = render_explanation(selection, chili, data.name, images.skipped, method, template)
+        (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
+    logger.info("Explained %d images with %d concepts; skipped %d.", selection.count, len(names), len(images.skipped))
+    return result

@@ -1,0 +1,57 @@
+"""Getting a model ready to run: the device, the precision and the shipped head weights."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers.utils import cached_file
+
+from modeling_chili import ChiliModel
+from modeling_common.backbone_loading import DEFAULT_BACKBONE
+
+SHIPPED_WEIGHTS = Path(__file__).parent / "head_weights"
+
+
+def pick_device(device: str | torch.device | None = None) -> torch.device:
+    """The named device if it works here; without a name, CUDA, then MPS, then the CPU."""
+    if device is None or device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ValueError(f"The device '{device}' is unknown or not available here. Use cpu, cuda or mps.") from error
+
+
+def model_type(source: str | Path) -> str | None:
+    """The kind of model saved in a folder or Hub repository."""
+    try:
+        config = cached_file(str(source), "config.json")
+        return json.loads(Path(config).read_bytes()).get("model_type")
+    except (OSError, ValueError, TypeError) as error:
+        raise OSError(
+            f"There is no saved model at '{source}'. Name a folder or Hub id that holds a valid config.json."
+        ) from error
+
+
+def adopt_shipped_weights(model: ChiliModel) -> None:
+    """Use our calibration if there is one for exactly this backbone and image preparation."""
+    for path in SHIPPED_WEIGHTS.glob("*.json"):
+        shipped = json.loads(path.read_bytes())
+        made_for = shipped["calibration"]["backbone_fingerprint"], shipped["calibration"]["resize"]
+        if made_for == (model.config.backbone_fingerprint, model.config.resize):
+            model.set_head_weights(shipped["head_weights"], shipped["calibration"])
+
+
+def load_chili(
+    model: str | Path | ChiliModel | None = None, *, device: str | None = None, dtype: Any = None
+) -> ChiliModel:
+    """Open a saved CHILI model, or make one on a CLIP or SigLIP backbone, by default SigLIP B/16."""
+    if model is not None and not isinstance(model, str | Path):
+        return model if device is None else model.to(pick_device(device))
+    target = pick_device(device)
+    if model is not None and model_type(model) == "chili":
+        return ChiliModel.from_pretrained(model, dtype=dtype).to(target)
+    chili = ChiliModel.from_backbone(model or DEFAULT_BACKBONE, dtype)
+    adopt_shipped_weights(chili)
+    return chili.to(target)

@@ -1,0 +1,115 @@
+import csv
+
+import numpy as np
+import pytest
+
+import conceptlens
+from conceptlens import explaining
+from conceptlens.cli import main
+from conceptlens.demo import demo_photos
+from modeling_chili import ConceptLocalizationPipeline
+from tests import tiny
+
+
+@pytest.fixture
+def photos(tmp_path):
+    folder = tmp_path / "photos"
+    folder.mkdir()
+    for index in range(3):
+        tiny.noise(seed=index).save(folder / f"{index}.jpg")
+    return folder
+
+
+def run(data, out, backbone, *options):
+    return main(["explain", str(data), "--out", str(out), "--model", str(backbone), *options])
+
+
+def test_concepts_come_from_captions(coco, backbone, tmp_path, capsys):
+    assert run(coco, tmp_path / "out", backbone) == 0
+    rows = list(csv.DictReader((tmp_path / "out" / "scores.csv").read_text().splitlines()))
+    assert list(rows[0]) == ["image", "concept", "score", "object", "context", "register", "remainder"]
+    assert [row["concept"] for row in rows] == ["red bird", "blue beak", "green wing"] * 8
+    assert "only the median filter" in capsys.readouterr().err
+    assert "only the median filter" in (tmp_path / "out" / "report.html").read_text()
+
+
+def test_broken_images_are_skipped_and_rows_stay_aligned(photos, siglip, tmp_path, capsys):
+    expected = conceptlens.explain(photos, concepts="beak", model=siglip).scores
+    (photos / "0-empty.jpg").touch()
+    (photos / "1-cut.jpg").write_bytes((photos / "1.jpg").read_bytes()[:700])
+    (photos / "._0.jpg").write_bytes(b"clutter")
+    result = conceptlens.explain(photos, tmp_path / "out", concepts="beak", model=siglip, batch_size=2)
+    assert set(result.skipped) == {"0-empty.jpg", "1-cut.jpg"}
+    assert list(result.scores.image) == list(expected.image)
+    np.testing.assert_allclose(result.scores.object, expected.object, atol=1e-6)
+    assert "1-cut.jpg" in result._repr_html_()
+    assert run(photos, tmp_path / "out", siglip, "--concepts", "beak", "--strict") == 1
+    assert "0-empty.jpg' is empty or not an image" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        ("missing.jpg", ["--concepts", "beak"], "does not exist"),
+        (".", ["--concepts", " , "], "concept list is empty"),
+        (".", ["--concepts", ""], "concept list is empty"),
+        (".", ["--concepts", "list.txt"], "'list.txt' does not exist"),
+        (".", [], "no captions"),
+        (".", ["--concepts", "beak", "--device", "abacus"], "Use cpu, cuda or mps"),
+        (".", ["--concepts", "beak", "--batch-size", "0"], "1 or more"),
+    ],
+)
+def test_mistakes_get_a_message_and_no_output(photos, siglip, tmp_path, capsys, data, options, message):
+    assert run(photos / data, tmp_path / "out", siglip, *options) == 1
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_failed_run_leaves_the_earlier_output_whole(photos, siglip, tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    run(photos, out, siglip, "--concepts", "beak")
+    (out / "notes.txt").write_text("mine")
+    before = {file.name: file.read_bytes() for file in out.iterdir()}
+
+    def disk_full(*args):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(explaining, "render_explanation", disk_full)
+    assert run(photos, out, siglip, "--concepts", "wing") == 1
+    assert {file.name: file.read_bytes() for file in out.iterdir()} == before
+
+
+def test_users_text_stays_text(photos, siglip, tmp_path):
+    (photos / "0.jpg").rename(photos / "=<i>.jpg")
+    concepts = ["<b>x</b>", "=1+1", "'=2", "007", "NA"]
+    (tmp_path / "list.txt").write_text("\r\n".join(concepts), encoding="utf-16")
+    result = conceptlens.explain(photos, concepts=tmp_path / "list.txt", model=siglip)
+    page = (result.folder / "report.html").read_text()
+    assert "<b>x" not in page
+    assert "=<i>" not in page
+    assert "&lt;b&gt;x" in page
+    assert "'=<i>.jpg,'=1+1," in (result.folder / "scores.csv").read_text()
+    assert list(result.scores.concept[:5]) == concepts
+
+
+def test_the_report_is_bounded_and_leads_with_the_top_photo(siglip):
+    images = [tiny.noise(seed=seed) for seed in range(50)]
+    result = conceptlens.explain(images, concepts=[f"c{index}" for index in range(40)], model=siglip)
+    page = (result.folder / "report.html").read_text()
+    assert len(result.scores) == 2000
+    assert page.count("<img") == 24 * 4 + 12 * 5
+    concept = page.split("<h3>")[1].split("<")[0]
+    best = result.scores[result.scores.concept == concept].nlargest(1, "object").image.item()
+    assert page.split('alt="')[1].startswith(f'Heatmap of {concept} in {best}"')
+
+
+@pytest.mark.pretrained
+def test_pretrained_default_is_calibrated_and_finds_things():
+    model = conceptlens.load_chili()
+    assert model.config.calibration["data"] == "coco, train split"
+    astronaut = demo_photos()[0].open()
+    helmet, flag, pizza = ConceptLocalizationPipeline(model)(astronaut, concepts=["helmet", "flag", "pizza"])
+    assert helmet["object"] > pizza["object"]
+    helmet_place, flag_place = np.s_[350:, 280:], np.s_[:250, :90]
+    assert helmet["heatmap"][helmet_place].mean() > helmet["heatmap"][flag_place].mean()
+    assert flag["heatmap"][flag_place].mean() > flag["heatmap"][helmet_place].mean()

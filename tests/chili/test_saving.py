@@ -1,0 +1,93 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import ResNetConfig
+
+from modeling_chili import ChiliModel
+from tests import tiny
+from tests.chili.test_decomposition import weighted
+
+ROUND_TRIP = """
+import json
+from transformers import AutoModel, AutoProcessor, pipeline
+
+def numbers(folder):
+    model = AutoModel.from_pretrained(folder, trust_remote_code=True)
+    inputs = AutoProcessor.from_pretrained(folder, trust_remote_code=True)(images="photo.png", concepts=["beak"])
+    pipe = pipeline("concept-localization", model=folder, trust_remote_code=True)
+    [result] = pipe("photo.png", concepts=["beak"])
+    model.save_pretrained(folder + "-model")
+    pipe.save_pretrained(folder + "-pipe")
+    return [model(**inputs).object.item(), result["object"]]
+
+print(json.dumps([numbers(form + again) for form in ("slim", "whole") for again in ("", "-model", "-pipe")]))
+"""
+
+
+def test_both_forms_give_the_same_numbers_without_our_packages(backbone, stranger, tmp_path):
+    tiny.noise().save(tmp_path / "photo.png")
+    weighted(backbone, prompt_template="the {}").save_pretrained(tmp_path / "slim")
+    model = weighted(shutil.copytree(backbone, tmp_path / "gone"), prompt_template="the {}")
+    model.save_pretrained(tmp_path / "whole", self_contained=True)
+    shutil.rmtree(tmp_path / "gone")
+
+    expected = model(**model.processor(images=tmp_path / "photo.png", concepts=["beak"])).object.item()
+    np.testing.assert_allclose(json.loads(stranger(ROUND_TRIP)), np.full((6, 2), expected), atol=1e-7)
+    assert set(load_file(tmp_path / "slim-model" / "model.safetensors")) == {"head_weights", "fitted_on"}
+    assert not (tmp_path / "slim-model" / "backbone").exists()
+
+
+def test_a_half_precision_model_can_be_self_contained(siglip, tmp_path):
+    model = weighted(siglip, dtype="float16")
+    model.save_pretrained(tmp_path, self_contained=True)
+    torch.testing.assert_close(ChiliModel.from_pretrained(tmp_path).head_weights, model.head_weights)
+
+
+def test_a_missing_or_damaged_weight_is_an_error(siglip, tmp_path):
+    weighted(siglip).save_pretrained(tmp_path)
+    file = tmp_path / "model.safetensors"
+    save_file({"fitted_on": load_file(file)["fitted_on"].clone()}, file, {"format": "pt"})
+    with pytest.raises(ValueError, match="lacks the weights head_weights"):
+        ChiliModel.from_pretrained(tmp_path)
+    file.write_bytes(file.read_bytes()[:20])
+    with pytest.raises(OSError, match="damaged"):
+        ChiliModel.from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("family", ["siglip", "clip"])
+def test_weights_copied_from_another_checkpoint_are_refused(siglip, tmp_path, family):
+    weighted(siglip).save_pretrained(tmp_path / "ours")
+    weighted(tiny.save_backbone(tmp_path / "base", family, seed=1)).save_pretrained(tmp_path / "theirs")
+    shutil.copy(tmp_path / "theirs" / "model.safetensors", tmp_path / "ours")
+    with pytest.raises(ValueError, match="another checkpoint"):
+        ChiliModel.from_pretrained(tmp_path / "ours")
+
+
+def test_a_changed_backbone_is_refused_and_a_moved_one_can_be_named(siglip, tmp_path):
+    weighted(shutil.copytree(siglip, tmp_path / "base")).save_pretrained(tmp_path / "model")
+    tiny.save_backbone(tmp_path / "base", "siglip", seed=1)
+    with pytest.raises(ValueError, match="another checkpoint"):
+        ChiliModel.from_pretrained(tmp_path / "model")
+    assert ChiliModel.from_pretrained(tmp_path / "model", backbone=siglip).config.backbone_id == str(siglip)
+
+
+def test_a_newer_format_is_refused(siglip, tmp_path):
+    weighted(siglip).save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps({**config, "format_version": config["format_version"] + 1}))
+    with pytest.raises(ValueError, match="Upgrade conceptlens"):
+        ChiliModel.from_pretrained(tmp_path)
+
+
+def test_unsupported_backbones_are_refused(siglip, tmp_path):
+    ResNetConfig().save_pretrained(tmp_path / "resnet")
+    with pytest.raises(ValueError, match=r"type 'resnet'.*Use a ViT CLIP"):
+        ChiliModel.from_backbone(tmp_path / "resnet")
+    with pytest.raises(OSError, match="Check the Hub id or folder"):
+        ChiliModel.from_backbone(tmp_path / "nowhere")
+    with pytest.raises(OSError, match="tokenizer"):
+        ChiliModel.from_backbone(shutil.copytree(siglip, tmp_path / "mute", ignore=shutil.ignore_patterns("tok*")))

@@ -1,0 +1,66 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests import tiny
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+WITHOUT_OUR_PACKAGES = """
+import sys
+for package in ("conceptlens", "modeling_common", "modeling_chili", "modeling_celf", "dataset_scripts", "textblob"):
+    sys.modules[package] = None
+"""
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("CONCEPTLENS_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def siglip(tmp_path_factory):
+    return tiny.save_backbone(tmp_path_factory.mktemp("siglip"), "siglip")
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    return tiny.save_backbone(tmp_path_factory.mktemp("clip"), "clip")
+
+
+@pytest.fixture(scope="session", params=["siglip", "clip"])
+def backbone(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def coco(tmp_path):
+    return tiny.save_coco(tmp_path / "coco")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the slices of real data sets are not in ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture
+def stranger(tmp_path):
+    """Runs a script in a fresh process that cannot import our packages."""
+
+    def run(script, *arguments):
+        result = subprocess.run(
+            [sys.executable, "-c", WITHOUT_OUR_PACKAGES + script, *map(str, arguments)],
+            cwd=tmp_path,
+            env={**os.environ, "HF_MODULES_CACHE": str(tmp_path / "modules")},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout.splitlines()[-1]
+
+    return run
