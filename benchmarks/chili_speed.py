@@ -1,0 +1,49 @@
+"""CHILI's cost as a multiple of transformers' own image encoding, on B/16 shapes with random weights."""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from benchmarks.common import median_seconds, save_result
+from benchmarks.random_backbones import random_b16
+from modeling_chili import ChiliModel
+
+
+def finished(job: Callable[[], object], device: str) -> None:
+    job()
+    if device != "cpu":
+        torch.accelerator.synchronize()
+
+
+@torch.no_grad()
+def measure(family: str, device: str, dtype: torch.dtype, batch_size: int, rounds: int) -> dict[str, float]:
+    model = ChiliModel.from_backbone(random_b16(family, dtype)).to(device)
+    pixels = torch.randn(batch_size, 3, 224, 224, device=device, dtype=dtype)
+    width = model.backbone.trace(pixels).embedding.shape[1]
+    jobs = {"plain": partial(model.backbone.model.get_image_features, pixel_values=pixels)}
+    for count in (10, 312):
+        concepts = model.fold(torch.nn.functional.normalize(torch.randn(count, width), dim=-1))
+        jobs[f"{count}_concepts"] = partial(model, pixels, concepts=concepts)
+    seconds = median_seconds({name: partial(finished, job, device) for name, job in jobs.items()}, rounds)
+    plain = seconds.pop("plain")
+    ratios = {name: round(value / plain, 3) for name, value in seconds.items()}
+    return {"plain_ms_per_image": round(1000 * plain / batch_size, 2), **ratios}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--batch-size", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=15)
+    args = parser.parse_args()
+    dtype = getattr(torch, args.dtype)
+    figures = {f: measure(f, args.device, dtype, args.batch_size, args.rounds) for f in ("siglip", "clip")}
+    device = torch.cuda.get_device_name() if args.device == "cuda" else args.device
+    save_result(f"chili_speed_{args.device}_{args.dtype}", {"device": device, "batch_size": args.batch_size, **figures})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""The whole `explain` run: its cost per further photo beside plain encoding, and its memory with 1,000 concepts."""
+
+import argparse
+import resource
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import torch
+
+from benchmarks.common import median_seconds, save_result
+from conceptlens.data import read_data
+from conceptlens.explaining import explain
+from conceptlens.loading import load_chili
+
+FEW, MANY, BATCH = 8, 40, 8
+CONCEPTS = [
+    " ".join(words)
+    for words in product(
+        ("small", "large", "old", "new", "wet", "dry", "round", "flat", "long", "short"),
+        ("red", "green", "blue", "black", "white", "brown", "grey", "pink", "yellow", "orange"),
+        ("dog", "cat", "car", "bus", "cup", "bird", "boat", "chair", "table", "plant"),
+    )
+]
+
+
+def peak_gb(photos: str, backbone: str | None) -> float:
+    with tempfile.TemporaryDirectory() as out:
+        command = [
+            sys.executable,
+            "-m",
+            "conceptlens",
+            "explain",
+            photos,
+            "--out",
+            out,
+            "--concepts",
+            ",".join(CONCEPTS),
+        ]
+        subprocess.run([*command, *(["--model", backbone] if backbone else [])], check=True)
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default="../shared/data/coco/val2017", help="a folder of 40 photos or more")
+    parser.add_argument("--backbone")
+    args = parser.parse_args()
+    photos = [sample.source for sample in read_data(args.data)[:MANY]]
+    with tempfile.TemporaryDirectory() as folder:
+        for photo in photos[: 2 * BATCH]:
+            (Path(folder) / photo.name).symlink_to(photo.resolve())
+        memory = peak_gb(folder, args.backbone)
+
+    model = load_chili(args.backbone, device="cpu")
+    pixels = model.processor(images=photos[:BATCH])["pixel_values"]
+    run = partial(explain, concepts=CONCEPTS[:10], model=model, batch_size=BATCH)
+    jobs = {
+        "plain": partial(model.backbone.model.get_image_features, pixel_values=pixels),
+        "few": partial(run, photos[:FEW]),
+        "many": partial(run, photos),
+    }
+    seconds = median_seconds(jobs, rounds=3)
+    ratio = (seconds["many"] - seconds["few"]) / (MANY - FEW) / (seconds["plain"] / BATCH)
+    save_result("explain_cost", {"per_further_photo": round(ratio, 3), "peak_gb_1000_concepts": round(memory, 2)})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,18 @@
+"""Backbones with random weights, for timing shapes whose pretrained weights are not at hand."""
+
+import torch
+from transformers import CLIPConfig, CLIPModel, SiglipConfig, SiglipModel
+
+from modeling_common.backbone import Backbone, BackboneIdentity
+from modeling_common.backbone_loading import ADAPTERS, fingerprint
+
+
+def random_b16(family: str, dtype: torch.dtype = torch.float32) -> Backbone:
+    """A ViT-B/16 at 224 pixels, without a tokenizer."""
+    torch.manual_seed(0)
+    vision = {"patch_size": 16}
+    model = CLIPModel(CLIPConfig(vision_config=vision)) if family == "clip" else SiglipModel(SiglipConfig())
+    adapter = ADAPTERS[family]
+    settings = {"size": 224, "mean": adapter.pixel_mean, "std": adapter.pixel_std, "resample": 3}
+    identity = BackboneIdentity(f"random {family}", None, fingerprint(model))
+    return adapter(model.to(dtype), None, settings, identity).requires_grad_(False).eval()
