@@ -4,7 +4,7 @@ import io
 import logging
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -21,7 +21,7 @@ _MOST_WORKERS = 256
 class Builder(datasets.GeneratorBasedBuilder):
     """A builder whose `size` counts the rows of all splits together. Other keywords are those of `datasets`.
 
-    A subclass lists each split's `items` once, then turns each item into `rows`, perhaps in another process.
+    A subclass lists each split's `items` once, then turns each item into a `row`, perhaps in another process.
     """
 
     DEFAULT_WRITER_BATCH_SIZE = 100  # also the parquet row group, which a streaming reader holds in memory
@@ -61,7 +61,7 @@ class Builder(datasets.GeneratorBasedBuilder):
     def items(self) -> Mapping[str, Sequence[Any]]:
         raise NotImplementedError
 
-    def rows(self, split: str, item: Any) -> Iterator[dict[str, Any]]:
+    def row(self, split: str, item: Any) -> dict[str, Any]:
         raise NotImplementedError
 
     def _info(self) -> datasets.DatasetInfo:
@@ -80,11 +80,10 @@ class Builder(datasets.GeneratorBasedBuilder):
 
     def _generate_examples(
         self, split: str, chunks: list[tuple[int, Sequence[Any]]]
-    ) -> Iterator[tuple[str, dict[str, Any]]]:
+    ) -> Iterator[tuple[int, dict[str, Any]]]:
         for start, items in chunks:
             for position, item in enumerate(items, start):
-                for number, row in enumerate(self.rows(split, item)):
-                    yield f"{position}-{number}", row
+                yield position, self.row(split, item)
 
 
 def split_sizes(total: int, weights: Mapping[str, float]) -> dict[str, int]:
@@ -112,6 +111,14 @@ def subsample(splits: Mapping[str, Sequence[T]], size: int | None, seed: int) ->
         split: [splits[split][i] for i in np.sort(rng.choice(counts[split], count, replace=False))]
         for split, count in split_sizes(size, counts).items()
     }
+
+
+def in_splits(items: Sequence[T], split_of: Callable[[T], str]) -> dict[str, list[T]]:
+    """The items grouped by split, in the usual order of the splits."""
+    splits: dict[str, list[T]] = {"train": [], "validation": [], "test": []}
+    for item in items:
+        splits[split_of(item)].append(item)
+    return splits
 
 
 def hashed_split(key: object) -> str:

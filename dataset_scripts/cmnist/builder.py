@@ -1,10 +1,11 @@
 """The `datasets` builder of C-MNIST."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar
 
+import cv2
 from datasets import BuilderConfig, Features, Image, List, Value
 
 from dataset_scripts.base import Builder, logger, png, split_sizes
@@ -38,6 +39,15 @@ class CMnist(Builder):
         Sampler(self.recipe)  # refuses impossible settings before any work is done
         if self.size is not None and self.size < len(SPLIT_SHARES):
             raise ValueError(f"size is {self.size}, but C-MNIST has three splits. Ask for 3 rows or more.")
+
+    def download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
+        # OpenCV's threads gain nothing on images this small, and a worker forked while they exist can hang.
+        threads = cv2.getNumThreads()
+        cv2.setNumThreads(1)
+        try:
+            super().download_and_prepare(*args, **kwargs)
+        finally:
+            cv2.setNumThreads(threads)
 
     def features(self) -> Features:
         text = Value("string")
@@ -86,6 +96,6 @@ class CMnist(Builder):
         )
         return {split: range(size) for split, size in sizes.items()}
 
-    def rows(self, split: str, item: int) -> Iterator[dict[str, Any]]:
+    def row(self, split: str, item: int) -> dict[str, Any]:
         row = self.generators[split].row(item)
-        yield {**row, "image": png(row["image"]), "mask": png(row["mask"])}
+        return {**row, "image": png(row["image"]), "mask": png(row["mask"])}
