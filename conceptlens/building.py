@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import logging
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -34,12 +35,12 @@ def build_dataset(
     batch_size: int = 64,
     **options: Any,
 ) -> Path:
-    """Build one variant of a data set, or all of them, and return `out` for `load_dataset(out, variant)`.
+    """Build one variant of a data set, by default all of them, and return `out` for `load_dataset(out, variant)`.
 
     `size` counts the rows of a variant's splits together. Other variants already in `out` stay, and nothing there
     changes unless the whole build succeeds. `options` go to the builder: `config` and `chat` for "c-mnist";
     `encoder` (a callable or a sentence-transformers id, run on `device`), `similarity`, `regions` and `pairs` for
-    "visual-genome"; `images` for "coco-parts".
+    "visual-genome"; `images` for "coco-parts". A `config` with no `variant` builds "complex" only.
 
     >>> build_dataset("c-mnist", "digits", "complex", size=900, config={"frequencies": "paper"})  # doctest: +SKIP
     """
@@ -57,7 +58,12 @@ def build_dataset(
     if "encoder" in accepted and not callable(options.get("encoder")):
         options["encoder"] = _SentenceEncoder(options.get("encoder") or _SENTENCE_ENCODER, device, batch_size)
 
+    if variant is None and options.get("config") is not None:
+        variant = builder.variants()[0]  # settings for one variant seldom suit the others
+
     out = Path(out)
+    if re.search(r"\[.+\]|::", str(out.resolve())):
+        raise ValueError(f"load_dataset cannot open '{out.resolve()}': it misreads [ ] and ::. Use another path.")
     manifests = existing_variants(builder, out)
     with tempfile.TemporaryDirectory() as cache, staged(out, last=CARD) as scratch:
         builds = {

@@ -25,6 +25,9 @@ def write_variant(builder: Builder, folder: Path, workers: int = 1) -> dict[str,
     except DatasetGenerationError as error:
         if isinstance(error.__cause__, ValueError | OSError):
             raise error.__cause__ from None
+        # From a worker the cause arrives as the text of a traceback.
+        if found := re.search(r"^(ValueError|\w+Error(?=: \[Errno)|OSError): (.+)$", str(error.__cause__), re.M):
+            raise (ValueError if found[1] == "ValueError" else OSError)(found[2]) from error
         raise
     shards = {split: sorted(folder.glob(f"{builder.dataset_name}-{split}*.parquet")) for split in builder.info.splits}
     digest = hashlib.sha256()
