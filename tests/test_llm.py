@@ -1,0 +1,124 @@
+import json
+import socket
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from conceptlens import llm
+from conceptlens.llm import EndpointChat, LocalChat, load_chat
+
+MESSAGES = [{"role": "system", "content": "be brief"}, {"role": "user", "content": "name a bird"}]
+ANSWER = (200, json.dumps({"choices": [{"message": {"content": " a wren\n"}}]}))
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append((self.path, self.headers["Authorization"], body))
+        status, text = self.server.replies.pop(0)
+        if status is None:  # hang up, after `text` seconds
+            threading.Event().wait(text)
+            return
+        self.send_response(status)
+        if status == 429:
+            self.send_header("Retry-After", "7")
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.replies, server.waits = [], [], []
+        server.url = f"http://127.0.0.1:{server.server_port}/v1"
+        monkeypatch.setattr(llm.time, "sleep", server.waits.append)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_the_request_and_the_key(server, monkeypatch):
+    server.replies += [ANSWER, ANSWER]
+    assert load_chat("wren-1", server.url)(MESSAGES) == "a wren"
+    monkeypatch.setenv("OPENAI_API_KEY", "test-key")
+    EndpointChat(f"{server.url}/chat/completions/", "wren-1")(MESSAGES)
+    body = {"model": "wren-1", "messages": MESSAGES, "temperature": 0}
+    assert server.requests == [("/v1/chat/completions", key, body) for key in (None, "Bearer test-key")]
+
+
+def test_names_tell_models_and_servers_apart(server):
+    chats = [EndpointChat(server.url, "a"), EndpointChat(server.url, "b"), EndpointChat(f"{server.url}/other", "a")]
+    assert len({chat.name for chat in chats}) == 3
+
+
+def test_passing_faults_are_retried_with_back_off(server):
+    server.replies += [(503, "busy"), (None, 0), (429, "slow down"), ANSWER]
+    assert EndpointChat(server.url, "m")(MESSAGES) == "a wren"
+    assert server.waits == [1, 2, 7]
+
+
+def test_a_silent_server_times_out(server):
+    server.replies += [(None, 3), (None, 3)]
+    start = time.monotonic()
+    with pytest.raises(OSError, match=r"No answer .* 2 tries \(timed out\)"):
+        EndpointChat(server.url, "m", timeout=0.1, retries=1)(MESSAGES)
+    assert time.monotonic() - start < 2.5
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [((401, "no"), "OPENAI_API_KEY"), ((404, "no such model"), "no such model"), ((200, "<html>"), "not a chat")],
+)
+def test_lasting_faults_are_not_retried(server, reply, message):
+    server.replies.append(reply)
+    with pytest.raises(OSError, match=message):
+        EndpointChat(server.url, "m")(MESSAGES)
+    assert len(server.requests) == 1
+
+
+def test_a_dead_server_is_reported():
+    with socket.socket() as held:  # ours, and not listening
+        held.bind(("127.0.0.1", 0))
+        with pytest.raises(OSError, match="Check that the server is running"):
+            EndpointChat(f"http://127.0.0.1:{held.getsockname()[1]}/v1", "m", timeout=1, backoff=0)(MESSAGES)
+
+
+def test_a_url_needs_its_scheme():
+    with pytest.raises(ValueError, match="not an endpoint's URL"):
+        EndpointChat("my-server/v1", "m")
+
+
+def tiny_model(folder, template):
+    import torch
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+
+    words = ["?", "be", "brief", "name", "a", "bird", "wren", "answer"]
+    tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, unk_token="?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template=template).save_pretrained(folder)
+    torch.manual_seed(0)
+    config = GPT2Config(vocab_size=8, n_embd=8, n_layer=1, n_head=1, bos_token_id=None, eos_token_id=None)
+    model = GPT2LMHeadModel(config)
+    model.generation_config.do_sample = True
+    model.save_pretrained(folder)
+    return str(folder)
+
+
+def test_a_local_model_is_greedy_and_returns_only_its_answer(tmp_path):
+    template = "{% for m in messages %}SYSTEM_CHECK{{ m.content }} {% endfor %}answer"
+    refusal = "{% if m.role == 'system' %}{{ raise_exception('no system turn') }}{% endif %}"
+    answers = []
+    for name, check in (("plain", ""), ("no-system", refusal)):
+        chat = LocalChat(tiny_model(tmp_path / name, template.replace("SYSTEM_CHECK", check)), "cpu", max_new_tokens=9)
+        answers += [chat(MESSAGES), chat(MESSAGES)]
+    assert len(set(answers)) == 1
+    assert len(answers[0].split()) == 9
+
+
+def test_a_model_without_a_chat_template_is_refused(tmp_path):
+    with pytest.raises(OSError, match="no chat template"):
+        load_chat(tiny_model(tmp_path, None))
