@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import torch
@@ -128,26 +129,29 @@ class ChiliModel(ConceptModel):
         """Encode a concept list once, to pass as `concepts=` with any number of image batches."""
         return self.fold(self.embed_prompts(self.processor.prompts(concepts, template)))
 
-    def _blocks(self, heads: int, patches: int, concepts: int) -> Iterator[tuple[slice, slice]]:
-        budget = (_CPU_BLOCK if self.device.type == "cpu" else _ACCELERATOR_BLOCK) // patches
-        concept_step = min(concepts, max(budget, 1))
-        head_step = max(budget // concept_step, 1)
-        for concept in range(0, concepts, concept_step):
-            for head in range(0, heads, head_step):
-                yield slice(head, head + head_step), slice(concept, concept + concept_step)
+    def _blocks(self, images: int, heads: int, concepts: int) -> Iterator[tuple[slice, ...]]:
+        """Slices of images, heads and concepts, filled from the innermost until the budget is used."""
+        budget = (_CPU_BLOCK if self.device.type == "cpu" else _ACCELERATOR_BLOCK) // self.backbone.grid**2
+        cuts: list[list[slice]] = []
+        for size in (concepts, heads, images):
+            step = min(size, max(budget, 1))
+            budget //= step
+            cuts.insert(0, [slice(start, start + step) for start in range(0, size, step)])
+        return product(*cuts)
 
     def decompose(self, trace: ImageTrace, concepts: EncodedConcepts, output_head_maps: bool = False) -> ChiliOutput:
         """Split the scores of traced images. The per-head maps exist only a block at a time, unless asked for."""
-        images, heads, patches, _ = trace.messages.shape
+        images, heads = trace.messages.shape[:2]
         count, grid = len(concepts.embeddings), (self.backbone.grid,) * 2
         weights = self.head_weights.float().flatten()
         shares = torch.stack([weights, 1 - weights])
         maps = trace.messages.new_zeros(images, 3, *grid, count)  # raw, object, context
-        for image, messages in enumerate(trace.messages):
-            for some_heads, some in self._blocks(heads, patches, count):
-                block = torch.bmm(messages[some_heads], concepts.directions[some_heads, :, some]).unflatten(1, grid)
-                maps[image, 0, ..., some] += block.sum(0)
-                maps[image, 1:, ..., some] += torch.tensordot(shares[:, some_heads], median_filter(block), 1)
+        for some_images, some_heads, some in self._blocks(images, heads, count):
+            block = trace.messages[some_images, some_heads] @ concepts.directions[some_heads, :, some]
+            block = block.unflatten(2, grid)
+            weighted = shares[:, some_heads] @ median_filter(block).flatten(2)
+            maps[some_images, 0, ..., some] += block.sum(1)
+            maps[some_images, 1:, ..., some] += weighted.unflatten(2, block.shape[2:])
 
         maps = maps.permute(1, 0, 4, 2, 3).contiguous()
         raw, object_, context = maps.sum((-2, -1))

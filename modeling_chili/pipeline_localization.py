@@ -8,11 +8,10 @@ import torch
 
 from modeling_chili.modeling_chili import PARTS, ChiliModel, EncodedConcepts, map_of
 from modeling_chili.processing_chili import checked_concepts
-from modeling_common.images import open_image
-from modeling_common.pipeline_base import ConceptPipeline
+from modeling_common.pipeline_base import ImagePipeline
 
 
-class ConceptLocalizationPipeline(ConceptPipeline):
+class ConceptLocalizationPipeline(ImagePipeline):
     """`pipe(image, concepts=["beak", "wing"], method="chili")` gives one dictionary per concept.
 
     `template` overrides the model's prompt. `heatmaps=False` leaves out `heatmap` and `mask`, which have the image's
@@ -46,10 +45,6 @@ class ConceptLocalizationPipeline(ConceptPipeline):
         }
         after = {} if heatmaps is None else {"heatmaps": heatmaps}
         return {}, {name: value for name, value in during.items() if value is not None}, after
-
-    def preprocess(self, source: Any) -> dict[str, Any]:
-        image = open_image(source)
-        return {"pixels": self.model.config.preparation.pixels(image), "size": image.size}
 
     def _forward(
         self, batch: list[dict], concepts: list[str] | None = None, field: str = "object_map", template: Any = None

@@ -1,14 +1,15 @@
 """The interface through which the rest of the code sees an image-text model."""
 
-import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import torch
 from torch import nn
+
+from modeling_common.hooks import observed
 
 
 @dataclass
@@ -31,26 +32,12 @@ class ImageTrace:
     messages: torch.Tensor  # (images, layers * heads, patches, head_dim)
 
 
-@contextmanager
-def observed(observers: Mapping[nn.Module, Callable[[torch.Tensor], None]]) -> Iterator[None]:
-    """Show each module's output to its observer, for this thread's calls only."""
-    thread = threading.get_ident()
-
-    def hook(module: nn.Module, _inputs: Any, output: torch.Tensor) -> None:
-        if threading.get_ident() == thread:
-            observers[module](output)
-
-    with ExitStack() as hooks:
-        for module in observers:
-            hooks.enter_context(module.register_forward_hook(hook))
-        yield
-
-
 class Backbone(nn.Module):
     """An unmodified transformers model with its tokenizer. Results are float32 whatever the model's precision."""
 
     pixel_mean: ClassVar[tuple[float, ...]]
     pixel_std: ClassVar[tuple[float, ...]]
+    causal_text: ClassVar[bool]
 
     def __init__(self, model: Any, tokenizer: Any, image_settings: dict[str, Any], identity: BackboneIdentity) -> None:
         super().__init__()
@@ -62,6 +49,9 @@ class Backbone(nn.Module):
         self.grid: int = vision.image_size // vision.patch_size
         self.depth: int = vision.num_hidden_layers
         self.heads: int = vision.num_attention_heads
+        self.width: int = vision.hidden_size
+        self.text_depth: int = model.config.text_config.num_hidden_layers
+        self.text_width: int = model.config.text_config.hidden_size
         self.window: int = model.config.text_config.max_position_embeddings
 
     @property
@@ -73,10 +63,23 @@ class Backbone(nn.Module):
         """How many attention layers write straight into the image embedding."""
         raise NotImplementedError
 
+    @property
+    def embedding_size(self) -> int:
+        raise NotImplementedError
+
     def _stem(self, pixel_values: torch.Tensor) -> torch.Tensor:
         raise NotImplementedError
 
     def _pool(self, hidden: torch.Tensor) -> torch.Tensor:
+        raise NotImplementedError
+
+    def _project_patches(self, hidden: torch.Tensor) -> torch.Tensor:
+        raise NotImplementedError
+
+    def _project_text(self, hidden: torch.Tensor) -> torch.Tensor:
+        raise NotImplementedError
+
+    def _pooled_position(self, lengths: torch.Tensor) -> torch.Tensor:
         raise NotImplementedError
 
     def trace(self, pixel_values: torch.Tensor) -> ImageTrace:
@@ -96,10 +99,96 @@ class Backbone(nn.Module):
         """The residual stream after `layer` encoder layers, (images, tokens, width), in the model's precision."""
         return self._layers(self._stem(pixel_values.to(self.device, self.model.dtype)), 0, layer)
 
+    def finish(self, hidden: torch.Tensor, layer: int, registers: torch.Tensor | None = None) -> torch.Tensor:
+        """Run the layers above `activations(..., layer)`. Register tokens take part in them and are then dropped."""
+        hidden = hidden.to(self.device, self.model.dtype)
+        tokens = hidden.shape[1]
+        if registers is not None:
+            hidden = torch.cat([hidden, registers.to(hidden.dtype).expand(len(hidden), -1, -1)], 1)
+        return self._layers(hidden, layer, self.depth)[:, :tokens]
+
     def embed_activations(self, hidden: torch.Tensor, layer: int) -> torch.Tensor:
-        """Finish encoding from `activations(..., layer)`: unit embeddings, (images, dim)."""
-        hidden = self._layers(hidden.to(self.device, self.model.dtype), layer, self.depth)
-        return nn.functional.normalize(self._pool(hidden).float(), dim=-1)
+        """Unit image embeddings, (images, dim), from `activations(..., layer)`."""
+        return self.pool(self.finish(hidden, layer))
+
+    def pool(self, final: torch.Tensor) -> torch.Tensor:
+        """Unit image embeddings of the last layer's tokens."""
+        return nn.functional.normalize(self._pool(final).float(), dim=-1)
+
+    def embed_patches(self, final: torch.Tensor) -> torch.Tensor:
+        """The last layer's patches after the projection into the shared space, (images, patches, dim)."""
+        return self._project_patches(final).float()
+
+    def projection_path(self, name: str) -> str:
+        """Where an attention projection such as "text.3.q_proj" lies in the transformers model."""
+        tower, layer, projection = name.split(".")
+        return f"{tower}_model.encoder.layers.{layer}.self_attn.{projection}"
+
+    def frame(self, texts: Sequence[Sequence[int]]) -> tuple[torch.Tensor, torch.Tensor]:
+        """Add special tokens and padding to token ids. Returns the ids and each text's length before padding."""
+        before, after = self.special_tokens
+        rows = [[*before, *text, *after] for text in texts]
+        length = self.padded_length([len(row) for row in rows], self.window)
+        padded = [row + [self.tokenizer.pad_token_id] * (length - len(row)) for row in rows]
+        return torch.tensor(padded, device=self.device), torch.tensor([len(row) for row in rows], device=self.device)
+
+    @cached_property
+    def special_tokens(self) -> tuple[list[int], list[int]]:
+        """The ids that the tokenizer puts before and after a text."""
+        framed, bare = (self.tokenizer("a", add_special_tokens=add)["input_ids"] for add in (True, False))
+        start = framed.index(bare[0])
+        return framed[:start], framed[start + len(bare) :]
+
+    @property
+    def text_capacity(self) -> int:
+        return self.window - sum(map(len, self.special_tokens))
+
+    def _allowed(self, length: int) -> torch.Tensor:
+        everything = torch.ones(length, length, dtype=torch.bool, device=self.device)
+        return everything.tril() if self.causal_text else everything
+
+    def read_text(
+        self, input_ids: torch.Tensor, lengths: torch.Tensor, visible: torch.Tensor | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Projected tokens (texts, tokens, dim) and unit embeddings (texts, dim) of `frame`'s output.
+
+        `visible[text, i, j]` says whether token i may attend to token j.
+        """
+        text = self.model.text_model
+        hidden = text.embeddings(input_ids=input_ids)
+        allowed = self._allowed(input_ids.shape[1])
+        allowed = (allowed[None] if visible is None else allowed & visible.to(self.device))[:, None]
+        mask = hidden.new_zeros(allowed.shape).masked_fill(~allowed, torch.finfo(hidden.dtype).min)
+        for layer in text.encoder.layers:
+            hidden = layer(hidden, mask)
+        tokens = self._project_text(text.final_layer_norm(hidden)).float()
+        pooled = tokens[torch.arange(len(tokens)), self._pooled_position(lengths)]
+        return tokens, nn.functional.normalize(pooled, dim=-1)
+
+    def text_attention(self, input_ids: torch.Tensor, lengths: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Attention summed over heads, (texts, layers, from, to), and the unit embeddings.
+
+        Padding after the pooled token attends to nothing here, so that a text's batch does not change its result.
+        """
+        heads = self.model.config.text_config.num_attention_heads
+        blocked = ~self._allowed(input_ids.shape[1])
+        seen: dict[str, torch.Tensor] = {}
+        layers = []
+
+        def record(name: str, output: torch.Tensor) -> None:
+            seen[name] = output.float().unflatten(-1, (heads, -1)).transpose(1, 2)
+            if len(seen) == 2:
+                queries, keys = seen.pop("q_proj"), seen.pop("k_proj")
+                logits = queries @ keys.mT / keys.shape[-1] ** 0.5
+                layers.append(logits.masked_fill(blocked, -torch.inf).softmax(-1).sum(1))
+
+        blocks = [layer.self_attn for layer in self.model.text_model.encoder.layers]
+        with observed(
+            {getattr(block, name): partial(record, name) for block in blocks for name in ("q_proj", "k_proj")}
+        ):
+            _, embeddings = self.read_text(input_ids, lengths)
+        counted = torch.arange(input_ids.shape[1], device=self.device) <= self._pooled_position(lengths)[:, None]
+        return torch.stack(layers, 1) * counted[:, None, :, None], embeddings
 
     def embed_tokens(self, input_ids: torch.Tensor) -> torch.Tensor:
         """Unit text embeddings, (texts, dim). Neither family masks padding: SigLIP reads it, CLIP stops before it."""

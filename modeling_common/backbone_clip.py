@@ -6,16 +6,22 @@ from functools import partial
 import torch
 from torch import nn
 
-from modeling_common.backbone import Backbone, ImageTrace, observed
+from modeling_common.backbone import Backbone, ImageTrace
+from modeling_common.hooks import observed
 
 
 class ClipBackbone(Backbone):
     pixel_mean = (0.48145466, 0.4578275, 0.40821073)
     pixel_std = (0.26862954, 0.26130258, 0.27577711)
+    causal_text = True
 
     @property
     def traced_layers(self) -> int:
         return self.depth
+
+    @property
+    def embedding_size(self) -> int:
+        return self.model.config.projection_dim
 
     def _stem(self, pixel_values: torch.Tensor) -> torch.Tensor:
         vision = self.model.vision_model
@@ -23,6 +29,15 @@ class ClipBackbone(Backbone):
 
     def _pool(self, hidden: torch.Tensor) -> torch.Tensor:
         return self.model.visual_projection(self.model.vision_model.post_layernorm(hidden[:, 0]))
+
+    def _project_patches(self, hidden: torch.Tensor) -> torch.Tensor:
+        return self.model.visual_projection(self.model.vision_model.post_layernorm(hidden[:, 1:]))
+
+    def _project_text(self, hidden: torch.Tensor) -> torch.Tensor:
+        return self.model.text_projection(hidden)
+
+    def _pooled_position(self, lengths: torch.Tensor) -> torch.Tensor:
+        return lengths - 1
 
     def trace(self, pixel_values: torch.Tensor) -> ImageTrace:
         vision = self.model.vision_model
@@ -44,7 +59,10 @@ class ClipBackbone(Backbone):
             for name in ("q_proj", "k_proj", "v_proj")
         }
         with observed(observers):
-            hidden = self.activations(pixel_values, self.depth)
+            hidden = self.activations(pixel_values, self.depth - 1)
+            last = vision.encoder.layers[-1]
+            hidden = (hidden + last.self_attn(last.layer_norm1(hidden))[0])[:, :1]
+        hidden = hidden + last.mlp(last.layer_norm2(hidden))  # of the last layer, only the class token is read
         embedding = self._pool(hidden).float()
         length = embedding.norm(dim=-1)
         # The final LayerNorm's scale depends on the image; its centring and gain are in `head_directions`.

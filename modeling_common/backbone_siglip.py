@@ -10,10 +10,15 @@ from modeling_common.backbone import Backbone, ImageTrace
 
 class SiglipBackbone(Backbone):
     pixel_mean = pixel_std = (0.5, 0.5, 0.5)
+    causal_text = False
 
     @property
     def traced_layers(self) -> int:
         return 1
+
+    @property
+    def embedding_size(self) -> int:
+        return self.width
 
     def _stem(self, pixel_values: torch.Tensor) -> torch.Tensor:
         return self.model.vision_model.embeddings(pixel_values)
@@ -21,6 +26,18 @@ class SiglipBackbone(Backbone):
     def _pool(self, hidden: torch.Tensor) -> torch.Tensor:
         vision = self.model.vision_model
         return vision.head(vision.post_layernorm(hidden))
+
+    def _project_patches(self, hidden: torch.Tensor) -> torch.Tensor:
+        vision = self.model.vision_model
+        pool = vision.head.attention
+        weight, bias = pool.in_proj_weight.chunk(3)[2], pool.in_proj_bias.chunk(3)[2]
+        return pool.out_proj(nn.functional.linear(vision.post_layernorm(hidden), weight, bias))
+
+    def _project_text(self, hidden: torch.Tensor) -> torch.Tensor:
+        return self.model.text_model.head(hidden)
+
+    def _pooled_position(self, lengths: torch.Tensor) -> torch.Tensor:
+        return torch.full_like(lengths, self.window - 1)
 
     def trace(self, pixel_values: torch.Tensor) -> ImageTrace:
         vision = self.model.vision_model

@@ -18,6 +18,7 @@ class ConceptConfig(PreTrainedConfig):
     """Records the backbone that a model was made for, and how images are prepared for it.
 
     `bundled_fingerprint` is set in the self-contained form, whose backbone lies in the `backbone/` sub-folder.
+    A `fine_tuned` model changed its backbone's weights, so it has that form alone.
     """
 
     auto_classes: ClassVar[dict[str, str]] = {}
@@ -28,6 +29,7 @@ class ConceptConfig(PreTrainedConfig):
     backbone_revision: str | None = None
     backbone_fingerprint: str = ""
     bundled_fingerprint: str | None = None
+    fine_tuned: bool = False
     image_settings: dict | None = None
     resize: str = "squash"
 

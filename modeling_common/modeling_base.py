@@ -21,7 +21,7 @@ def hub_options(kwargs: dict[str, Any]) -> dict[str, Any]:
     return {name: kwargs[name] for name in HUB_OPTIONS if kwargs.get(name) is not None}
 
 
-def _as_dtype(dtype: Any) -> torch.dtype | None:
+def as_dtype(dtype: Any) -> torch.dtype | None:
     if dtype in (None, "auto"):
         return None
     resolved = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
@@ -84,7 +84,7 @@ class ConceptModel(PreTrainedModel):
         if unknown := set(settings) - set(cls.config_class.__dataclass_fields__):
             raise ValueError(f"{cls.__name__} has no setting {sorted(unknown)}. See {cls.config_class.__name__}.")
         if isinstance(backbone, str | Path):
-            backbone = load_backbone(backbone, _as_dtype(dtype))
+            backbone = load_backbone(backbone, as_dtype(dtype))
         config = cls.config_class(
             backbone_id=backbone.identity.id,
             backbone_revision=backbone.identity.revision,
@@ -97,10 +97,10 @@ class ConceptModel(PreTrainedModel):
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike, *args: Any, **kwargs: Any) -> Any:
-        """Open either saved form. `backbone=` names the new place of a slim model's backbone if that has moved."""
+        """Open either saved form. `backbone=` gives a slim model's backbone if that has moved or is loaded."""
         source = pretrained_model_name_or_path
         moved = kwargs.pop("backbone", None)
-        dtypes = [_as_dtype(kwargs.pop(name, None)) for name in ("dtype", "torch_dtype")]
+        dtypes = [as_dtype(kwargs.pop(name, None)) for name in ("dtype", "torch_dtype")]
         wants_report = kwargs.pop("output_loading_info", False)
         kwargs.update(dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True)
         try:
@@ -116,20 +116,21 @@ class ConceptModel(PreTrainedModel):
                 f"'{model.config.backbone_id}'. Restore the model's own files, or calibrate or fit it again."
             )
         location, hub = (moved, {}) if moved else model.config.backbone_location(source, hub_options(kwargs))
-        backbone = load_backbone(location, dtypes[0] or dtypes[1], **hub)
+        backbone: Any = (
+            moved if isinstance(moved, torch.nn.Module) else load_backbone(location, dtypes[0] or dtypes[1], **hub)
+        )
         if moved:
             model.config.backbone_id, model.config.backbone_revision = backbone.identity.id, backbone.identity.revision
-        model._attach(backbone.to(model.device))
+        model._attach(backbone.to(model.device) if backbone is not moved else backbone)
+        model._load_extras(source, hub_options(kwargs))
         return (model, report) if wants_report else model
 
     @classmethod
     def register_for_auto_class(cls, auto_class: Any = None) -> None:
         """Do nothing: the config exports the code, and transformers' own copier must stay out of it."""
 
-    def _bundle_backbone(self, folder: Path) -> str:
-        """Save the backbone and return the fingerprint that it will have when loaded."""
-        save_backbone(self.backbone, folder)
-        return fingerprint(self.backbone.model)
+    def _load_extras(self, source: str | os.PathLike, hub: dict[str, Any]) -> None:
+        """Read what `_save_extras` wrote."""
 
     def _save_extras(self, folder: Path) -> None:
         """Write any further files that the model needs."""
@@ -143,12 +144,14 @@ class ConceptModel(PreTrainedModel):
         if not kwargs.pop("is_main_process", True):
             return
         loaded_form = self.config.bundled_fingerprint
+        bundle = self.config.fine_tuned or (bool(loaded_form) if self_contained is None else self_contained)
         weights = kwargs.pop("state_dict", None) or self.state_dict()
         own = {name: weight for name, weight in weights.items() if not name.startswith("backbone.")}
         try:
             with staged(Path(save_directory), last="config.json") as folder:
-                bundle = bool(loaded_form) if self_contained is None else self_contained
-                self.config.bundled_fingerprint = self._bundle_backbone(folder / BACKBONE_FOLDER) if bundle else None
+                self.config.bundled_fingerprint = fingerprint(self.backbone.model) if bundle else None
+                if bundle:
+                    save_backbone(self.backbone, folder / BACKBONE_FOLDER)
                 super().save_pretrained(folder, state_dict=own, save_original_format=False, **kwargs)
                 self._save_extras(folder)
         finally:

@@ -7,6 +7,8 @@ from typing import Any
 
 from transformers import Pipeline
 
+from modeling_common.images import open_image
+
 
 class ConceptPipeline(Pipeline):
     """A pipeline whose model brings its own tokenizer and image preparation.
@@ -35,3 +37,11 @@ class ConceptPipeline(Pipeline):
 
     def save_pretrained(self, save_directory: str | os.PathLike, **kwargs: Any) -> None:
         self.model.save_pretrained(save_directory, **kwargs)
+
+
+class ImagePipeline(ConceptPipeline):
+    """Takes a path, encoded bytes, a PIL image or an array."""
+
+    def preprocess(self, source: Any) -> dict[str, Any]:
+        image = open_image(source)
+        return {"pixels": self.model.config.preparation.pixels(image), "size": image.size}
