@@ -16,7 +16,7 @@ _MEASURES = with_plurals(word_set("level degree amount shade tone hue color colo
 _EMPTY_ALONE = with_plurals(
     word_set(
         "front top bottom side middle center centre end edge left right size shape position pattern texture way "
-        "addition particular evidence sign present visible able"
+        "addition evidence sign present visible able"
     )
 )
 _DIRECTIONS = word_set("left right top bottom side center centre front back rear north south east west")
@@ -24,6 +24,7 @@ _REPORTING = word_set(
     "shown seen depicted displayed pictured featured noted observed found taken made located placed set applied "
     "given used presented identified detected present visible evident noticeable apparent"
 )
+_GRADES = word_set("dark darker light lighter pale bright deep dull solid medium")
 _MAX_WORDS = 8
 
 
@@ -59,10 +60,13 @@ class _Parse:
             tag, after = tags[position], tags[position + 1]
             has_noun = bool(words) and tags[words[-1]] in NOUNS
             noun = tag in NOUNS and not (has_noun and tags[words[-1]] == tag == "NS")
-            if noun or (tag == "ADJ" and (not has_noun or self._continues_compound(position))):
+            adjective = tag == "ADJ" and (not has_noun or self._continues_compound(position))
+            if self.texts[position] in FILLERS and not has_noun:
+                pass
+            elif has_noun and self.texts[position] == "right" and after == "PREP":
+                break  # "a boat right next to the dock"
+            elif noun or adjective or (tag == "ADV" and after == "ADJ" and not has_noun):
                 words.append(position)
-            elif tag == "ADV" and after == "ADJ" and not has_noun:
-                words += [position] * (self.texts[position] not in FILLERS)
             elif tag in ("AND", "COMMA") and words and not has_noun and self._more_modifiers(position + 1):
                 words += [position] * (tag == "AND")
             else:
@@ -208,10 +212,23 @@ class PhraseLabeller:
         for position in positions:
             text = parse.texts[position]
             if text in self.region_words:
-                pieces.append([])
+                pieces[-1:] = [*self._attributes(parse, pieces[-1]), []]
             elif text not in _MEASURES and (pieces[-1] or parse.tags[position] not in ("AND", "PREP")):
                 pieces[-1].append(position)
         return [piece for piece in pieces if piece]
+
+    @staticmethod
+    def _attributes(parse: _Parse, modifiers: list[int]) -> list[list[int]]:
+        """Without its noun, "small dark brown" is two concepts."""
+        attributes: list[list[int]] = [[]]
+        for position in modifiers:
+            if attributes[-1] and parse.tags[position] in ("ADJ", "ADV"):
+                last = attributes[-1][-1]
+                graded = parse.texts[last] in _GRADES or parse.texts[last].endswith("ish")
+                if parse.tags[last] == "ADJ" and not graded:
+                    attributes.append([])
+            attributes[-1].append(position)
+        return attributes
 
     @staticmethod
     def _phrase(parse: _Parse, positions: list[int], negation: tuple[str, int] | None) -> Phrase | None:

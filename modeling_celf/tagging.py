@@ -22,6 +22,7 @@ _SUFFIXES = (
     ("N", ("ss", "us", "is")),
     ("NS", ("s",)),
 )
+_GRADED_NOUNS = word_set("light medium giant")  # "light grey", "medium sized"
 _SINGULAR = word_set("a an this one each another every")
 _PLURAL_NOUNS = word_set("people men women children")
 _OPENS_PHRASE = ("DET", "ADJ", "NUM", "POSS")
@@ -43,6 +44,8 @@ class Tagger:
             return "ADJ"
         if text in self.lexicon:
             return self.lexicon[text]
+        if text.endswith("s") and self.lexicon.get(text[:-1]) == "N":
+            return "NS"
         if "-" in text:
             return "NS" if text.endswith("s") and not text.endswith("ss") else "ADJ"
         return next((tag for tag, endings in _SUFFIXES if len(text) > 4 and text.endswith(endings)), "N")
@@ -54,6 +57,9 @@ class Tagger:
 
     def tag(self, words: list[Word]) -> list[str]:
         tags = [self._lookup(word) for word in words]
+        for index, word in enumerate(words[:-1]):
+            if word.text in _GRADED_NOUNS and tags[index + 1] in ("ADJ", "ED", *NOUNS):
+                tags[index] = "ADJ"
         determiner, clause_has_verb = "", False
         for index, word in enumerate(words):
             before = tags[index - 1] if index else "STOP"
@@ -78,6 +84,17 @@ class Tagger:
         noun_follows = ahead[0] in NOUNS or (ahead[0] in ("ADJ", "ED") and ahead[1] in (*NOUNS, "ADJ"))
         opens = before in _OPENS_PHRASE or before == "HAVE" or (before == "PREP" and previous != "to")
         opens = opens or previous in ("no", "without")
+        ends_phrase = before == "ADJ" and determiner and ahead[0] in ("AND", "COMMA", "STOP", "PREP")
+        if (
+            tag == "ADJ"
+            and ends_phrase
+            and text not in COLOURS
+            and self._can_be_verb(text)
+            and text + "s" in self.lexicon
+        ):
+            return "N"  # "a red cross and ..."
+        if text in ("pretty", "little", "bit") and (previous == "very" or ahead[0] in ("PREP", "ADV")):
+            return "ADJ" if previous == "very" else "ADV"
         if tag == "POSS" and before in ("PRON", "REL"):
             return "DET" if noun_follows and ahead[0] != "ADJ" else "BE"
         if tag == "REL" and text == "that" and before not in (*NOUNS, "COMMA"):
@@ -90,11 +107,13 @@ class Tagger:
             return self._participle(text, tag, before, ahead, opens, noun_follows, determiner)
         if tag in ("V", "VS"):
             singular_phrase = before == "N" and previous not in _PLURAL_NOUNS
+            if tag == "VS" and singular_phrase and not determiner and ahead[0] in ("PREP", "ING", "BE", "STOP"):
+                return "NS" if has_verb or ahead[0] != "PREP" or self.lexicon.get(text[:-1]) == "N" else tag
             if tag == "VS" and (determiner in _SINGULAR or previous == "this"):
                 return tag
             if opens or (tag == "V" and singular_phrase and ahead[0] != "DET"):
                 return "NS" if tag == "VS" else "N"
-            if tag == "V" and before in ("COMMA", "AND", "STOP") and ahead[0] in NOUNS:
+            if tag == "V" and before in ("COMMA", "AND", "STOP") and ahead[0] in (*NOUNS, "BE"):
                 return "N"
         if tag == "ADV" and opens and before != "HAVE" and not text.endswith("ly") and ahead[0] not in ("ADJ", "ED"):
             return "N" if before in ("DET", "ADJ", "POSS") else tag  # "a black back"
@@ -112,6 +131,10 @@ class Tagger:
             return "ADJ"
         if noun_follows and tag == "ED" and (before in ("COMMA", "AND") or (before == "N" and determiner)):
             return "ADJ"  # "a snow covered hill"
+        if tag == "ING" and before == "ADJ" and ahead[0] in ("STOP", "COMMA", "AND"):
+            return "N"
+        if tag == "ED" and noun_follows and before == "ADV":
+            return "ADJ"
         if before in ("DET", "POSS") or (before == "ADJ" and determiner and ahead[0] != "DET"):
             return "N" if tag == "ING" or not text.endswith("ed") else "ADJ"
         return tag
@@ -130,8 +153,14 @@ class Tagger:
         if tag == "NS":
             if previous in _SINGULAR:
                 return previous in ("this", "one")
-            disagrees = determiner in _SINGULAR and before in ("N", "ADJ") and after not in NOUNS
+            disagrees = (
+                determiner in _SINGULAR
+                and before in ("N", "ADJ")
+                and (after not in NOUNS or (before == "N" and not has_verb))
+            )
             subject_before = before == "N" and not has_verb and determiner == "the" and after in ("PREP", "ADV", "ADJ")
-            return disagrees or subject_before or (after == "DET" and before in ("N", "ADJ", "AND", "ADV"))
+            # A plural noun is seldom followed at once by a new phrase: "..., shows some wear".
+            object_follows = after in ("DET", "NUM") or (after == "ADJ" and before != "ADJ")
+            return disagrees or subject_before or (object_follows and before in ("N", "ADJ", "AND", "ADV", "COMMA"))
         plural_before = before == "NS" or previous in _PLURAL_NOUNS
         return (plural_before and determiner not in _SINGULAR and not has_verb) or (previous == "to" and after == "DET")

@@ -46,7 +46,8 @@ CLOSED_CLASSES = {
 # Adverbs that say nothing about what is seen.
 FILLERS = word_set(
     "also too just only even still again together otherwise overall however well now currently mostly mainly "
-    "primarily almost nearly rather quite fairly somewhat really clearly completely entirely totally additionally"
+    "primarily almost nearly rather quite fairly somewhat really clearly completely entirely totally additionally "
+    "particular"
 )
 STOP_WORDS = frozenset().union(*CLOSED_CLASSES.values(), FILLERS) - NEGATIONS
 # Words for the picture and its regions, not for what is in it.
@@ -98,3 +99,9 @@ def without_negation(phrase: str) -> tuple[str, bool]:
     while rest and rest[0] in STOP_WORDS:
         rest = rest[1:]
     return " ".join(rest), True
+
+
+def stem(word: str) -> str:
+    """A crude stem, enough to see that "flips" and "flipped" or "tile" and "tiled" are one word."""
+    root = re.sub(r"(?<=\w{3})(?:ies|es|ed|ing|ly|(?<!s)s)$", "", word)
+    return re.sub(r"(\w)\1$", r"\1", re.sub(r"(?<=\w{3})[ey]$", "", root))
