@@ -12,6 +12,15 @@ from typing import Any
 # Imported on first use, so that `conceptlens --help` does not wait for torch.
 _HOMES = {
     "Explanation": "explaining",
+    "Extraction": "extracting",
+    "Fitted": "fitting.fit",
+    "ChatLabeller": "labelling.labellers",
+    "Vocabulary": "vocabulary",
+    "build_vocabulary": "vocabulary",
+    "evaluate": "evaluation.evaluating",
+    "extract": "extracting",
+    "fit": "fitting.fit",
+    "predict": "predicting",
     "build_dataset": "building",
     "calibrate": "calibration",
     "default_labeller": "labelling.default",

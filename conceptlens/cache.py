@@ -5,9 +5,10 @@ import logging
 import os
 import tempfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from platformdirs import user_cache_path
@@ -21,6 +22,7 @@ from modeling_common.images import ImagePreparation
 
 logger = logging.getLogger(__name__)
 DEFAULT_CAP_GB = 20.0
+TUNED_LAYERS = 2  # the cut lies this far below the top of the image encoder
 
 
 class DiskCache:
@@ -97,18 +99,37 @@ class DiskCache:
                     self._used -= entry_size
         self._used += size
 
+    def tensors(self, keys: Sequence[str], compute: Callable[[list[int]], Iterable[torch.Tensor]]) -> torch.Tensor:
+        """The stacked entries of `keys`. `compute` makes those that are missing, given their places in `keys`."""
+        found: list[Any] = [self.get(key) for key in keys]
+        if missing := [index for index, tensor in enumerate(found) if tensor is None]:
+            with torch.no_grad():
+                for index, tensor in zip(missing, compute(missing), strict=True):
+                    found[index] = tensor.cpu()
+                    self.put(keys[index], found[index])
+        return torch.stack(found)
+
 
 class ActivationCache:
     """The residual stream after `layer` encoder layers, in fp16, keyed by image content, backbone and preparation."""
 
     def __init__(
-        self, backbone: Backbone, preparation: ImagePreparation, layer: int, store: DiskCache | None = None
+        self,
+        backbone: Backbone,
+        preparation: ImagePreparation,
+        layer: int | None = None,
+        store: DiskCache | None = None,
     ) -> None:
+        layer = self.default_layer(backbone) if layer is None else layer
         if not 0 <= layer <= backbone.depth:
             raise ValueError(f"The cut layer must lie between 0 and {backbone.depth}, not {layer}.")
         self.backbone, self.preparation, self.layer = backbone, preparation, layer
         self.store = store or DiskCache()
         self.prefix = f"activations {backbone.identity.fingerprint} {backbone.model.dtype} {preparation} {layer}"
+
+    @staticmethod
+    def default_layer(backbone: Backbone) -> int:
+        return max(backbone.depth - TUNED_LAYERS, 0)
 
     def _look_up(self, sample: Sample) -> tuple[str, torch.Tensor | None, torch.Tensor | None]:
         key = f"{self.prefix} {sample.content_hash()}"
@@ -132,6 +153,24 @@ class ActivationCache:
     def fetch(self, samples: Sequence[Sample]) -> torch.Tensor:
         """(images, tokens, width) for samples known to be readable."""
         return self._completed([self._look_up(sample) for sample in samples])
+
+    def embeddings(self, samples: Sequence[Sample], images: ImageStream) -> Iterator[tuple[Sample, torch.Tensor]]:
+        """Each readable sample with its unit image embedding, which is cached as well."""
+
+        def look_up(sample: Sample) -> tuple[str, torch.Tensor | None, Any]:
+            key = f"embedding {self.prefix} {sample.content_hash()}"
+            embedding = self.store.get(key)
+            return key, embedding, self._look_up(sample) if embedding is None else None
+
+        for loaded in images.load(samples, look_up, "Encoding images"):
+            fresh: Iterator[torch.Tensor] = iter(())
+            if missing := [found for _, (_, _, found) in loaded if found]:
+                with torch.no_grad():
+                    fresh = iter(self.backbone.embed_activations(self._completed(missing), self.layer).cpu())
+            for sample, (key, embedding, _) in loaded:
+                if embedding is None:
+                    self.store.put(key, embedding := next(fresh))
+                yield sample, embedding
 
     def stream(self, samples: Sequence[Sample], images: ImageStream) -> Iterator[tuple[list[Sample], torch.Tensor]]:
         """Batches of activations; unreadable images are left to `images` to skip."""

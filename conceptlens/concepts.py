@@ -1,4 +1,4 @@
-"""Concept lists: from the user, or from the commonest phrases of the captions."""
+"""Concept lists: from the user, or from the vocabulary of the captions."""
 
 import os
 from collections import Counter
@@ -11,18 +11,23 @@ from tqdm.auto import tqdm
 from conceptlens.data import Data
 from conceptlens.data.text import read_text
 from conceptlens.labelling.default import default_labeller
+from conceptlens.loading import pick_device
+from conceptlens.vocabulary import Vocabulary, build_vocabulary
 from modeling_celf.words import without_negation
 from modeling_chili import ChiliModel
 from modeling_chili.modeling_chili import EncodedConcepts
 from modeling_chili.processing_chili import checked_concepts
 
 
-def read_concepts(concepts: str | os.PathLike | Iterable[str]) -> list[str]:
-    """A list, a comma-separated string, or a file with one concept a line. Repeats count once."""
+def read_concepts(concepts: str | os.PathLike | Iterable[str] | Vocabulary) -> list[str]:
+    """A list, a comma-separated string, a file with one concept a line, or a vocabulary. Repeats count once."""
+    if isinstance(concepts, Vocabulary):
+        concepts = concepts.names
     if isinstance(concepts, str | os.PathLike):
         text = os.fspath(concepts)
         if os.path.isfile(text):  # noqa: PTH113 (Path.is_file fails on a list longer than a file name)
-            items = read_text(Path(text)).splitlines()
+            is_vocabulary = text.lower().endswith(".json")
+            items = Vocabulary.load(text).names if is_vocabulary else read_text(Path(text)).splitlines()
         elif not isinstance(concepts, str) or ("," not in text and text.lower().endswith((".txt", ".csv", ".json"))):
             raise FileNotFoundError(f"The concept file '{text}' does not exist. Check the path.")
         else:
@@ -32,16 +37,20 @@ def read_concepts(concepts: str | os.PathLike | Iterable[str]) -> list[str]:
     return list(dict.fromkeys(concept.strip() for concept in checked_concepts(concepts)))
 
 
-def commonest_phrases(data: Data, count: int) -> list[str]:
-    """The phrases that the captions of the most images affirm."""
+def commonest_concepts(data: Data, count: int, device: str | None = None) -> list[str]:
+    """The commonest entries of the vocabulary that the default labeller's phrases form."""
     labeller = default_labeller()
-    images: Counter[str] = Counter()
-    for sample in tqdm(data, desc="Reading captions", delay=2, disable=None):
-        phrases = {phrase for found in labeller([caption.text for caption in sample.captions]) for phrase in found}
-        images.update(phrase for phrase in phrases if not without_negation(phrase)[1])
+    phrases = [
+        {phrase for found in labeller([caption.text for caption in sample.captions]) for phrase in found}
+        for sample in tqdm(data, desc="Reading captions", delay=2, disable=None)
+    ]
+    images = Counter(phrase for found in phrases for phrase in found if not without_negation(phrase)[1])
     if not images:
         raise ValueError(f"'{data.name}' has no captions to take concepts from. Name some: --concepts \"beak,wing\".")
-    return sorted(images, key=lambda phrase: (-images[phrase], phrase))[:count]
+    # Rarer phrases cannot reach the top, and clustering them would take longer than the photos.
+    common = set(sorted(images, key=lambda phrase: (-images[phrase], phrase))[: int(2.5 * count)])
+    vocabulary = build_vocabulary([found & common for found in phrases], min_images=1, device=str(pick_device(device)))
+    return vocabulary.names[:count]
 
 
 def encode_concepts(model: ChiliModel, concepts: list[str], template: str | None = None) -> EncodedConcepts:

@@ -8,19 +8,19 @@ import tempfile
 import weakref
 from collections.abc import Iterable
 from functools import cached_property
-from html import escape
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
 
-from conceptlens.concepts import commonest_phrases, encode_concepts, read_concepts
+from conceptlens.concepts import commonest_concepts, encode_concepts, read_concepts
 from conceptlens.data import read_data
 from conceptlens.data.batches import ImageStream
 from conceptlens.loading import load_chili
 from conceptlens.output import from_cell, staged, to_cell
 from conceptlens.report.explanation import render_explanation
+from conceptlens.report.pages import inline_page
 from conceptlens.report.selection import Selection
 from modeling_chili import ChiliModel
 from modeling_chili.modeling_chili import PARTS, map_of
@@ -43,8 +43,7 @@ class Explanation:
         return pd.read_csv(self.folder / "scores.csv", converters=text, keep_default_na=False)
 
     def _repr_html_(self) -> str:
-        page = (self.folder / "report.html").read_text(encoding="utf-8")
-        return f'<iframe sandbox srcdoc="{escape(page)}" style="width:100%;height:720px;border:0"></iframe>'
+        return inline_page(self.folder / "report.html")
 
 
 @torch.no_grad()
@@ -74,7 +73,7 @@ def explain(
     data = read_data(data).with_images()
     if len(data) == 1:
         data[0].open()  # fail before the model loads
-    names = commonest_phrases(data, max_concepts) if concepts is None else read_concepts(concepts)
+    names = commonest_concepts(data, max_concepts, device) if concepts is None else read_concepts(concepts)
     result = Explanation(Path(tempfile.mkdtemp() if out is None else out), names, images.skipped)
     if out is None:
         weakref.finalize(result, shutil.rmtree, result.folder, ignore_errors=True)

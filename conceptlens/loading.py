@@ -7,10 +7,13 @@ from typing import Any
 import torch
 from transformers.utils import cached_file
 
+from modeling_celf import CelfExtractor, CelfRetriever
 from modeling_chili import ChiliModel
 from modeling_common.backbone_loading import DEFAULT_BACKBONE
 
 SHIPPED_WEIGHTS = Path(__file__).parent / "head_weights"
+# Where `fit` puts each kind of model inside its output folder.
+FIT_FOLDERS = {CelfExtractor: "extractor", CelfRetriever: "retriever"}
 
 
 def pick_device(device: str | torch.device | None = None) -> torch.device:
@@ -55,3 +58,15 @@ def load_chili(
     chili = ChiliModel.from_backbone(model or DEFAULT_BACKBONE, dtype)
     adopt_shipped_weights(chili)
     return chili.to(target)
+
+
+def load_model(model: Any, kind: Any, *, device: str | None = None, dtype: Any = None) -> Any:
+    """A model of the class `kind`: one that is loaded already, a saved one, or the one inside a folder of `fit`."""
+    if not isinstance(model, str | Path):
+        return model if device is None else model.to(pick_device(device))
+    target = pick_device(device)
+    if Path(model, FIT_FOLDERS[kind]).is_dir():
+        model = Path(model, FIT_FOLDERS[kind])
+    if (found := model_type(model)) != kind.config_class.model_type:
+        raise ValueError(f"'{model}' is a '{found}' model. Name the {FIT_FOLDERS[kind]}/ folder that `fit` wrote.")
+    return kind.from_pretrained(model, dtype=dtype).to(target)

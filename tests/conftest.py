@@ -15,8 +15,15 @@ for package in ("conceptlens", "modeling_common", "modeling_chili", "modeling_ce
 """
 
 
+@pytest.fixture(scope="session", autouse=True)
+def not_the_users_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CONCEPTLENS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
-def private_cache(tmp_path_factory, monkeypatch):
+def empty_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("CONCEPTLENS_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-COMMANDS = ("explain", "calibrate", "dataset", "metric", "demo")
+COMMANDS = ("explain", "calibrate", "extract", "fit", "predict", "evaluate", "dataset", "metric", "demo")
 
 
 def _parser() -> argparse.ArgumentParser:

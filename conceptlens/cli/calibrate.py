@@ -2,11 +2,11 @@
 
 import argparse
 
-from conceptlens.cli.options import add_running_options, add_strict_option, keywords
+from conceptlens.cli.options import add_data_options, add_running_options, keywords
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="photos with masks or boxes")
+    add_data_options(parser, "photos with masks or boxes")
     parser.add_argument("--out", required=True, metavar="DIR", help="where the model goes")
     parser.add_argument("--backbone", metavar="ID_OR_DIR", help="a CLIP or SigLIP (default: SigLIP B/16)")
     parser.add_argument("--alpha", type=float, help="α in 1 - exp(-α IoU) (default: 10)")
@@ -15,7 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--template", help='the prompt (default: "a photo of a {}.")')
     parser.add_argument("--resize", choices=("squash", "crop"), help="keep the whole photo (default), or its centre")
     parser.add_argument("--self-contained", action="store_true", help="save the backbone too")
-    add_strict_option(parser)
     add_running_options(parser)
 
 

@@ -2,18 +2,17 @@
 
 import argparse
 
-from conceptlens.cli.options import add_running_options, add_strict_option, keywords
+from conceptlens.cli.options import add_data_options, add_running_options, keywords
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="an image, a folder or a data set")
+    add_data_options(parser, "photos")
     parser.add_argument("--out", required=True, metavar="DIR", help="where report.html and scores.csv go")
     parser.add_argument("--concepts", metavar="LIST_OR_FILE", help='"beak,wing" or a file (default: from captions)')
     parser.add_argument("--max-concepts", type=int, metavar="N", help="how many to take from captions (default: 20)")
     parser.add_argument("--model", "--backbone", metavar="DIR", help="a saved CHILI model, or a CLIP or SigLIP")
     parser.add_argument("--method", help="the heatmaps to draw: raw or chili")
     parser.add_argument("--template", help='the prompt (default: "a photo of a {}.")')
-    add_strict_option(parser)
     add_running_options(parser)
 
 

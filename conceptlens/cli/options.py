@@ -3,17 +3,44 @@
 import argparse
 from typing import Any
 
+_ROLES = ("image", "caption", "label", "split", "concept", "mask", "group")
+
+
+def add_data_options(parser: argparse.ArgumentParser, holding: str, images: bool = True) -> None:
+    parser.add_argument("data", metavar="DATA", help=f"{holding}: a file, a folder, a table or a Hub data set")
+    group = parser.add_argument_group("reading DATA")
+    group.add_argument("--variant", metavar="V", help="the configuration of a data set that has several")
+    for role in _ROLES:
+        text = "rows that must share a split, such as a patient" if role == "group" else "if it has an unusual name"
+        group.add_argument(f"--{role}-column", metavar="NAME", help=text)
+    if images:
+        group.add_argument("--strict", action="store_true", help="stop at an unreadable image instead of skipping it")
+
 
 def add_running_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: the best available)")
-    parser.add_argument("--dtype", choices=("float32", "float16", "bfloat16"), help="the backbone's precision")
-    parser.add_argument("--batch-size", type=int, help="items per forward pass")
+    group = parser.add_argument_group("running")
+    group.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: the best available)")
+    group.add_argument("--dtype", choices=("float32", "float16", "bfloat16"), help="the backbone's precision")
+    group.add_argument("--batch-size", type=int, metavar="N", help="items per forward pass")
 
 
-def add_strict_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--strict", action="store_true", help="stop at an unreadable image instead of skipping it")
+def add_caption_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("concepts from captions")
+    group.add_argument("--labeller", help="default, given (the concept column), none, or a chat model's name")
+    group.add_argument("--labeller-url", metavar="URL", help="an OpenAI-compatible endpoint that serves that model")
+    group.add_argument("--region-words", metavar="LIST", help='further words that are never concepts, as "bird,sky"')
+    group.add_argument("--min-images", type=int, metavar="N", help="the images that a phrase needs (default: 2)")
+    group.add_argument("--blocklist", metavar="LIST_OR_FILE", help="words and phrases to keep out of the vocabulary")
+    group.add_argument("--encoder", metavar="MODEL", help="the sentence-transformers model that clusters phrases")
+    group.add_argument("--seed", type=int, metavar="S", help="the same seed gives the same result (default: 0)")
 
 
 def keywords(args: argparse.Namespace) -> dict[str, Any]:
-    """The options given, as keyword arguments. Defaults live in the functions alone."""
-    return {name: value for name, value in vars(args).items() if value is not None and name not in ("run", "debug")}
+    """The options given, as keyword arguments, with DATA read. Defaults live in the functions alone."""
+    given = {name: value for name, value in vars(args).items() if value is not None and name not in ("run", "debug")}
+    if "data" in given:
+        from conceptlens.data import read_data
+
+        columns = {role: given.pop(f"{role}_column") for role in _ROLES if f"{role}_column" in given}
+        given["data"] = read_data(given["data"], variant=given.pop("variant", None), columns=columns)
+    return given

@@ -27,7 +27,7 @@ def overlay(image: Image.Image, heatmap: np.ndarray) -> Image.Image:
     return Image.fromarray((255 * ((1 - opacity) * 0.8 * grey + opacity * colour)).astype(np.uint8))
 
 
-def data_uri(image: Image.Image) -> str:
+def data_uri(image: Image.Image, kind: str = "JPEG") -> str:
     buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=78)
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+    image.save(buffer, kind, quality=78)
+    return f"data:image/{kind.lower()};base64," + base64.b64encode(buffer.getvalue()).decode()

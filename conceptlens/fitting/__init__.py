@@ -1,0 +1,1 @@
+"""`fit`: from captioned photos to an extractor, a vocabulary and a retriever."""

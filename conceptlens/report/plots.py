@@ -1,0 +1,83 @@
+"""The word graph and the map of the vocabulary."""
+
+import warnings
+from collections.abc import Sequence
+
+import networkx as nx
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
+from PIL import Image
+
+from conceptlens.vocabulary import Vocabulary
+from conceptlens.vocabulary.meaning import Meaning
+
+_MAPPED_ENTRIES = 150
+_GREY = (0.8, 0.8, 0.8, 1.0)
+
+
+def figure_image(figure: Figure) -> Image.Image:
+    canvas = FigureCanvasAgg(figure)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # scripts that the default font lacks
+        canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def word_graph_image(graph: nx.Graph, labels: dict[int, str], groups: dict[int, int]) -> Image.Image:
+    """Words in reading order, arcs as thick as their weight, and one colour for each concept."""
+    nodes = sorted(graph)[:24]
+    figure = Figure((min(2 + 0.95 * len(nodes), 12), 1.3), dpi=100)
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(-0.8, len(nodes) - 0.2), ylim=(-0.55, 1))
+    axes.axis("off")
+    angles = np.linspace(0, np.pi, 30)
+    for first, second, weight in graph.subgraph(nodes).edges(data="weight"):
+        left, right = sorted((nodes.index(first), nodes.index(second)))
+        xs, height = (left + right) / 2 + (right - left) / 2 * np.cos(angles), min(0.3 + 0.15 * (right - left), 0.9)
+        axes.plot(xs, height * np.sin(angles), color="0.4", linewidth=0.5 + 2.5 * weight, zorder=1)
+    for x, node in enumerate(nodes):
+        axes.scatter(x, 0, s=160, color=colormaps["tab10"](groups[node] % 10) if node in groups else _GREY, zorder=2)
+        axes.text(x, -0.2, labels[node][:16], ha="center", va="top", fontsize=9, parse_math=False)
+    return figure_image(figure)
+
+
+def _flattened(vectors: np.ndarray) -> np.ndarray:
+    from sklearn.manifold import TSNE
+
+    return TSNE(perplexity=min(20, (len(vectors) - 1) / 3), metric="cosine", random_state=0).fit_transform(vectors)
+
+
+def _label_where_free(figure: Figure, points: np.ndarray, names: Sequence[str]) -> None:
+    renderer = FigureCanvasAgg(figure).get_renderer()
+    taken: list[Bbox] = []
+    for point, name in zip(points, names, strict=True):
+        text = figure.axes[0].annotate(
+            name[:30], point, (0, 5), textcoords="offset points", ha="center", fontsize=8, parse_math=False
+        )
+        if (box := text.get_window_extent(renderer)).count_overlaps(taken):
+            text.remove()
+        else:
+            taken.append(box)
+
+
+def vocabulary_map(vocabulary: Vocabulary) -> Image.Image | None:
+    """The commonest entries by t-SNE of their names; size shows images, and colour the parent cluster."""
+    entries = vocabulary.entries[:_MAPPED_ENTRIES]
+    if len(entries) < 4:
+        return None
+    names = [entry.name for entry in entries]
+    points = _flattened(Meaning(vocabulary.encoder).embed(names))
+    parents = list(dict.fromkeys(entry.parent for entry in entries if entry.parent))
+    colours = [colormaps["tab20"](parents.index(e.parent) % 20) if e.parent else _GREY for e in entries]
+    images = np.array([entry.images for entry in entries], dtype=float)
+    figure = Figure((11.4, 7.5), dpi=100)
+    axes = figure.add_axes((0.04, 0.02, 0.92, 0.96))
+    axes.axis("off")
+    axes.scatter(
+        points[:, 0], points[:, 1], s=15 + 250 * images / max(images.max(), 1), c=colours, alpha=0.75, linewidths=0
+    )
+    axes.autoscale_view()
+    _label_where_free(figure, points, names)
+    return figure_image(figure)

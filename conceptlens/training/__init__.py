@@ -1,0 +1,1 @@
+"""Training CELF's models on transformers' Trainer."""

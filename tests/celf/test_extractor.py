@@ -1,0 +1,108 @@
+import json
+
+import pytest
+import torch
+from transformers import AutoModel
+
+import conceptlens
+from conceptlens.cli import main
+from conceptlens.training.tuning import tuning
+from modeling_celf import CelfExtractor, ConceptExtractionPipeline
+from modeling_celf.modeling_extractor import ScoredCaption
+from modeling_celf.windows import word_attention
+from modeling_celf.word_graph import PhraseStatistics
+from modeling_celf.words import split_words
+
+
+def test_word_scores_are_transformers_own_attention_summed(backbone):
+    model = CelfExtractor.from_backbone(backbone)
+    [window] = model.cutter(split_words("red owl"))
+    [longer] = model.cutter(split_words("the bird has a blue crown and a green wing"))
+    (attention, _), embeddings = word_attention(model.backbone, [window, longer])
+
+    reference = AutoModel.from_pretrained(backbone, attn_implementation="eager")
+    ids = model.backbone.tokenize(model.backbone.tokenizer, ["a photo of red owl"], 32)
+    received = torch.stack(reference.text_model(ids, output_attentions=True).attentions).sum((0, 1, 2, 3))
+    red = 3 + model.backbone.causal_text  # CLIP has a start token
+    torch.testing.assert_close(attention.received[3:], torch.stack([received[red], received[red + 1 : red + 4].mean()]))
+    torch.testing.assert_close(embeddings[:1], model.backbone.embed_tokens(ids))
+
+
+def test_saved_updates_equal_pefts_and_the_backbone_is_restored(backbone):
+    model = CelfExtractor.from_backbone(backbone, lora_targets=["text.0.q_proj", "text.2.k_proj"])
+    windows = model.cutter(split_words("a red crown"))
+
+    def received():
+        return word_attention(model.backbone, windows)[0][0].received.detach()
+
+    before = received()
+    with tuning(model.backbone, model.updates, full=False):
+        for parameter in model.backbone.parameters():
+            if parameter.requires_grad:
+                parameter.data.normal_(std=0.3)
+        with_peft = received()
+    assert torch.equal(received(), before)
+    assert not torch.allclose(with_peft, before, atol=0.1)
+    with model.updates.applied_to(model.backbone):
+        torch.testing.assert_close(received(), with_peft, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("caption", "low", "labels", "expected"),
+    [
+        ("a very long red tail and blue legs", [], [], ["very long red tail", "blue legs"]),
+        ("red lovely crown", ["lovely"], [], ["red", "crown"]),
+        ("red background crown", [], [], ["red", "crown"]),
+        ("it does not have any white stripes", ["not"], [], ["no white stripes"]),
+        ("its crown is red", [], [], ["red crown"]),
+        ("a nice mood and a red crown", ["nice", "mood"], ["nice mood", "red crown", "unicorn"], ["red crown"]),
+        ("a red crown, a tail", [], ["red crown"], ["red crown", "tail"]),
+    ],
+)
+def test_grouping(siglip, caption, low, labels, expected):
+    model = CelfExtractor.from_backbone(siglip)
+    model.statistics = PhraseStatistics(gaps={"is": [9, 10]})
+    words = split_words(caption)
+    scored = ScoredCaption(words, [0.2 if word.text in low else 0.9 for word in words])
+    assert [found["concept"] for found in model.concepts(scored, labels)] == expected
+
+
+def test_training_teaches_the_concept_words(fitted):
+    pipe = ConceptExtractionPipeline(fitted.extractor, device="cpu")
+    caption = "The bird has a Green  crown."
+    for labels in (None, []):
+        [found] = pipe(caption, pseudo_labels=labels)
+        assert (found["concept"], found["spans"]) == ("green crown", [[15, 27]])
+    assert pipe(["", "the of a"]) == [[], []]
+    together = pipe([caption, "A bird with a red crown and no wing."], batch_size=2)
+    assert together[0][0]["score"] == pytest.approx(found["score"], abs=1e-5)
+    with pytest.raises(ValueError, match="must be a list"):
+        pipe(caption, pseudo_labels="green crown")
+
+
+def test_the_end_of_a_long_caption_is_read(fitted):
+    caption = "The bird has a red crown. " * 30 + "The bird has a blue crown."
+    [scored] = fitted.extractor([caption])
+    assert all(scored.scores)
+    found = {item["concept"]: item["spans"] for item in fitted.extractor.concepts(scored, threshold=0.1)}
+    assert found["blue crown"] == [[len(caption) - 11, len(caption) - 1]]
+
+
+def test_extract_keeps_the_tables_order_and_opens_no_image(fitted, tmp_path):
+    table = tmp_path / "captions.csv"
+    table.write_text("image,text\na.jpg,a red crown\nb.jpg,\na.jpg,a blue crown\nb.jpg,a red crown\n")
+    for model in ([], ["--model", str(fitted.folder)]):
+        assert main(["extract", str(table), "--out", str(tmp_path), *model]) == 0
+        rows = [json.loads(line) for line in (tmp_path / "concepts.jsonl").read_text().splitlines()]
+        assert [row["concepts"] for row in rows] == [["red crown"], [], ["blue crown"], ["red crown"]]
+        assert conceptlens.Vocabulary.load(tmp_path / "vocabulary.json").names == ["red crown"]
+
+
+def test_extract_with_other_labellers(shapes):
+    given = conceptlens.extract(shapes, labeller="given")
+    assert sorted(given.vocabulary.names) == ["blue crown", "green crown", "red crown"]
+    assert conceptlens.extract(shapes, labeller=lambda texts: [["bird"]] * len(texts)).vocabulary.names == ["bird"]
+    with pytest.raises(ValueError, match="Unknown labeller"):
+        conceptlens.extract(shapes, labeller="defualt")
+    with pytest.raises(ValueError, match="one list of phrases for each"):
+        conceptlens.extract(shapes, labeller=lambda texts: texts)

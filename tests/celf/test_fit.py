@@ -1,0 +1,147 @@
+import json
+import logging
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import conceptlens
+from conceptlens.cli import main
+from conceptlens.data import Data, Sample
+from conceptlens.fitting.splits import assign_splits
+from conceptlens.training import examples
+from modeling_celf import CelfExtractor, CelfRetriever
+from modeling_common.backbone import Backbone
+from tests.celf.conftest import save_shapes
+
+REPOSITORY = Path(__file__).parents[2]
+
+
+def launch(*arguments, **environment):
+    command = [sys.executable, "-m", "tests.celf.launch_fit", *map(str, arguments)]
+    return subprocess.Popen(command, cwd=REPOSITORY, env={**os.environ, "OMP_NUM_THREADS": "1", **environment})
+
+
+def assert_same_models(first, second, tolerance):
+    for model in ("extractor", "retriever"):
+        ours, theirs = (load_file(folder / model / "model.safetensors") for folder in (first, second))
+        assert ours["updates.up"].any()
+        torch.testing.assert_close(ours, theirs, atol=tolerance, rtol=tolerance)
+    assert ours["head.weight"].any()
+
+
+@pytest.fixture(scope="module")
+def unbroken(shapes, siglip, tmp_path_factory):
+    out = tmp_path_factory.mktemp("unbroken")
+    assert launch(shapes, out, siglip).wait() == 0
+    return out
+
+
+def test_a_killed_run_resumes_and_ends_with_the_same_models(unbroken, shapes, siglip, tmp_path):
+    assert launch(shapes, tmp_path, siglip, 3).wait() == -9
+    assert not (tmp_path / "extractor").exists()
+    assert launch(shapes, tmp_path, siglip, 5).wait() == -9
+    assert (tmp_path / "extractor").exists()
+    assert len(list(tmp_path.glob(".checkpoints/retriever/*/alignment/*/trainer_state.json"))) > 0
+    assert launch(shapes, tmp_path, siglip).wait() == 0
+    assert_same_models(tmp_path, unbroken, 1e-6)
+    assert not (tmp_path / ".checkpoints").exists()
+
+
+def test_two_processes_match_one(unbroken, shapes, siglip, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    # The variables that `accelerate launch` and torchrun set.
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
+    ranks = [launch(shapes, tmp_path, siglip, RANK=rank, LOCAL_RANK=rank, **shared) for rank in "01"]
+    try:
+        assert [rank.wait(timeout=600) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert_same_models(tmp_path, unbroken, 2e-2)
+
+
+def test_a_second_run_keeps_stages_and_uses_edits(fitted, shapes, backbone, tmp_path, caplog):
+    out = shutil.copytree(fitted.folder, tmp_path / "out")
+    with caplog.at_level(logging.INFO, "conceptlens"):
+        conceptlens.fit(shapes, out, backbone=backbone, device="cpu")
+    assert caplog.text.count("unchanged, so kept") == 4
+
+    edited = {"entries": [{"name": "<b>warm</b>", "members": ["red crown"]}, "blue crown"]}
+    (out / "vocabulary.json").write_text(json.dumps(edited))
+    result = conceptlens.fit(shapes, out, backbone=backbone, device="cpu")
+    assert result.retriever.config.concepts == ["<b>warm</b>", "blue crown"]
+    assert "<b>warm" not in (out / "report.html").read_text()
+
+    conceptlens.fit(shapes, out, backbone=backbone, device="cpu", until="vocabulary", blocklist="blue")
+    [kept] = out.glob("vocabulary.edited-*.json")
+    assert json.loads(kept.read_text()) == edited
+
+
+def test_each_photo_passes_the_frozen_layers_once(shapes, siglip, tmp_path, monkeypatch):
+    encoded, original = [], Backbone.activations
+    monkeypatch.setattr(
+        Backbone, "activations", lambda self, p, layer: encoded.append(len(p)) or original(self, p, layer)
+    )
+    options = ["--backbone", str(siglip), "--group-column", "nest", "--concepts", "crown,red crown"]
+    assert main(["fit", str(shapes), "--out", str(tmp_path), *options]) == 0
+    assert sum(encoded) == 96
+    splits = pd.read_csv(tmp_path / "splits.csv")
+    assert (splits.groupby("group").split.nunique() == 1).all()
+    assert (
+        conceptlens.Vocabulary.load(tmp_path / "vocabulary.json").entries[0].images == (splits.split == "train").sum()
+    )
+
+
+def test_full_fine_tuning_with_registers_bundles_its_own_backbone(backbone, tmp_path, monkeypatch):
+    monkeypatch.setattr(examples.SureGain, "__call__", lambda self, logits: 1.0)
+    data = save_shapes(tmp_path / "data", 30)
+    result = conceptlens.fit(data, tmp_path / "out", backbone=backbone, full=True, registers=2)
+    for kind, name in ((CelfExtractor, "extractor"), (CelfRetriever, "retriever")):
+        model = kind.from_pretrained(tmp_path / "out" / name)
+        assert model.backbone.identity.fingerprint == model.config.bundled_fingerprint
+        assert model.config.bundled_fingerprint != model.config.backbone_fingerprint
+    assert result.metrics["retriever"]["test"]["concepts"]
+
+
+def test_known_concepts_and_captions_alone(shapes, siglip, tmp_path):
+    known = conceptlens.fit(shapes, tmp_path / "known", backbone=siglip, known_concepts=True)
+    assert known.extractor is None
+    assert known.metrics["retriever"]["test"]["auc"] > 0.9
+    captions = pd.read_csv(shapes / "metadata.csv")[["caption"]]
+    text_only = conceptlens.fit(captions, tmp_path / "text", backbone=siglip)
+    assert text_only.retriever is None
+    assert "red crown" in text_only.vocabulary.names
+
+
+def test_data_that_cannot_be_fitted_is_explained(shapes, siglip, tmp_path):
+    with pytest.raises(ValueError, match="needs captions"):
+        conceptlens.fit([shapes / "0.png"], tmp_path / "out", backbone=siglip)
+    with pytest.raises(ValueError, match="too few"):
+        conceptlens.fit(save_shapes(tmp_path / "two", 2), tmp_path / "out", backbone=siglip)
+    assert not (tmp_path / "out").exists()
+
+
+def test_splits_are_stratified_and_keep_duplicates_together():
+    samples = [Sample(str(index), labels=["rare" if index < 20 else "common"]) for index in range(200)]
+    data = assign_splits(Data("d", samples), [str(index // 2) for index in range(200)], seed=0)
+    table = pd.DataFrame({"label": s.labels[0], "split": s.split, "twin": int(s.name) // 2} for s in data)
+    assert (table.groupby("twin").split.nunique() == 1).all()
+    shares = pd.crosstab(table.label, table.split, normalize="index")
+    assert shares[["validation", "test"]].stack().between(0.1, 0.2).all()
+
+
+def test_given_splits_stay_and_leaks_are_named(caplog):
+    samples = [Sample(str(index), split="train" if index < 20 else "validation") for index in range(25)]
+    data = assign_splits(Data("d", samples), [str(index % 24) for index in range(25)], seed=0)
+    assert [sample.split for sample in data[20:]] == ["test"] * 5
+    assert {sample.split for sample in data[:20]} == {"train", "validation"}
+    assert "0 and 24" in caplog.text
