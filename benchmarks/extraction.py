@@ -1,0 +1,181 @@
+"""Concept extraction: Tables 2, 10 and 12 of the CELF paper, on C-MNIST, real captions and Visual Genome."""
+
+import argparse
+import json
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks import extraction_rivals as rivals
+from benchmarks.bertscore import BertScorer
+from benchmarks.common import celf_parser, cmnist_folder, percent, remembered, save_result
+from conceptlens import build_dataset, default_labeller, fit, read_data
+from conceptlens.cache import ActivationCache
+from conceptlens.data import Data, Sample
+from conceptlens.data.batches import ImageStream
+from conceptlens.training.extractor import PRESETS, labelled_captions, train_extractor
+from conceptlens.vocabulary import Vocabulary
+from evaluate_metrics.scs.scs import SCS
+from modeling_celf import CelfExtractor
+
+REAL_LABELS = Path(__file__).parent / "data" / "real_caption_concepts.jsonl"
+BANK_SIZE = 200
+
+
+@dataclass
+class TestSet:
+    name: str
+    source: Path  # what CELF is fitted on
+    captions: list[str]
+    references: rivals.Phrases
+    samples: list[Sample] | None = None
+
+
+def real_captions(name: str, root: Path) -> TestSet:
+    """The model-labelled captions of COCO val or of CUB's test split, looked up by id."""
+    samples = {sample.name.removeprefix("val2017/"): sample for sample in read_data(root / name)}
+    by_id = {}
+    if name == "coco":
+        document = json.loads((root / "coco/annotations/captions_val2017.json").read_bytes())
+        by_id = {annotation["id"]: annotation["caption"].strip() for annotation in document["annotations"]}
+    rows = [row for row in map(json.loads, REAL_LABELS.read_text().splitlines()) if row["source"] == name]
+    captions = [by_id[row["id"]] if by_id else samples[row["image"]].captions[row["id"]].text for row in rows]
+    references = [
+        [" ".join(caption[start:end] for start, end in spans).lower() for spans in row["concepts"]]
+        for row, caption in zip(rows, captions, strict=True)
+    ]
+    return TestSet(name, root / name, captions, references, [samples[row["image"]] for row in rows])
+
+
+def load_test_set(name: str, args: argparse.Namespace) -> TestSet:
+    if name in ("coco", "cub"):
+        return real_captions(name, args.data)
+    if name == "cmnist":
+        source = cmnist_folder(args)
+        pairs = read_data(source).split("test").captions()[: args.captions]
+    else:  # the slice is too small to train on, so COCO's extractor reads it
+        source = args.data / "coco"
+        pairs = read_data(build_dataset("visual-genome", args.work / "genome-data", source=args.data / name)).captions()
+    samples = [sample for sample, _ in pairs] if name == "cmnist" else None
+    return TestSet(name, source, [c.text for _, c in pairs], [c.concepts or [] for _, c in pairs], samples)
+
+
+def unlabelled(caption: str) -> bool:
+    """A fixed 30% of captions."""
+    return zlib.crc32(caption.encode()) % 10 < 3
+
+
+def retrained(base: CelfExtractor, data: Data, seed: int = 0, withhold: bool = False, **changes: Any) -> CelfExtractor:
+    regions = base.config.region_words
+    splits = []
+    for split in ("train", "validation"):
+        pairs = [(sample, caption.text) for sample, caption in data.split(split).captions()]
+        labels = default_labeller(regions)([text for _, text in pairs])
+        labels = [
+            [] if withhold and unlabelled(text) else found for (_, text), found in zip(pairs, labels, strict=True)
+        ]
+        splits.append(labelled_captions(pairs, labels, regions))
+    return train_extractor(
+        base.backbone, splits[0], splits[1], regions, replace(PRESETS["quick"], **changes), seed=seed
+    )[0]
+
+
+def methods(test: TestSet, args: argparse.Namespace) -> dict[str, Callable[[], list[rivals.Phrases]]]:
+    """Each method's runs: seeds for CELF, settings for KeyBERT."""
+    folder = args.work / ("cmnist" if test.name == "cmnist" else test.source.name)
+    if not (folder / "extractor").exists():
+        fit(test.source, folder, backbone=args.backbone, until="extractor")
+    model, data, captions = CelfExtractor.from_pretrained(folder / "extractor"), read_data(test.source), test.captions
+    labeller, scored = default_labeller(model.config.region_words), cache(lambda: model(captions))
+    untuned = CelfExtractor.from_backbone(model.backbone, region_words=model.config.region_words)
+    untuned.lexicon, untuned.statistics = model.lexicon, model.statistics
+
+    def images() -> torch.Tensor:
+        found = ActivationCache(model.backbone, model.config.preparation).embeddings(test.samples or [], ImageStream())
+        return torch.stack([embedding for _, embedding in found])
+
+    def read_by(other: CelfExtractor, threshold: float | None = None) -> list[rivals.Phrases]:
+        return [rivals.named(other, other(captions), threshold)]
+
+    def with_labels_withheld() -> list[rivals.Phrases]:
+        given: list[list[str] | None] = [[] if unlabelled(caption) else None for caption in captions]
+        found = retrained(model, data, withhold=True).extract(captions, given)
+        return [[[concept["concept"] for concept in concepts] for concepts in found]]
+
+    def through_vocabulary() -> list[rivals.Phrases]:
+        if not (folder / "vocabulary.json").exists():
+            fit(test.source, folder, backbone=args.backbone, until="vocabulary")
+        found = rivals.named(model, scored())
+        phrases = sorted({phrase for row in found for phrase in row})
+        entries = dict(zip(phrases, Vocabulary.load(folder / "vocabulary.json").assign(phrases), strict=True))
+        return [[[entries[phrase][0] or phrase for phrase in row] for row in found]]
+
+    found: dict[str, Callable[[], list[rivals.Phrases]]] = {
+        "labeller, default region words": lambda: [default_labeller()(captions)],
+        "labeller": lambda: [labeller(captions)],
+        "CELF": lambda: [rivals.named(model, scored())],
+        "CELF, threshold 0.3": lambda: [rivals.named(model, scored(), 0.3)],
+        "CELF, threshold 0.5": lambda: [rivals.named(model, scored(), 0.5)],
+        "CLIP-attn": lambda: read_by(untuned),
+        "KeyBERT": lambda: rivals.keybert_runs(captions, model.config.region_words),
+    }
+    if test.samples:
+        training = [caption.text for _, caption in data.split("train").captions()]
+        bank = training[:: max(len(training) // BANK_SIZE, 1)][:BANK_SIZE]
+        found["CLIP-sim"] = lambda: [rivals.clip_sim(untuned, captions, images())]
+        found["Grad-ECLIP"] = lambda: [rivals.grad_eclip(untuned, labeller, captions, images())]
+        found["FALCON*"] = lambda: [rivals.falcon(model.backbone, labeller, bank, images(), test.references)]
+    if test.name == "cmnist":
+        found["CELF, 30% of captions unlabelled"] = with_labels_withheld
+        found["CELF, seed 1"] = lambda: read_by(retrained(model, data, seed=1))
+        found["CELF, seed 2"] = lambda: read_by(retrained(model, data, seed=2))
+        found["contrastive only"] = lambda: read_by(
+            retrained(model, data, contrastive_weight=1.0, keyphrase_weights=(0.0,)), 0.4
+        )
+        found["CELF, renamed by its vocabulary"] = through_vocabulary
+        found["the generator's own phrases"] = lambda: [mentions(test.source, len(captions))]
+    return found
+
+
+def mentions(folder: Path, count: int) -> rivals.Phrases:
+    from datasets import load_dataset
+
+    return [
+        [mention["phrase"] for mention in row] for row in load_dataset(str(folder), split="test")["mentions"][:count]
+    ]
+
+
+def main() -> None:
+    parser = celf_parser(__doc__)
+    parser.add_argument("--sets", nargs="+", default=["cmnist", "coco", "cub", "visual_genome"])
+    parser.add_argument("--captions", type=int, default=300, help="of C-MNIST's test split")
+    args = parser.parse_args()
+    scs, bert, results = SCS(), cache(BertScorer), {}
+
+    def figures(runs: list[rivals.Phrases], references: rivals.Phrases) -> dict[str, float]:
+        plain = [scs.compute(predictions=run, references=references) for run in runs]
+        best = int(np.argmax([figures["f1"] for figures in plain]))
+        strict = scs.compute(predictions=runs[best], references=references, strict=True)
+        found = {**plain[best], "strict_f1": strict["f1"], "bertscore_recall": bert().recall(runs[best], references)}
+        return percent(found, found)
+
+    for name in args.sets:
+        test = load_test_set(name, args)
+        table: dict[str, Any] = {"captions": len(test.captions)}
+        for method, run in methods(test, args).items():
+            step = args.work / "extraction" / f"{name}-{len(test.captions)}" / method.replace("*", "")
+            runs = remembered(Path(f"{step}.json"), run)
+            table[method] = remembered(Path(f"{step}.figures.json"), partial(figures, runs, test.references))
+            print(name, method, table[method], flush=True)
+        results[name] = table
+    save_result("extraction", {"backbone": args.backbone, **results})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+"""Multi-label logistic regression on fixed features, with its penalty and thresholds chosen on validation data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from sklearn.metrics import roc_auc_score
+
+from conceptlens.evaluation.detection import fit_thresholds, per_concept
+from conceptlens.training.alignment_stage import fit_logistic
+
+
+@dataclass
+class Probe:
+    weights: np.ndarray  # (labels, features), on standardised features
+    thresholds: np.ndarray
+    test_scores: np.ndarray
+
+
+def linear_probe(features: Sequence[np.ndarray], training_truth: np.ndarray, validation_truth: np.ndarray) -> Probe:
+    """`features` are those of the train, validation and test splits."""
+    mean, spread = features[0].mean(0), features[0].std(0)
+    training, validation, test = (
+        torch.from_numpy((part - mean) / np.where(spread > 0, spread, 1)).float() for part in features
+    )
+    targets = torch.from_numpy(training_truth).float()
+    fits = [fit_logistic(training, targets, torch.zeros(()), strength) for strength in (1.0, 0.1, 0.01, 0.001)]
+    held_out = [(validation @ weight.T + bias).numpy() for weight, bias in fits]
+    best = int(np.argmax([per_concept(roc_auc_score, validation_truth, scores).mean() for scores in held_out]))
+    weight, bias = fits[best]
+    thresholds = fit_thresholds(validation_truth, held_out[best], training_truth.mean(0))
+    return Probe(weight.numpy(), thresholds, (test @ weight.T + bias).numpy())

@@ -1,0 +1,176 @@
+"""Concept retrieval: Tables 3 and 13 of the CELF paper on C-MNIST, and COCO's categories from captions alone."""
+
+import argparse
+import json
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.common import celf_parser, cmnist_folder, percent, remembered, save_result
+from benchmarks.probes import linear_probe
+from conceptlens import build_vocabulary, fit, read_data
+from conceptlens.cache import ActivationCache
+from conceptlens.data import Data
+from conceptlens.data.batches import ImageStream
+from conceptlens.evaluation.detection import fit_thresholds, per_concept
+from conceptlens.evaluation.evaluating import against_known_concepts
+from conceptlens.extracting import phrases_by_image
+from conceptlens.fitting.results import zero_shot_scores
+from conceptlens.fitting.stages import examples_of, listed_vocabulary
+from conceptlens.fitting.workspace import digest
+from conceptlens.training.examples import Examples
+from conceptlens.training.retriever import PRESETS, TunedFeatures, train_retriever
+from conceptlens.vocabulary import Vocabulary
+from modeling_celf import CelfRetriever
+
+SPLITS = ("train", "validation", "test")
+ABLATION_SIZES = (320, 120, 200)
+
+
+def fitted_retriever(source: Path, folder: Path, backbone: str, **options: Any) -> CelfRetriever:
+    if not (folder / "retriever").exists():
+        fit(source, folder, backbone=backbone, **options)
+    return CelfRetriever.from_pretrained(folder / "retriever")
+
+
+def cache_of(model: CelfRetriever) -> ActivationCache:
+    return ActivationCache(model.backbone, model.config.preparation)
+
+
+def logits_of(model: CelfRetriever, examples: Examples) -> np.ndarray:
+    return TunedFeatures(model, cache_of(model)).logits(examples).numpy()
+
+
+@dataclass
+class Task:
+    """C-MNIST with a vocabulary to train on. Judging is always by the true concepts."""
+
+    data: Data
+    phrases: list[list[str]]
+    vocabulary: Vocabulary
+    sizes: tuple[int | None, ...] = (None, None, None)
+
+    def examples(self) -> list[Examples]:
+        whole = (examples_of(self.data, self.phrases, self.vocabulary, split) for split in SPLITS)
+        return [examples.at_most(size) for examples, size in zip(whole, self.sizes, strict=True)]
+
+    def judge(self, scores: np.ndarray, thresholds: np.ndarray) -> dict[str, float]:
+        known = [sample.concepts or [] for sample in self.examples()[2].samples]
+        figures = against_known_concepts(self.vocabulary, known, scores, scores >= thresholds)
+        found = {row["entry"] for row in figures["concepts"].values()} - {None}
+        counts = {"entries": len(self.vocabulary), "true_concepts_with_own_entry": len(found)}
+        return {**percent(figures, ("recall", "precision", "f1", "auc")), **counts}
+
+    def retrieval(self, model: CelfRetriever) -> dict[str, float]:
+        return self.judge(logits_of(model, self.examples()[2]), model.thresholds.numpy())
+
+    def zero_shot(self, model: CelfRetriever) -> dict[str, float]:
+        training, validation, test = self.examples()
+        scores = zero_shot_scores(model.backbone, validation.samples + test.samples, self.vocabulary.names).numpy()
+        thresholds = fit_thresholds(validation.truth(), scores[: len(validation)], training.truth().mean(0))
+        return self.judge(scores[len(validation) :], thresholds)
+
+    def linear_head(self, model: CelfRetriever) -> dict[str, float]:
+        splits = self.examples()
+        features = [torch.stack([e for _, e in cache_of(model).embeddings(s.samples, ImageStream())]) for s in splits]
+        probe = linear_probe([part.numpy() for part in features], splits[0].truth(), splits[1].truth())
+        return self.judge(probe.test_scores, probe.thresholds)
+
+
+def cmnist_tasks(args: argparse.Namespace) -> tuple[CelfRetriever, Task, Task]:
+    """The retriever that `fit` makes, its task, and the task with the true concepts."""
+    source, folder = cmnist_folder(args), args.work / "cmnist"
+    model, data = fitted_retriever(source, folder, args.backbone), read_data(source)
+    lines = (folder / "concepts.jsonl").read_text().splitlines()
+    phrases = phrases_by_image(data, [json.loads(line)["concepts"] for line in lines])
+    known = [sample.concepts or [] for sample in data]
+    true_vocabulary = listed_vocabulary(sorted({name for concepts in known for name in concepts}))
+    return model, Task(data, phrases, Vocabulary.from_dict(model.config.vocabulary)), Task(data, known, true_vocabulary)
+
+
+def cmnist_tables(args: argparse.Namespace) -> dict[str, Any]:
+    model, learnt, true = cmnist_tasks(args)
+    steps = args.work / "retrieval"
+
+    def with_true_concepts() -> dict[str, float]:
+        known = fitted_retriever(cmnist_folder(args), args.work / "cmnist-known", args.backbone, known_concepts=True)
+        return replace(true, vocabulary=Vocabulary.from_dict(known.config.vocabulary)).retrieval(known)
+
+    @cache
+    def vocabulary(**settings: Any) -> Vocabulary:
+        training = [found for sample, found in zip(learnt.data, learnt.phrases, strict=True) if sample.split == "train"]
+        return build_vocabulary(training, **settings) if settings else learnt.vocabulary
+
+    def ablation(settings: dict[str, Any], **weights: Any) -> dict[str, float]:
+        task = replace(learnt, vocabulary=vocabulary(**settings), sizes=ABLATION_SIZES)
+
+        def run() -> dict[str, float]:
+            training, validation, _ = task.examples()
+            recipe = replace(PRESETS["quick"], **weights)
+            return task.retrieval(train_retriever(model.backbone, task.vocabulary, training, validation, recipe)[0])
+
+        # Settings that give the same vocabulary give the same model.
+        return remembered(steps / f"run-{digest(task.vocabulary.to_dict(), weights)}.json", run)
+
+    tables: dict[str, dict[str, Any]] = {
+        "whole": {
+            "zero-shot": partial(true.zero_shot, model),
+            "linear head": partial(learnt.linear_head, model),
+            "CELF": partial(learnt.retrieval, model),
+            "linear head, true concepts": partial(true.linear_head, model),
+            "CELF, true concepts": with_true_concepts,
+        },
+        "ablations": {
+            "linear head": partial(replace(learnt, sizes=ABLATION_SIZES).linear_head, model),
+            "CELF": partial(ablation, {}),
+            "image-concept loss only": partial(ablation, {}, graph_weight=0.0),
+            "image-graph loss only": partial(ablation, {}, concept_weight=0.0),
+            "without HDBSCAN": partial(ablation, {"cluster": False}),
+            "without merging": partial(ablation, {"merge_threshold": 1.0}),
+            "merging at 0.85": partial(ablation, {"merge_threshold": 0.85}),
+            "merging at 0.95": partial(ablation, {"merge_threshold": 0.95}),
+        },
+    }
+    results: dict[str, Any] = {"sizes": [len(split) for split in learnt.examples()], "ablation_sizes": ABLATION_SIZES}
+    for table in args.tables:
+        for row, compute in tables.get(table, {}).items():
+            results.setdefault(table, {})[row] = remembered(steps / f"{table} {row}.json", compute)
+            print(table, row, results[table][row], flush=True)
+    return results
+
+
+def coco_table(args: argparse.Namespace) -> dict[str, Any]:
+    """Macro AUC by the instance labels, over the categories that the vocabulary names."""
+    model = fitted_retriever(args.data / "coco", args.work / "coco", args.backbone)
+    samples = read_data(args.data / "coco").split("validation").samples
+    vocabulary = Vocabulary.from_dict(model.config.vocabulary)
+    categories = sorted({name for sample in samples for name in sample.concepts or []})
+    entries = {name: entry for name, (entry, _) in zip(categories, vocabulary.assign(categories), strict=True) if entry}
+    truth = np.array([[name in (sample.concepts or []) for name in entries] for sample in samples])
+    logits = logits_of(model, Examples(samples, [[]] * len(samples), 0))
+    scores = {
+        "retriever": logits[:, [vocabulary.names.index(entry) for entry in entries.values()]],
+        "zero-shot, entry names": zero_shot_scores(model.backbone, samples, list(entries.values())).numpy(),
+        "zero-shot, category names": zero_shot_scores(model.backbone, samples, list(entries)).numpy(),
+    }
+    aucs = {name: round(100 * per_concept(roc_auc_score, truth, values).mean(), 2) for name, values in scores.items()}
+    return {"entries": entries, **aucs}
+
+
+def main() -> None:
+    parser = celf_parser(__doc__)
+    parser.add_argument("--tables", nargs="+", default=["whole", "ablations", "coco"])
+    args = parser.parse_args()
+    results = {"cmnist": cmnist_tables(args)} if args.tables != ["coco"] else {}
+    if "coco" in args.tables:
+        results["coco"] = remembered(args.work / "retrieval" / "coco.json", partial(coco_table, args))
+    save_result("retrieval", {"backbone": args.backbone, **results})
+
+
+if __name__ == "__main__":
+    main()
