@@ -65,6 +65,8 @@ def calibrate(
     """
     if not (math.isfinite(alpha) and alpha > 0):
         raise ValueError(f"alpha must be a positive number, not {alpha}.")
+    if out is not None:
+        ChiliModel.check_destination(out)
     images = ImageStream(batch_size, strict)
     data = read_data(data)
     data = data.split(split or ("train" if "train" in data.splits else None)).where(lambda sample: sample.regions)

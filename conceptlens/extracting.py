@@ -18,6 +18,7 @@ from conceptlens.labelling.choice import all_region_words, choose_labeller, labe
 from conceptlens.loading import load_model, pick_device
 from conceptlens.output import staged
 from conceptlens.vocabulary import Vocabulary, build_vocabulary
+from conceptlens.vocabulary.building import COVERAGE
 from conceptlens.vocabulary.meaning import DEFAULT_ENCODER
 from modeling_celf import CelfExtractor
 from modeling_celf.alignment import locate_all
@@ -89,6 +90,7 @@ def extract(
     labeller_url: str | None = None,
     region_words: str | Iterable[str] | None = None,
     min_images: int = 2,
+    coverage: float = COVERAGE,
     blocklist: str | os.PathLike | Iterable[str] | None = None,
     encoder: str = DEFAULT_ENCODER,
     seed: int = 0,
@@ -120,6 +122,7 @@ def extract(
     vocabulary = build_vocabulary(
         phrases_by_image(data, concepts),
         min_images=min_images,
+        coverage=coverage,
         blocklist=blocked,
         encoder=encoder,
         seed=seed,

@@ -141,7 +141,7 @@ class CelfExtractor(ConceptModel):
                 phrase.text, {"concept": phrase.text, "score": caption.score_of(phrase, region_words), "spans": []}
             )
             concept["spans"] += [span for span in spans_of(phrase, words) if span not in concept["spans"]]
-        return list(found.values())
+        return [concept for text, concept in found.items() if text not in self.config.ungrounded_phrases]
 
     def extract(
         self, captions: Sequence[str], pseudo_labels: Sequence[Sequence[str] | None] | None = None, batch_size: int = 16

@@ -129,6 +129,13 @@ class ConceptModel(PreTrainedModel):
     def register_for_auto_class(cls, auto_class: Any = None) -> None:
         """Do nothing: the config exports the code, and transformers' own copier must stay out of it."""
 
+    @classmethod
+    def check_destination(cls, folder: str | os.PathLike) -> None:
+        """Refuse to save over another kind of model, such as the backbone itself."""
+        config = Path(folder, "config.json")
+        if config.is_file() and f'"{cls.config_class.model_type}"'.encode() not in config.read_bytes():
+            raise ValueError(f"'{folder}' holds another model's config.json, which would be lost. Name a new folder.")
+
     def _load_extras(self, source: str | os.PathLike, hub: dict[str, Any]) -> None:
         """Read what `_save_extras` wrote."""
 
@@ -143,6 +150,7 @@ class ConceptModel(PreTrainedModel):
             raise ValueError("Save and push in two calls: model.save_pretrained(DIR), then model.push_to_hub(REPO_ID).")
         if not kwargs.pop("is_main_process", True):
             return
+        self.check_destination(save_directory)
         loaded_form = self.config.bundled_fingerprint
         bundle = self.config.fine_tuned or (bool(loaded_form) if self_contained is None else self_contained)
         weights = kwargs.pop("state_dict", None) or self.state_dict()

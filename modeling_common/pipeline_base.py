@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from transformers import Pipeline
+from transformers.image_utils import load_image
 
 from modeling_common.images import open_image
 
@@ -40,8 +41,9 @@ class ConceptPipeline(Pipeline):
 
 
 class ImagePipeline(ConceptPipeline):
-    """Takes a path, encoded bytes, a PIL image or an array."""
+    """Takes a path, a URL, encoded bytes, a PIL image or an array."""
 
     def preprocess(self, source: Any) -> dict[str, Any]:
-        image = open_image(source)
+        is_url = isinstance(source, str) and source.startswith(("http://", "https://"))
+        image = open_image(load_image(source, timeout=60) if is_url else source)
         return {"pixels": self.model.config.preparation.pixels(image), "size": image.size}

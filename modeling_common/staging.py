@@ -31,6 +31,9 @@ def staged(out: str | Path, last: str | None = None) -> Iterator[Path]:
                 target.rename(old / entry.name)
             entry.replace(target)
     finally:
+        for entry in old.glob("*"):
+            if not (out / entry.name).exists():  # its successor did not arrive
+                entry.rename(out / entry.name)
         shutil.rmtree(scratch, ignore_errors=True)
         if created and not any(out.iterdir()):
             out.rmdir()

@@ -30,6 +30,7 @@ def add_caption_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--labeller-url", metavar="URL", help="an OpenAI-compatible endpoint that serves that model")
     group.add_argument("--region-words", metavar="LIST", help='further words that are never concepts, as "bird,sky"')
     group.add_argument("--min-images", type=int, metavar="N", help="the images that a phrase needs (default: 2)")
+    group.add_argument("--coverage", type=float, help="the share of mentions that the vocabulary keeps (default: 0.97)")
     group.add_argument("--blocklist", metavar="LIST_OR_FILE", help="words and phrases to keep out of the vocabulary")
     group.add_argument("--encoder", metavar="MODEL", help="the sentence-transformers model that clusters phrases")
     group.add_argument("--seed", type=int, metavar="S", help="the same seed gives the same result (default: 0)")

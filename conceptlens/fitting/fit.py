@@ -28,6 +28,7 @@ from conceptlens.report.fitting import render_fit
 from conceptlens.report.pages import inline_page
 from conceptlens.training.extractor import PRESETS
 from conceptlens.vocabulary import Vocabulary
+from conceptlens.vocabulary.building import COVERAGE
 from conceptlens.vocabulary.meaning import DEFAULT_ENCODER
 from modeling_celf import CelfExtractor, CelfRetriever
 from modeling_celf.words import split_words
@@ -97,6 +98,7 @@ def fit(
     labeller_url: str | None = None,
     region_words: str | Iterable[str] | None = None,
     min_images: int = 2,
+    coverage: float = COVERAGE,
     max_concepts: int = 1000,
     blocklist: str | os.PathLike | Iterable[str] | None = None,
     encoder: str = DEFAULT_ENCODER,
@@ -152,13 +154,13 @@ def fit(
         listed = listed or listed_vocabulary(sorted(counts, key=lambda name: (-counts[name], name))[:max_concepts])
     else:
         chosen = choose_labeller(labeller, data, regions, labeller_url, device)
-        result.extractor = stages.extractor(chosen, regions, registers, min_images, self_contained)
+        result.extractor = stages.extractor(chosen, regions, registers, min_images, blocked, self_contained)
         if "vocabulary" in wanted:
             phrases = stages.phrases(chosen, result.extractor)
         if listed is not None:
             phrases = [with_listed_concepts(found, listed.names) for found in phrases]
     if "vocabulary" in wanted:
-        settings = {"min_images": min_images, "blocklist": blocked, "encoder": encoder}
+        settings = {"min_images": min_images, "coverage": coverage, "blocklist": blocked, "encoder": encoder}
         result.vocabulary = stages.vocabulary(phrases, listed, max_concepts, **settings)
         if "retriever" in wanted and hashes[0] is None:
             logger.info("There are no images, so no retriever is trained.")

@@ -61,7 +61,13 @@ class Stages:
         return kind.from_pretrained(self.space.folder / name, backbone=shared).to(self.backbone.device)
 
     def extractor(
-        self, labeller: Labeller, region_words: list[str], registers: int, min_images: int, self_contained: bool
+        self,
+        labeller: Labeller,
+        region_words: list[str],
+        registers: int,
+        min_images: int,
+        blocklist: list[str],
+        self_contained: bool,
     ) -> CelfExtractor:
         recipe = replace(extractor_training.PRESETS[self.preset], full=self.full, registers=registers)
         if self.full and self.preset == "quick":
@@ -71,7 +77,7 @@ class Stages:
             labels = label_all(labeller, [text for _, text in pairs])
         log_counts(labeller)
         counts = dict(getattr(labeller, "counts", {}))
-        key = self._key(recipe, labels, region_words, min_images, self_contained)
+        key = self._key(recipe, labels, region_words, min_images, blocklist, self_contained)
         if not self.space.is_done("extractor", key, "extractor/config.json"):
             captions = extractor_training.labelled_captions(pairs, labels, region_words)
             model, facts = extractor_training.train_extractor(
@@ -81,6 +87,7 @@ class Stages:
                 region_words,
                 recipe,
                 min_images=min_images,
+                blocklist=blocklist,
                 batch_size=self.batch_size,
                 seed=self.seed,
                 checkpoints=self.space.checkpoints("extractor", key),

@@ -18,6 +18,7 @@ from conceptlens.labelling.default import english_lexicon
 from conceptlens.labelling.refinement import phrase_statistics, ungrounded_phrases
 from conceptlens.training.loop import Objective, Schedule, train
 from conceptlens.training.tuning import LORA_RANK, ImageEncoder, contrastive_loss, trainable_copy, tuning
+from conceptlens.vocabulary.building import is_blocked
 from modeling_celf import CelfExtractor
 from modeling_celf.alignment import locate_all
 from modeling_celf.windows import Window, word_attention
@@ -172,6 +173,7 @@ def train_extractor(
     recipe: ExtractorRecipe,
     *,
     min_images: int = 2,
+    blocklist: Sequence[str] = (),
     batch_size: int = 8,
     seed: int = 0,
     checkpoints: Path | None = None,
@@ -212,8 +214,12 @@ def train_extractor(
     with tuning(model.backbone, model.updates, recipe.full):
         objective = _ExtractorObjective(model.backbone, recipe, examples, _examples(model, validation), images)
         score = train(objective, len(examples), recipe.schedule, backbone.device, seed, checkpoints)
+    model.config.ungrounded_phrases = [phrase for phrase in dropped if not is_blocked(phrase, blocklist)]
     model.config.label_threshold = label_threshold(model, validation)
     model.lexicon = english_lexicon()
-    found_phrases = ((caption.sample.name, caption.words, caption.phrases) for caption in training)
+    found_phrases = (
+        (caption.sample.name, caption.words, [p for p in caption.phrases if not is_blocked(p.text, blocklist)])
+        for caption in training
+    )
     model.statistics = phrase_statistics(found_phrases, region_words, min_images)
     return model.eval(), {"validation_loss": -score, "ungrounded_phrases": dropped}

@@ -3,18 +3,30 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
+from itertools import accumulate
+
+import numpy as np
 
 from conceptlens.vocabulary.entries import Entry, Vocabulary
 from conceptlens.vocabulary.meaning import DEFAULT_ENCODER, Meaning, wording
 from modeling_celf.words import split_words, stem, without_negation
 
 logger = logging.getLogger(__name__)
+COVERAGE = 0.97
+_ALWAYS_KEPT = 50
+_VARIANT_COSINE = 0.55
 _PARENT_COSINE = 0.6
 
 
+@lru_cache(maxsize=2**14)
 def stem_line(phrase: str) -> str:
     """A phrase's stems between spaces, so that `in` finds whole words in any inflection."""
     return f" {' '.join(stem(word.text) for word in split_words(phrase.replace('-', ' ')) if word.is_word)} "
+
+
+def is_blocked(phrase: str, blocklist: Iterable[str]) -> bool:
+    return any(stem_line(blocked) in stem_line(phrase) for blocked in blocklist)
 
 
 def build_vocabulary(
@@ -22,6 +34,7 @@ def build_vocabulary(
     *,
     min_images: int = 2,
     min_frequency: float = 1e-4,
+    coverage: float = COVERAGE,
     blocklist: Iterable[str] = (),
     encoder: str = DEFAULT_ENCODER,
     cluster: bool = True,
@@ -32,10 +45,11 @@ def build_vocabulary(
     """Cluster phrases into entries. `phrases_by_image` has one collection of phrases for each image.
 
     A phrase needs `min_images` images and `min_frequency` of all images, and must contain nothing on the blocklist.
+    Past the first 50 entries, the list ends once it holds the share `coverage` of all mentions.
     `cluster=False` skips HDBSCAN, and `merge_threshold=1` the merging.
     """
-    if min_images < 1 or not 0 < merge_threshold <= 1:
-        raise ValueError("min_images must be 1 or more, and merge_threshold above 0 and at most 1.")
+    if min_images < 1 or not (0 < merge_threshold <= 1 and 0 < coverage <= 1):
+        raise ValueError("min_images must be 1 or more, and coverage and merge_threshold above 0 and at most 1.")
     present: dict[str, set[int]] = defaultdict(set)
     absent: dict[str, set[int]] = defaultdict(set)
     total = 0
@@ -44,44 +58,61 @@ def build_vocabulary(
             raise ValueError(f"Give a list of phrases for each image, as in [[{phrases!r}]].")
         for concept, negated in map(without_negation, phrases):
             (absent if negated else present)[concept].add(total)
-    blocked = [stem_line(phrase) for phrase in ([blocklist] if isinstance(blocklist, str) else blocklist)]
+    blocked = [blocklist] if isinstance(blocklist, str) else list(blocklist)
     least = max(min_images, min_frequency * total)
     kept = [
         phrase
         for phrase in sorted(present.keys() | absent.keys(), key=lambda p: (-len(present[p]), len(p), p))
-        if phrase
-        and len(present[phrase] | absent[phrase]) >= least
-        and not any(b in stem_line(phrase) for b in blocked)
+        if phrase and len(present[phrase] | absent[phrase]) >= least and not is_blocked(phrase, blocked)
     ]
     if not kept:
         logger.warning("No phrase occurs with %d images or more, so the vocabulary is empty. See --min-images.", least)
         return Vocabulary([], encoder)
 
-    # Variants of one wording count as one point: HDBSCAN invents clusters among near-duplicates.
-    variants = defaultdict(list)
-    for phrase in kept:
-        variants[wording(phrase) if cluster else phrase].append(phrase)
-    points = list(variants.values())
-    groups, families = _grouped([p[0] for p in points], Meaning(encoder, device), cluster, merge_threshold, seed)
+    meaning = Meaning(encoder, device)
+    vectors = meaning.embed(kept)
+    points = _variants(kept, vectors) if cluster else [[index] for index in range(len(kept))]
+    leaders = [point[0] for point in points]
+    groups, families = _grouped([kept[i] for i in leaders], vectors[leaders], meaning, cluster, merge_threshold, seed)
 
     entries = []
     for group in groups:
-        members = sorted((phrase for index in group for phrase in points[index]), key=lambda p: -len(present[p]))
+        members = sorted(
+            (kept[variant] for index in group for variant in points[index]), key=lambda p: -len(present[p])
+        )
         images, without = (len(set().union(*(found[phrase] for phrase in members))) for found in (present, absent))
         entries.append(Entry(members[0], {phrase: len(present[phrase]) for phrase in members}, images, without))
     for family in families:
         for index in family if len(family) > 1 else ():
             entries[index].parent = entries[family[0]].name
-    return Vocabulary(sorted(entries, key=lambda entry: (-entry.images, entry.name)), encoder)
+    return Vocabulary(_without_tail(sorted(entries, key=lambda entry: (-entry.images, entry.name)), coverage), encoder)
+
+
+def _without_tail(entries: list[Entry], coverage: float) -> list[Entry]:
+    """Equally common entries stay or go together."""
+    needed = coverage * sum(entry.images for entry in entries)
+    held = accumulate(entry.images for entry in entries)
+    last = next(index for index, total in enumerate(held) if total >= needed)
+    least = 0 if coverage == 1 or len(entries) <= _ALWAYS_KEPT else entries[max(last, _ALWAYS_KEPT - 1)].images
+    return [entry for entry in entries if entry.images >= least]
+
+
+def _variants(phrases: list[str], vectors: np.ndarray) -> list[list[int]]:
+    """Variants of one wording count as one point, since HDBSCAN invents clusters among near-duplicates."""
+    points: dict[object, list[int]] = {}
+    for index, phrase in enumerate(phrases):
+        first = points.get(wording(phrase), [index])[0]
+        alike = vectors[first] @ vectors[index] >= _VARIANT_COSINE  # "kit" and "kite" share only a stem
+        points.setdefault(wording(phrase) if alike else index, []).append(index)
+    return list(points.values())
 
 
 def _grouped(
-    names: list[str], meaning: Meaning, cluster: bool, merge_threshold: float, seed: int
+    names: list[str], vectors: np.ndarray, meaning: Meaning, cluster: bool, merge_threshold: float, seed: int
 ) -> tuple[list[list[int]], list[list[int]]]:
     """The groups of names, and the families of groups."""
     from conceptlens.vocabulary import clustering  # scikit-learn is not needed to read a vocabulary
 
-    vectors = meaning.embed(names)
     groups = [[index] for index in range(len(names))]
     if cluster:
         groups = clustering.coherent(clustering.density_clusters(vectors, seed), names, vectors, meaning)

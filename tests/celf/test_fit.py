@@ -82,6 +82,9 @@ def test_a_second_run_keeps_stages_and_uses_edits(fitted, shapes, backbone, tmp_
     assert "<b>warm" not in (out / "report.html").read_text()
 
     conceptlens.fit(shapes, out, backbone=backbone, device="cpu", until="vocabulary", blocklist="blue")
+    statistics = json.loads((out / "extractor" / "language.json").read_text())["statistics"]
+    assert "red" in str(statistics)
+    assert "blue" not in str(statistics)
     [kept] = out.glob("vocabulary.edited-*.json")
     assert json.loads(kept.read_text()) == edited
 

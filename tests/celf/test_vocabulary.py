@@ -12,6 +12,7 @@ OPPOSITES = [
     ("open window", "closed window"),
     ("mild swelling", "moderate swelling"),
     ("red beak", "orange beak"),
+    ("kit", "kite"),
     ("wet road", "dry road"),
 ]
 SYNONYMS = [("grey belly", "gray belly"), ("black wings", "black wing"), ("wooden table", "wood table")]
@@ -39,6 +40,12 @@ def test_rare_and_blocked_phrases_stay_out(vocabulary):
     images = [["red crowns", "crowned hill", "crow"], ["rare"] * 50] + [["red crowns", "crow"]] * 3
     assert build_vocabulary(images, blocklist=["Crown"]).names == ["crow"]
     assert build_vocabulary([["common"]] * 30_000 + [["rare"]] * 2).names == ["common"]
+
+
+def test_a_long_tail_is_cut_unless_asked_for():
+    images = [[f"gate {number}" for number in range(size)] for size in [55] * 10 + [58] * 2]
+    assert sorted(build_vocabulary(images).names) == sorted(images[0])
+    assert len(build_vocabulary(images, coverage=1)) == 58
 
 
 def test_new_phrases_are_assigned_but_not_to_their_opposite():

@@ -29,6 +29,8 @@ def test_weights_follow_the_papers_formula_on_the_train_split(backbone, coco, tm
 def test_bad_calibration_input_is_explained(siglip, coco):
     with pytest.raises(ValueError, match="no masks or boxes"):
         conceptlens.calibrate(coco / "train2017", backbone=siglip)
+    with pytest.raises(ValueError, match="would be lost"):
+        conceptlens.calibrate(coco, siglip, backbone=siglip)
     with pytest.raises(ValueError, match="alpha must be"):
         conceptlens.calibrate(coco, backbone=siglip, alpha=0)
     with pytest.raises(ValueError, match="Lower --min-area"):

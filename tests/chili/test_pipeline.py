@@ -1,3 +1,7 @@
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from threading import Thread
+
 import numpy as np
 import pytest
 import torch
@@ -50,6 +54,14 @@ def test_batches_equal_single_calls_and_methods_differ(pipe):
 def test_bad_arguments_are_named(pipe, options, message):
     with pytest.raises(ValueError, match=message):
         pipe(tiny.noise(), **options)
+
+
+def test_an_image_can_be_a_url(pipe, tmp_path):
+    tiny.noise().save(tmp_path / "photo.png")
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        Thread(target=server.handle_request, daemon=True).start()
+        [served] = pipe(f"http://127.0.0.1:{server.server_port}/photo.png", ["beak"])
+    assert served["score"] == pipe(tiny.noise(), ["beak"])[0]["score"]
 
 
 def test_an_uncalibrated_model_says_so_and_has_no_context(siglip):
