@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -29,12 +30,11 @@ from conceptlens.vocabulary import Vocabulary
 from modeling_celf import CelfRetriever
 
 SPLITS = ("train", "validation", "test")
-ABLATION_SIZES = (320, 120, 200)
 
 
-def fitted_retriever(source: Path, folder: Path, backbone: str, **options: Any) -> CelfRetriever:
+def fitted_retriever(source: Path, folder: Path, backbone: str) -> CelfRetriever:
     if not (folder / "retriever").exists():
-        fit(source, folder, backbone=backbone, **options)
+        fit(source, folder, backbone=backbone)
     return CelfRetriever.from_pretrained(folder / "retriever")
 
 
@@ -53,7 +53,7 @@ class Task:
     data: Data
     phrases: list[list[str]]
     vocabulary: Vocabulary
-    sizes: tuple[int | None, ...] = (None, None, None)
+    sizes: Sequence[int | None] = (None, None, None)
 
     def examples(self) -> list[Examples]:
         whole = (examples_of(self.data, self.phrases, self.vocabulary, split) for split in SPLITS)
@@ -97,9 +97,17 @@ def cmnist_tables(args: argparse.Namespace) -> dict[str, Any]:
     model, learnt, true = cmnist_tasks(args)
     steps = args.work / "retrieval"
 
-    def with_true_concepts() -> dict[str, float]:
-        known = fitted_retriever(cmnist_folder(args), args.work / "cmnist-known", args.backbone, known_concepts=True)
-        return replace(true, vocabulary=Vocabulary.from_dict(known.config.vocabulary)).retrieval(known)
+    def trained(task: Task, **weights: Any) -> dict[str, float]:
+        """The quick preset with one epoch of alignment, which is all that it gives the whole set too."""
+
+        def run() -> dict[str, float]:
+            training, validation, _ = task.examples()
+            recipe = replace(PRESETS["quick"], alignment=replace(PRESETS["quick"].alignment, epochs=1), **weights)
+            return task.retrieval(train_retriever(model.backbone, task.vocabulary, training, validation, recipe)[0])
+
+        # Settings that give the same vocabulary give the same model.
+        entries = [(entry.name, entry.parent, sorted(entry.members)) for entry in task.vocabulary]
+        return remembered(steps / f"run-{digest(entries, task.sizes, weights)}.json", run)
 
     @cache
     def vocabulary(**settings: Any) -> Vocabulary:
@@ -107,26 +115,18 @@ def cmnist_tables(args: argparse.Namespace) -> dict[str, Any]:
         return build_vocabulary(training, **settings) if settings else learnt.vocabulary
 
     def ablation(settings: dict[str, Any], **weights: Any) -> dict[str, float]:
-        task = replace(learnt, vocabulary=vocabulary(**settings), sizes=ABLATION_SIZES)
+        return trained(replace(learnt, vocabulary=vocabulary(**settings), sizes=args.ablation_sizes), **weights)
 
-        def run() -> dict[str, float]:
-            training, validation, _ = task.examples()
-            recipe = replace(PRESETS["quick"], **weights)
-            return task.retrieval(train_retriever(model.backbone, task.vocabulary, training, validation, recipe)[0])
-
-        # Settings that give the same vocabulary give the same model.
-        return remembered(steps / f"run-{digest(task.vocabulary.to_dict(), weights)}.json", run)
-
+    true_part = replace(true, sizes=args.true_sizes)
     tables: dict[str, dict[str, Any]] = {
         "whole": {
             "zero-shot": partial(true.zero_shot, model),
             "linear head": partial(learnt.linear_head, model),
             "CELF": partial(learnt.retrieval, model),
-            "linear head, true concepts": partial(true.linear_head, model),
-            "CELF, true concepts": with_true_concepts,
         },
+        "true": {"linear head": partial(true_part.linear_head, model), "CELF": partial(trained, true_part)},
         "ablations": {
-            "linear head": partial(replace(learnt, sizes=ABLATION_SIZES).linear_head, model),
+            "linear head": partial(replace(learnt, sizes=args.ablation_sizes).linear_head, model),
             "CELF": partial(ablation, {}),
             "image-concept loss only": partial(ablation, {}, graph_weight=0.0),
             "image-graph loss only": partial(ablation, {}, concept_weight=0.0),
@@ -136,7 +136,11 @@ def cmnist_tables(args: argparse.Namespace) -> dict[str, Any]:
             "merging at 0.95": partial(ablation, {"merge_threshold": 0.95}),
         },
     }
-    results: dict[str, Any] = {"sizes": [len(split) for split in learnt.examples()], "ablation_sizes": ABLATION_SIZES}
+    results: dict[str, Any] = {
+        "sizes": [len(split) for split in learnt.examples()],
+        "true_sizes": args.true_sizes,
+        "ablation_sizes": args.ablation_sizes,
+    }
     for table in args.tables:
         for row, compute in tables.get(table, {}).items():
             results.setdefault(table, {})[row] = remembered(steps / f"{table} {row}.json", compute)
@@ -164,7 +168,9 @@ def coco_table(args: argparse.Namespace) -> dict[str, Any]:
 
 def main() -> None:
     parser = celf_parser(__doc__)
-    parser.add_argument("--tables", nargs="+", default=["whole", "ablations", "coco"])
+    parser.add_argument("--tables", nargs="+", default=["whole", "true", "ablations", "coco"])
+    parser.add_argument("--true-sizes", type=int, nargs=3, default=[1440, 400, 444], help="train, validation, test")
+    parser.add_argument("--ablation-sizes", type=int, nargs=3, default=[256, 100, 150], help="train, validation, test")
     args = parser.parse_args()
     results = {"cmnist": cmnist_tables(args)} if args.tables != ["coco"] else {}
     if "coco" in args.tables:
