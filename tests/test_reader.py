@@ -37,6 +37,7 @@ WRITERS = {
         + FRAME.to_csv(index=False, header=["File Name", " CAPTION", "Class"]).replace("/", "\\")
         + ",,\n"
     ),
+    "pasted.csv": lambda path: path.write_text(f"```csv\n{FRAME.to_csv(index=False)}```\n"),
     "records.json": lambda path: FRAME.to_json(path, orient="records"),
     "columns.json": FRAME.to_json,
     "lines.jsonl": lambda path: FRAME.to_json(path, orient="records", lines=True),

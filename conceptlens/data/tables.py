@@ -22,6 +22,11 @@ Table = tuple[list[Any], Iterable[Row]]
 Line = tuple[int, Sequence[Any]]
 
 
+def _table_text(path: Path) -> str:
+    """The file's text without the code fence of a table pasted from a chat. Line numbers stay as they are."""
+    return re.sub(r"\A\s*```\w*|```\s*\Z", "", text) if (text := read_text(path)).lstrip().startswith("```") else text
+
+
 def _header_line(lines: Iterable[Line], named: Mapping[str, str]) -> tuple[int, Line]:
     """How many known columns the likeliest header has, and that line. Titles may stand above it."""
     filled = (line for line in lines if any(cell not in (None, "") for cell in line[1]))
@@ -59,7 +64,7 @@ def _lines(text: str, **dialect: Any) -> Iterator[Line]:
 
 
 def _delimited(path: Path, named: Mapping[str, str]) -> Table:
-    text = read_text(path)
+    text = _table_text(path)
     filled = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
     if filled and _TOKEN_LINE.fullmatch(filled[0][1]):
         return ["image", "caption"], _token_rows(path, filled)
@@ -86,7 +91,7 @@ def _token_rows(path: Path, lines: list[tuple[int, str]]) -> Iterator[Row]:
 
 
 def _json(path: Path) -> Table:
-    text = read_text(path)
+    text = _table_text(path)
     number = 0
     try:
         try:
@@ -95,7 +100,7 @@ def _json(path: Path) -> Table:
             if error.msg != "Extra data":
                 raise
             document = []
-            for number, line in enumerate(text.split("\n"), 1):  # noqa: B007 (the handler names the line)
+            for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):  # noqa: B007 (the handler names the line)
                 document += [json.loads(line)] if line.strip() else []
     except (json.JSONDecodeError, RecursionError) as error:
         number = number or getattr(error, "lineno", 1)
