@@ -10,6 +10,8 @@ import torch
 from conceptlens.data import Sample
 from conceptlens.evaluation.detection import as_matrix, per_concept
 
+_MOST_DOUBT = 0.1  # among a few concepts, even a large and real gain is uneven
+
 
 @dataclass
 class Examples:
@@ -53,4 +55,4 @@ class SureGain:
 
     def __call__(self, logits: torch.Tensor) -> float:
         gains = per_concept(self.metric, self.truth, logits.detach().cpu().numpy()) - self.start
-        return float(gains.mean() - 2 * gains.std() / np.sqrt(len(gains))) if len(gains) else 0.0
+        return float(gains.mean() - min(2 * gains.std() / np.sqrt(len(gains)), _MOST_DOUBT)) if len(gains) else 0.0

@@ -23,7 +23,7 @@ def save_shapes(folder, count=96):
         ImageDraw.Draw(image).rectangle((x, y, x + 40, y + 40), COLOURS[colour])
         image.save(folder / f"{index}.png")
         ending = [" and a beak.", " and no wing.", "."][draw.integers(3)]
-        opening = ["The bird has a", "A bird with a", "a", "It is a bird with the"][index % 4]
+        opening = ["The bird has a", "A bird with a", "It is a bird with the", "a"][index % 7 % 4]
         caption = f"{opening} {colour} crown{ending}"
         rows.append([f"{index}.png", caption, colour, f"{colour} crown", f"nest {index // 4}"])
     with (folder / "metadata.csv").open("w", newline="") as file:
