@@ -171,8 +171,3 @@ class ActivationCache:
                 if embedding is None:
                     self.store.put(key, embedding := next(fresh))
                 yield sample, embedding
-
-    def stream(self, samples: Sequence[Sample], images: ImageStream) -> Iterator[tuple[list[Sample], torch.Tensor]]:
-        """Batches of activations; unreadable images are left to `images` to skip."""
-        for loaded in images.load(samples, self._look_up, "Encoding"):
-            yield [sample for sample, _ in loaded], self._completed([found for _, found in loaded])

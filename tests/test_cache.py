@@ -51,9 +51,9 @@ def test_a_damaged_entry_is_recomputed_and_a_missing_image_skipped(siglip, sampl
     [(_, _, path)] = cache.store.entries()
     path.write_bytes(path.read_bytes()[:-8] + b"damaged!")
     images = ImageStream()
-    [(samples, hidden)] = cache.stream([Sample("gone", tmp_path / "gone.png"), sample], images)
-    assert (samples, list(images.skipped)) == ([sample], ["gone"])
-    assert torch.equal(hidden, first)
+    [(found, embedding)] = cache.embeddings([Sample("gone", tmp_path / "gone.png"), sample], images)
+    assert (found, list(images.skipped)) == (sample, ["gone"])
+    assert torch.equal(embedding, cache.backbone.embed_activations(first, 2)[0])
 
 
 def test_the_cap_evicts_the_least_recently_used(tmp_path):

@@ -29,6 +29,12 @@ def test_synonyms_merge_and_opposites_do_not(vocabulary):
         assert (vocabulary.look_up(first) == vocabulary.look_up(second)) == ((first, second) in SYNONYMS), first
 
 
+def test_merging_works_without_hdbscan_and_can_be_turned_off():
+    images = [["grey belly", "gray belly", "left wing", "right wing"]] * 2
+    assert len(build_vocabulary(images, cluster=False, merge_threshold=0.8)) == 3
+    assert len(build_vocabulary(images, cluster=False, merge_threshold=1)) == 4
+
+
 def test_a_negated_phrase_marks_its_concept_absent(vocabulary):
     assert vocabulary.look_up("no long tail") == ("long tail", False)
     [entry] = [entry for entry in vocabulary if entry.name == "long tail"]
