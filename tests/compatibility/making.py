@@ -1,0 +1,75 @@
+"""Makes an archive of stored work and records its answers: `python -m tests.compatibility.making NAME`.
+
+Run it on the commit that releases a format. It overwrites neither an archive nor its answers.
+"""
+
+import json
+import os
+import sys
+import tarfile
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import conceptlens
+from conceptlens.training import examples
+from tests import tiny
+from tests.celf.conftest import save_shapes, shorten_presets
+from tests.compatibility import answers
+
+HERE = Path(__file__).resolve().parent
+CONCEPTS = ["red crown", "green crown", "blue crown", "beak", "wing"]
+_BARE = ("full", "sparse", "several")  # one record of a fit is enough
+
+
+def store_everything(work):
+    """Into the working folder. What is only needed on the way goes into `work`."""
+    patch = pytest.MonkeyPatch()
+    shorten_presets(patch)
+    patch.setattr(examples.SureGain, "__call__", lambda self, logits: time.time())  # so that training is kept
+    patch.setattr(tiny, "TOWER", {**tiny.TOWER, "hidden_size": 16, "intermediate_size": 16})
+    coco, shapes = tiny.save_coco(work / "coco"), save_shapes(work / "shapes", 48)
+    for family in ("clip", "siglip"):
+        backbone = tiny.save_backbone(work / "tiny" / family, family, patch=4)
+        conceptlens.calibrate(coco, family, backbone=backbone, self_contained=True)
+    table = pd.read_csv(shapes / "metadata.csv").assign(image=lambda rows: f"{shapes}/" + rows.image)
+    several = table.assign(label=[[label, "Warm"] if label == "Cardinal" else [label] for label in table.label])
+    alone = {"stage": "classifier", "concepts": CONCEPTS}
+    conceptlens.fit(shapes, "fitted", backbone="clip")
+    conceptlens.fit(shapes, "full", backbone="siglip", stage="retriever", full=True)
+    conceptlens.fit(shapes, "sparse", backbone="siglip", concepts_per_class=2, scores="plain", **alone)
+    conceptlens.fit(several, "several", backbone="siglip", known_concepts=True, **alone)
+    (shapes / "0.png").rename("photo.png")
+    for path in [path for path in Path().rglob("*") if path.is_file()]:
+        if path.name in ("report.html", "metrics.json") or (len(path.parts) == 2 and path.parts[0] in _BARE):
+            path.unlink()
+        elif path.suffix in (".json", ".md"):
+            text = path.read_bytes().replace(f"{Path.cwd()}/".encode(), b"")
+            path.write_bytes(text.replace(f"{work}/".encode(), b""))
+
+
+def _anonymous(member):
+    mode = 0o755 if member.isdir() else 0o644
+    return member.replace(mtime=0, uid=0, gid=0, uname="", gname="", mode=mode, deep=False)
+
+
+if __name__ == "__main__":
+    archive, record = HERE / f"{sys.argv[1]}.tar.xz", HERE / f"{sys.argv[1]}.answers.json"
+    if record.exists():
+        sys.exit(f"{record.name} exists, and must stay as it was released.")
+    with tempfile.TemporaryDirectory() as work, tempfile.TemporaryDirectory() as stored:
+        os.environ["CONCEPTLENS_CACHE"] = work
+        os.chdir(stored)
+        if archive.exists():
+            with tarfile.open(archive) as file:
+                file.extractall(filter="data")
+        else:
+            store_everything(Path(work).resolve())
+            with tarfile.open(archive, "w:xz", preset=9) as file:
+                for path in sorted(Path().iterdir()):
+                    file.add(path, filter=_anonymous)
+        lines = [f"{json.dumps(name)}: {json.dumps(ask(name))}" for name, ask in answers.questions().items()]
+        record.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,0 +1,121 @@
+"""Stored work answers as it did at its release, and these checks notice when any of it is lost."""
+
+import json
+import tarfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import dynamic_module_utils
+
+from modeling_common.configuration_base import FORMAT_VERSION
+from tests.compatibility import answers
+from tests.compatibility.first import first_answers
+from tests.faults.harness import run
+
+HERE = Path(__file__).parent
+RECORDED = {path.name.split(".")[0]: json.loads(path.read_bytes()) for path in sorted(HERE.glob("*.answers.json"))}
+STORED = [(archive, name) for archive in RECORDED for name in RECORDED[archive]]
+MODELS = [(archive, name) for archive, name in STORED if "behaviour" in RECORDED[archive][name]]
+TRAINED = [pair for pair in MODELS if pair[0] != "format-1"]
+
+
+def unpack(archive, folder):
+    with tarfile.open(HERE / f"{archive}.tar.xz") as file:
+        file.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture
+def unpacked(archive, tmp_path, monkeypatch):
+    """Slim models name their backbone from the archive's top."""
+    monkeypatch.chdir(unpack(archive, tmp_path / "stored"))
+    monkeypatch.setattr(dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
+
+
+def assert_holds(now, then):
+    """Answers may gain keys."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_holds(now[key], value)
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_holds(*pair)
+    else:
+        assert now == (pytest.approx(then, abs=2e-3) if isinstance(then, float) else then)
+
+
+def fails(ask, then):
+    try:
+        assert_holds(answers.plain(ask()), then)
+    except Exception:
+        return True
+    return False
+
+
+@contextmanager
+def restored(path):
+    content = path.read_bytes()
+    yield
+    path.write_bytes(content)
+
+
+def test_every_format_has_an_archive():
+    assert {f"format-{version}" for version in range(1, FORMAT_VERSION + 1)} <= RECORDED.keys()
+    assert {path.name.split(".")[0] for path in HERE.glob("*.tar.xz")} == RECORDED.keys()
+
+
+def test_the_first_archive_gives_the_answers_inside_it(tmp_path):
+    unpack("format-1", tmp_path)
+    assert_holds(first_answers(tmp_path), json.loads((tmp_path / "answers.json").read_text()))
+
+
+@pytest.mark.parametrize(("archive", "name"), STORED)
+def test_stored_work_gives_the_answers_that_it_gave(archive, name, unpacked):
+    assert_holds(answers.questions()[name](name), RECORDED[archive][name])
+
+
+@pytest.mark.parametrize(("archive", "name"), MODELS)
+def test_automodel_opens_it_with_its_own_code_and_once_saved_again(archive, name, unpacked):
+    answers.opened(name).save_pretrained("again")
+    # In a process of its own, since transformers remembers the classes that it loads.
+    outcome = run(lambda: answers.plain([answers.behaviour(answers.opened(f, auto=True)) for f in (name, "again")]))
+    assert outcome.status == 0, outcome.value
+    assert_holds(outcome.value, [RECORDED[archive][name]["behaviour"]] * 2)
+
+
+@pytest.mark.parametrize(("archive", "name"), TRAINED)
+def test_the_answers_alone_show_the_loss_of_any_learnt_tensor(archive, name, unpacked):
+    path, unnoticed = Path(name, "model.safetensors"), []
+    stored = {key: tensor.clone() for key, tensor in load_file(path).items()}
+    for key in (key for key, tensor in stored.items() if tensor.any()):
+        save_file({**stored, key: torch.zeros_like(stored[key])}, path, {"format": "pt"})
+        if not fails(lambda: answers.behaviour(answers.opened(name)), RECORDED[archive][name]["behaviour"]):
+            unnoticed.append(key)
+    assert unnoticed == []
+
+
+@pytest.mark.parametrize(("archive", "name"), STORED)
+def test_the_loss_of_any_file_is_noticed(archive, name, unpacked):
+    """The stored code is left to the test above, which imports all of it."""
+    ask, others = answers.questions()[name], [Path(other) for other in RECORDED[archive] if other != name]
+    inside = [other for other in others if other.is_relative_to(name)]
+    files = [path for path in Path(name).rglob("*") if path.is_file() and not any(map(path.is_relative_to, inside))]
+    unnoticed = []
+    for path in (path for path in files if path.suffix != ".py" and path.name not in ("photo.png", "answers.json")):
+        with restored(path):
+            path.write_bytes(b"")
+            if not fails(lambda: ask(name), RECORDED[archive][name]):
+                unnoticed.append(path)
+    assert unnoticed == []
+
+
+@pytest.mark.parametrize("archive", ["format-1-trained"])
+@pytest.mark.parametrize("part", ["lexicon", "statistics"])
+def test_the_answers_alone_show_the_loss_of_the_extractors_language(archive, part, unpacked):
+    path = Path("fitted/extractor/language.json")
+    path.write_text(json.dumps({**json.loads(path.read_bytes()), part: {}}))
+    then = RECORDED[archive]["fitted/extractor"]["behaviour"]
+    assert fails(lambda: answers.behaviour(answers.opened(path.parent)), then)
