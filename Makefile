@@ -19,7 +19,7 @@ lint: .venv/installed
 # Remakes the weights that ship for the default backbone.
 head-weights: .venv/installed
 	$(BIN)/conceptlens calibrate $(COCO) --split train --out build/chili
-	cp build/chili/head_weights.json conceptlens/head_weights/siglip-base-patch16-224.json
+	cp build/chili/head_weights.json conceptlens/models/head_weights/siglip-base-patch16-224.json
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

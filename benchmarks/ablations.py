@@ -12,17 +12,15 @@ from torch.nn.functional import adaptive_avg_pool2d, max_pool2d
 from benchmarks.chili_common import CUB, chili_parser, parts_template, rounded, thinned
 from benchmarks.common import save_result
 from conceptlens import load_chili, read_data
-from conceptlens.calibration.heads import head_ious
+from conceptlens.chili.calibration.calibrating import head_ious
 from conceptlens.data import Data, Sample
-from conceptlens.data.batches import ImageStream
+from conceptlens.encoding import Encoder, PhotoPass
 from conceptlens.evaluation.annotations import Presence, held_out, says_presence
 from conceptlens.evaluation.answers import ScoreTable
-from conceptlens.evaluation.auroc import detection_aurocs
+from conceptlens.evaluation.detection import detection_aurocs
 from conceptlens.evaluation.hallucination import probe_figures
 from conceptlens.evaluation.segmentation import MIN_AREA, AlignedSegmentation
 from conceptlens.evaluation.triplets import read_triplets
-from conceptlens.openclip import in_transformers_format
-from conceptlens.traces import TraceCache
 from modeling_chili import ChiliModel
 from modeling_chili.median import median_filter
 
@@ -61,9 +59,9 @@ FILTERS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 
 def traced(model: ChiliModel, data: Data) -> Iterator[tuple[Sample, Image.Image, torch.Tensor]]:
     """Each photo with its messages, from the cache."""
-    cache = TraceCache(model.backbone, model.config.preparation)
-    for batch in ImageStream().load(data, Sample.open, "Tracing"):
-        for (sample, image), messages in zip(batch, cache.trace([s for s, _ in batch]).messages, strict=True):
+    encoder = Encoder(model.backbone, model.config.preparation)
+    for batch in PhotoPass().batches(data, Sample.open, "Tracing"):
+        for (sample, image), messages in zip(batch, encoder.trace(batch.samples).messages, strict=True):
             yield sample, image, messages.cpu()
 
 
@@ -130,7 +128,7 @@ def main() -> None:
     parser.add_argument("--other-triplets", help="the same for --other")
     args = parser.parse_args()
 
-    model = load_chili(in_transformers_format(args.backbone))
+    model = load_chili(args.backbone)
     main_set, other_set = read_data(args.data), read_data(args.other)
     own, foreign = ious(model, main_set), ious(model, other_set)
 

@@ -8,20 +8,20 @@ from typing import Any
 
 import torch
 
-from benchmarks.common import remembered, save_result
+from benchmarks.common import remembered, save_result, work_folder
 from benchmarks.label_free import elastic_net_heads, projected
-from conceptlens.bottleneck.concepts import usable_concepts
-from conceptlens.bottleneck.heads import Head
-from conceptlens.bottleneck.labels import LabelledData, labelled_data
-from conceptlens.bottleneck.scoring import Scorer
-from conceptlens.bottleneck.training import Training
+from conceptlens.celf.labelling.default import english_lexicon
+from conceptlens.celf.vocabulary import Vocabulary
+from conceptlens.chili.bottleneck.concepts import usable_concepts
+from conceptlens.chili.bottleneck.heads import Head
+from conceptlens.chili.bottleneck.labels import LabelledData, labelled_data
+from conceptlens.chili.bottleneck.training import Training
 from conceptlens.data import read_data
-from conceptlens.evaluation.classification import label_matrix
-from conceptlens.fitting.fit import fit
-from conceptlens.fitting.splits import assign_splits
-from conceptlens.labelling.default import english_lexicon
-from conceptlens.loading import load_chili
-from conceptlens.vocabulary import Vocabulary
+from conceptlens.data.splits import assign_splits
+from conceptlens.encoding import Scorer
+from conceptlens.measures.classification import label_matrix
+from conceptlens.models.resolving import load_chili
+from conceptlens.workflows.fitting.fit import fit
 from dataset_scripts.cub import attribute_names, attribute_phrase
 
 SIZES = (5, 10, 20, 30)
@@ -63,15 +63,17 @@ class Table:
         return {str(size or "dense"): self._accuracy(head, features) for size, head in heads.items()}
 
     def rows(self, concepts: list[str], control: bool) -> dict[str, Any]:
-        scores, embeddings = self.scorer.scores(self.data, concepts), self.scorer.image_embeddings(self.data)
+        scores, embeddings = self.scorer.scores(self.data, concepts), self.scorer.encoder.embeddings(self.data)
         rows = {
             "linear probe": self.row("probe", embeddings, ()),
-            "plain": self.row("plain", scores.score),
-            "object": self.row("object", scores.object),
-            "label-free": remembered(self.work / "label-free.json", partial(self.label_free, embeddings, scores.score)),
+            "plain": self.row("plain", scores["plain"]),
+            "object": self.row("object", scores["object"]),
+            "label-free": remembered(
+                self.work / "label-free.json", partial(self.label_free, embeddings, scores["plain"])
+            ),
         }
         if control:
-            rows["random"] = self.row("random", self.scorer.scores(self.data, random_concepts(len(concepts))).object)
+            rows["random"] = self.row("random", self.scorer.scores(self.data, random_concepts(len(concepts)))["object"])
         return {"concepts": len(concepts), "test_photos": int((~self.training.rows).sum()), **rows}
 
 
@@ -81,9 +83,10 @@ def main() -> None:
     parser.add_argument("--backbone", default="google/siglip-base-patch16-224")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for fitted models and steps")
     args = parser.parse_args()
+    args.work = work_folder(args.work, args.backbone, args.data)
 
     scorer, data = Scorer(load_chili(args.backbone)), read_data(args.data)
-    data = assign_splits(data, [sample.content_hash() for sample in data], seed=0)
+    data = assign_splits(data, seed=0)
     names = [attribute_phrase(name) for name in attribute_names(args.data).values()]
     results = {"attributes": Table(scorer, labelled_data(data), args.work / "attributes").rows(names, control=True)}
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from conceptlens import calibrate, load_chili
 from conceptlens.data import Data
-from conceptlens.openclip import in_transformers_format
 from modeling_chili import ChiliModel
 
 COCO, CUB = Path("../shared/data/coco"), Path("../shared/data/cub")
@@ -35,7 +34,7 @@ def parts_template(data: Data) -> str | None:
 
 def calibrated_model(args: argparse.Namespace) -> ChiliModel:
     """A backbone that has no weights is calibrated first, without masks unless `--calibrate-on` names some."""
-    model = load_chili(in_transformers_format(args.backbone))
+    model = load_chili(args.backbone)
     return calibrate(args.calibrate_on, backbone=model) if args.calibrate_on or not model.config.calibration else model
 
 

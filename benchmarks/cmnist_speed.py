@@ -22,7 +22,7 @@ from PIL import Image
 
 import dataset_scripts.cmnist.builder  # noqa: F401 - so that importing is not timed
 from benchmarks.common import save_result
-from conceptlens.building import build_dataset
+from conceptlens.workflows.building import build_dataset
 from dataset_scripts.cmnist.align import align
 from dataset_scripts.cmnist.digits import load_digits
 from dataset_scripts.cmnist.recipe import Recipe

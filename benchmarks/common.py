@@ -35,8 +35,23 @@ def save_result(name: str, figures: Mapping[str, Any]) -> None:
     print(text)
 
 
+def work_folder(root: Path, backbone: str | None, *data: object) -> Path:
+    """A folder for steps that were made with exactly this backbone, data and code."""
+    from conceptlens import load_chili
+    from conceptlens.encoding import Scorer
+    from conceptlens.storage.keys import code_version, digest
+
+    return root / digest(Scorer(load_chili(backbone)).identity, code_version("benchmarks"), list(map(_stamp, data)))
+
+
+def _stamp(source: object) -> object:
+    path = Path(str(source))
+    files = filter(Path.is_file, [path, *sorted(path.rglob("*"))])
+    return [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files] or source
+
+
 def remembered(path: Path, compute: Callable[[], Any]) -> Any:
-    """A long step's JSON result, kept so that a benchmark resumes. Delete the work folder after changing code."""
+    """A long step's JSON result, kept so that a benchmark resumes. `path` lies in a `work_folder`."""
     if not path.exists():
         text = json.dumps(compute())
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -54,10 +69,18 @@ def celf_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def cmnist_folder(args: argparse.Namespace) -> Path:
-    from conceptlens.building import build_dataset
+def celf_arguments(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """With `cmnist` set, and `work` narrowed to the backbone and the data."""
+    args = parser.parse_args()
+    own_digits, args.cmnist = args.cmnist, args.cmnist or args.work / "cmnist-data"
+    args.work = work_folder(args.work, args.backbone, args.data, own_digits)
+    return args
 
-    folder = args.cmnist or args.work / "cmnist-data"
+
+def cmnist_folder(args: argparse.Namespace) -> Path:
+    from conceptlens.workflows.building import build_dataset
+
+    folder = args.cmnist
     return folder if (folder / "README.md").exists() else build_dataset("c-mnist", folder, "complex", size=4000)
 
 

@@ -13,10 +13,11 @@ from benchmarks.chili_common import (
 )
 from benchmarks.common import save_result
 from conceptlens import read_data
+from conceptlens.encoding import Scorer
 from conceptlens.evaluation.annotations import held_out, training_beside
 from conceptlens.evaluation.localization import Settings, chili_figures
 from conceptlens.evaluation.located import Locator
-from conceptlens.traces import TraceCache
+from conceptlens.evaluation.triplets import read_triplets
 
 
 def main() -> None:
@@ -27,10 +28,13 @@ def main() -> None:
 
     # Named triplets come with a prompt that suits their own concepts alone.
     experiments = ["hallucination"] if args.triplets else ["detection", "hallucination"]
-    settings, everything = Settings(triplets=args.triplets, experiments=experiments), read_data(args.data)
+    settings, everything = (
+        Settings(triplets=read_triplets(args.triplets) if args.triplets else None, experiments=experiments),
+        read_data(args.data),
+    )
     data, model = thinned(held_out(everything, args.split), args.limit), calibrated_model(args)
     template = args.template or parts_template(data) or model.config.prompt_template
-    locator = Locator(model, template=template, cache=TraceCache(model.backbone, model.config.preparation))
+    locator = Locator(Scorer(model, template=template))
     figures = chili_figures(locator, data, training_beside(everything, data), settings)
     header = {**described(model), "data": data.name, "template": template}
     save_result(f"detection_{Path(everything.name).stem}", {**header, **rounded(figures)})

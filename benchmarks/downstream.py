@@ -8,13 +8,15 @@ import torch
 from matplotlib.figure import Figure
 from transformers import AutoModel
 
-from benchmarks.common import RESULTS, celf_parser, percent, save_result
+from benchmarks.common import RESULTS, celf_arguments, celf_parser, percent, save_result
 from benchmarks.probes import linear_probe
 from benchmarks.retrieval import cmnist_tasks, logits_of
-from conceptlens.cache import DiskCache
-from conceptlens.evaluation.detection import detection_figures
+from conceptlens.celf.training.examples import Examples
+from conceptlens.measures.detection import detection_figures
 from conceptlens.report.plots import figure_image
-from conceptlens.training.examples import Examples
+from conceptlens.storage.keys import code_version, digest
+from conceptlens.storage.tensors import TensorCache
+from modeling_common.backbone_loading import fingerprint
 from modeling_common.images import ImagePreparation
 
 RESNET = "microsoft/resnet-50"
@@ -23,15 +25,16 @@ DRAWN_CONCEPTS = 45
 
 
 def resnet_features(splits: Sequence[Examples]) -> list[np.ndarray]:
-    model, store = AutoModel.from_pretrained(RESNET).eval(), DiskCache()
+    model, store = AutoModel.from_pretrained(RESNET).eval(), TensorCache()
     preparation = ImagePreparation(224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    identity = digest(fingerprint(model), preparation, code_version("modeling_common"))
 
     def features(batch: Examples) -> torch.Tensor:
         def compute(rows: list[int]) -> torch.Tensor:
             pixels = torch.stack([preparation.pixels(batch.samples[row].open()) for row in rows])
             return model(pixels.to(memory_format=torch.channels_last)).pooler_output.flatten(1)
 
-        return store.tensors([f"{RESNET} {preparation} {sample.content_hash()}" for sample in batch.samples], compute)
+        return store.tensors([f"{identity} {sample.content_hash()}" for sample in batch.samples], compute)
 
     return [torch.cat([features(batch) for batch in split.batches(8)]).numpy() for split in splits]
 
@@ -53,7 +56,7 @@ def share(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def main() -> None:
-    model, learnt, true = cmnist_tasks(celf_parser(__doc__).parse_args())
+    model, learnt, true = cmnist_tasks(celf_arguments(celf_parser(__doc__)))
     splits, names = replace(learnt, sizes=SIZES).examples(), learnt.vocabulary.names
     labels = sorted({label for sample in learnt.data for label in sample.labels})
     truth = [np.array([[label in s.labels for label in labels] for s in split.samples]) for split in splits]

@@ -14,8 +14,8 @@ import torch
 from benchmarks.common import save_result
 from benchmarks.scaling import CONCEPTS
 from conceptlens.data import read_data
-from conceptlens.explaining import explain
-from conceptlens.loading import load_chili
+from conceptlens.models.resolving import load_chili
+from conceptlens.workflows.explaining import explain
 
 FEW, MANY, BATCH = 8, 40, 8
 

@@ -14,13 +14,12 @@ import torch
 
 from benchmarks import extraction_rivals as rivals
 from benchmarks.bertscore import BertScorer
-from benchmarks.common import celf_parser, cmnist_folder, percent, remembered, save_result
+from benchmarks.common import celf_arguments, celf_parser, cmnist_folder, percent, remembered, save_result
 from conceptlens import build_dataset, default_labeller, fit, read_data
-from conceptlens.cache import ActivationCache
+from conceptlens.celf.training.extractor import PRESETS, labelled_captions, train_extractor
+from conceptlens.celf.vocabulary import Vocabulary
 from conceptlens.data import Data, Sample
-from conceptlens.data.batches import ImageStream
-from conceptlens.training.extractor import PRESETS, labelled_captions, train_extractor
-from conceptlens.vocabulary import Vocabulary
+from conceptlens.encoding import Encoder
 from evaluate_metrics.scs.scs import SCS
 from modeling_celf import CelfExtractor
 
@@ -97,8 +96,7 @@ def methods(test: TestSet, args: argparse.Namespace) -> dict[str, Callable[[], l
     untuned.lexicon, untuned.statistics = model.lexicon, model.statistics
 
     def images() -> torch.Tensor:
-        found = ActivationCache(model.backbone, model.config.preparation).embeddings(test.samples or [], ImageStream())
-        return torch.stack([embedding for _, embedding in found])
+        return Encoder(model.backbone).embeddings(test.samples or [])
 
     def read_by(other: CelfExtractor, threshold: float | None = None) -> list[rivals.Phrases]:
         return [rivals.named(other, other(captions), threshold)]
@@ -155,7 +153,7 @@ def main() -> None:
     parser = celf_parser(__doc__)
     parser.add_argument("--sets", nargs="+", default=["cmnist", "coco", "cub", "visual_genome"])
     parser.add_argument("--captions", type=int, default=300, help="of C-MNIST's test split")
-    args = parser.parse_args()
+    args = celf_arguments(parser)
     scs, bert, results = SCS(), cache(BertScorer), {}
 
     def figures(runs: list[rivals.Phrases], references: rivals.Phrases) -> dict[str, float]:

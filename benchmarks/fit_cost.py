@@ -41,7 +41,7 @@ def main() -> None:
         dropped = _fit([*again, "--stage", "classifier", "--drop", names[0]], scratch)
     runs = {"first": first, "another_list": second, "one_concept_dropped": dropped}
     ratio = round(second["seconds"] / first["seconds"], 3)
-    save_result("fit_cost", {**runs, "ratio": ratio})
+    save_result("fit_cost", {"backbone": args.backbone, **runs, "ratio": ratio})
 
 
 if __name__ == "__main__":

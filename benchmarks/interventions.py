@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from benchmarks.common import save_result
-from conceptlens.bottleneck.labels import LabelledData, labelled_data
-from conceptlens.bottleneck.scoring import ConceptScores, Scorer
-from conceptlens.bottleneck.training import train_classifier
-from conceptlens.building import build_dataset
+from conceptlens.chili.bottleneck.labels import LabelledData, labelled_data
+from conceptlens.chili.bottleneck.training import Training, train_classifier
 from conceptlens.data import Data, read_data
-from conceptlens.loading import load_chili
+from conceptlens.encoding import ConceptScores, Scorer
+from conceptlens.models.resolving import load_chili
+from conceptlens.workflows.building import build_dataset
 from modeling_chili import ChiliClassifier
-from modeling_chili.configuration_bottleneck import SCORE_KINDS
+from modeling_chili.score_kinds import SCORE_KINDS
 
 USUAL_BACKGROUND = {"red": "wood texture", "green": "stone texture", "blue": "tiles texture"}
 SET_CONCEPTS = (0, 1, 2, 3, 5, 10, 20)
@@ -37,7 +37,7 @@ def colour_task(folder: Path, most: dict[str, int]) -> LabelledData:
 
 def figures(model: ChiliClassifier, labelled: LabelledData, scores: ConceptScores) -> dict[str, Any]:
     test: list[Any] = list(labelled.data.split("test"))
-    inputs = getattr(scores, SCORE_KINDS[model.config.scores])[[sample.split == "test" for sample in labelled.data]]
+    inputs = scores.for_photos(test)[model.config.scores]
     labels = torch.tensor([labelled.classes.index(sample.labels[0]) for sample in test])
     right = (model.classify(inputs).logits.argmax(1) == labels).numpy()
     groups = np.array(
@@ -82,7 +82,8 @@ def main() -> None:
     results["photos"] = {split: len(labelled.data.split(split)) for split in sorted(labelled.data.splits)}
     for kind in SCORE_KINDS:
         for known in (False, True):
-            model, _ = train_classifier(scorer, labelled, concepts, scores, kind=kind, known_concepts=known)
+            truth = (lambda sample: sample.concepts or []) if known else None
+            model, _ = train_classifier(scorer, labelled, Training.of(labelled), scores, kind=kind, known=truth)
             results[f"{kind}, known concepts" if known else kind] = figures(model, labelled, scores)
     save_result("interventions", results)
 

@@ -1,7 +1,6 @@
 """CHILI's Table 3: our maps and their rivals under one protocol, with their speed."""
 
 import argparse
-import hashlib
 import importlib.util
 import json
 import time
@@ -23,15 +22,17 @@ from benchmarks.chili_common import (
     rounded,
     thinned,
 )
-from benchmarks.common import remembered, save_result
+from benchmarks.common import remembered, save_result, work_folder
 from benchmarks.localization_rivals import Pass, Rival, rivals_for
 from conceptlens.data import Data
+from conceptlens.encoding import Scorer
 from conceptlens.evaluation import evaluate_gandelsman, evaluate_pointing, evaluate_segmentation
 from conceptlens.evaluation.annotations import held_out
 from conceptlens.evaluation.gandelsman import GandelsmanSegmentation
 from conceptlens.evaluation.localization import Settings, chili_figures
 from conceptlens.evaluation.located import Locator
 from conceptlens.evaluation.pointing import visible_parts
+from conceptlens.storage.keys import digest
 from modeling_chili import ChiliModel
 
 TIMED_PHOTOS = 3
@@ -54,19 +55,19 @@ def our_figures(locator: Locator, data: Data, args: argparse.Namespace) -> dict[
 
 def rival_figures(locator: Locator, data: Data, rivals: dict[str, Rival], args: argparse.Namespace) -> dict[str, Any]:
     """Through the functions that score any user's method."""
-    preparation = locator.model.config.preparation
+    preparation = locator.scorer.model.config.preparation
     latest: list[Any] = []
 
     def seen(image: Image.Image) -> Pass:
         if not latest or latest[0] is not image:
-            latest[:] = image, Pass(locator.model.backbone, preparation.pixels(image))
+            latest[:] = image, Pass(locator.scorer.model.backbone, preparation.pixels(image))
         return latest[1]
 
     def scorer(image: Image.Image, concepts: list[str]) -> torch.Tensor:
-        return locator.embed(concepts) @ seen(image).embedding
+        return locator.scorer.embed(concepts) @ seen(image).embedding
 
     def localizer(image: Image.Image, concepts: list[str]) -> dict[str, list[Any]]:
-        texts = locator.embed(concepts)
+        texts = locator.scorer.embed(concepts)
         maps = {name: rival(seen(image), texts) for name, rival in rivals.items()}
         return {name: [preparation.lay_over(grid, *image.size) for grid in grids] for name, grids in maps.items()}
 
@@ -114,13 +115,8 @@ def our_costs(model: ChiliModel, data: Data) -> dict[str, Any]:
 def rivals_kept(locator: Locator, data: Data, args: argparse.Namespace) -> dict[str, Any]:
     """Each rival's figures from `--work`. Those that are missing there run now, on one shared pass."""
     classes = GandelsmanSegmentation(args.classes).classes if args.protocol == "gandelsman" else None
-    model, config, photos = (
-        locator.model,
-        locator.model.config,
-        [(sample.name, sorted(sample.regions)) for sample in data],
-    )
-    inputs = config.backbone_fingerprint, config.resize, args.template or config.prompt_template, classes, photos
-    folder = args.work / "localization" / f"{args.protocol}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]}"
+    model, inputs = locator.scorer.model, [locator.scorer.identity, classes, [sample.name for sample in data]]
+    folder = work_folder(args.work, args.backbone, args.data) / "localization" / f"{args.protocol}-{digest(inputs)}"
     rivals = {"centre": centre, **rivals_for(model)}
     if unknown := set(args.rivals or ()) - rivals.keys():
         raise SystemExit(f"There is no rival {sorted(unknown)}. The rivals are {list(rivals)}.")
@@ -160,7 +156,7 @@ def main() -> None:
     args.protocol = args.protocol or Settings(classes=args.classes).protocol_for(data)
     args.template = args.template or (parts_template(data) if args.protocol == "parts" else None)
     model = calibrated_model(args)
-    locator = Locator(model, template=args.template)
+    locator = Locator(Scorer(model, template=args.template))
     rivals, figures = rivals_kept(locator, data, args), our_figures(locator, data, args)
     if args.protocol == "aligned":
         for method, cost in our_costs(model, data).items():

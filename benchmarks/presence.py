@@ -17,9 +17,10 @@ from benchmarks.context_edits import edits
 from conceptlens.data import Data, read_data
 from conceptlens.evaluation.annotations import Presence, held_out, says_presence
 from conceptlens.evaluation.answers import ScoreTable
-from conceptlens.evaluation.auroc import Contrast, detection_aurocs, macro_aurocs
+from conceptlens.evaluation.detection import detection_aurocs
 from conceptlens.evaluation.hallucination import probe_figures
 from conceptlens.evaluation.segmentation import MIN_AREA
+from conceptlens.measures.auroc import Contrast, macro_aurocs
 from modeling_chili import ChiliModel
 
 TRAINING_EDITS, SCORED_EDITS = 80, 100
@@ -58,7 +59,10 @@ def small_objects(table: ScoreTable, presence: Presence) -> dict[str, Any]:
         areas = np.array([sample.regions[name]().mean() if name in sample.regions else 1 for sample in table.samples])
         if len(small := np.flatnonzero(areas < MIN_AREA)) >= 3 and absent.any():
             contrasts.append(Contrast(name, small, np.flatnonzero(absent)))
-    return {"concepts": len(contrasts), "methods": macro_aurocs(table, contrasts, 0)[0] if contrasts else {}}
+    return {
+        "concepts": len(contrasts),
+        "methods": macro_aurocs(table.scores(), len(table.samples), contrasts, 0)[0] if contrasts else {},
+    }
 
 
 def edit_scores(data: Data, count: int, scorer: Scorer) -> np.ndarray:
@@ -117,7 +121,7 @@ def flag_test(training: np.ndarray, scored: np.ndarray, present_from: float) -> 
 def main() -> None:
     args = comparing_parser(__doc__).parse_args()
     data, models = held_out(args.data, args.split).where(says_presence), compared_models(args)
-    scorer = partial(scores, Encodings(models["masks"], args.work), models)
+    scorer = partial(scores, Encodings(models["masks"]), models)
     presence, present_from = Presence(data), models["masks"].refinement.present_from
     table = ScoreTable(presence.names)
     for sample in data:

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 
-from conceptlens.evaluation.detection import fit_thresholds, per_concept
-from conceptlens.training.alignment_stage import fit_logistic
+from conceptlens.celf.training.alignment_stage import fit_logistic
+from conceptlens.measures.detection import fit_thresholds, per_concept
 
 
 @dataclass

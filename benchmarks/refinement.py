@@ -76,7 +76,7 @@ def cost(family: str) -> dict[str, float]:
 def main() -> None:
     args = comparing_parser(__doc__).parse_args()
     data, models = held_out(args.data, args.split), compared_models(args)
-    localizer = partial(drawings, Encodings(models["masks"], args.work), models)
+    localizer = partial(drawings, Encodings(models["masks"]), models)
     crops = Data(f"close-ups from {data.name}", list(islice(close_ups(data), CLOSE_UPS)))
     figures = {
         "backbone": models["masks"].config.backbone_id,

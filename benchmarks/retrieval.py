@@ -9,24 +9,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.common import celf_parser, cmnist_folder, percent, remembered, save_result
+from benchmarks.common import celf_arguments, celf_parser, cmnist_folder, percent, remembered, save_result
 from benchmarks.probes import linear_probe
 from conceptlens import build_vocabulary, fit, read_data
-from conceptlens.cache import ActivationCache
+from conceptlens.celf.lists import listed_vocabulary
+from conceptlens.celf.phrases import examples_of, phrases_by_image
+from conceptlens.celf.training.examples import Examples
+from conceptlens.celf.training.results import zero_shot_scores
+from conceptlens.celf.training.retriever import PRESETS, TunedFeatures, train_retriever
+from conceptlens.celf.vocabulary import Vocabulary
 from conceptlens.data import Data
-from conceptlens.data.batches import ImageStream
-from conceptlens.evaluation.detection import fit_thresholds, per_concept
-from conceptlens.evaluation.evaluating import against_known_concepts
-from conceptlens.extracting import phrases_by_image
-from conceptlens.fitting.results import zero_shot_scores
-from conceptlens.fitting.stages import examples_of, listed_vocabulary
-from conceptlens.journal import digest
-from conceptlens.training.examples import Examples
-from conceptlens.training.retriever import PRESETS, TunedFeatures, train_retriever
-from conceptlens.vocabulary import Vocabulary
+from conceptlens.encoding import Encoder
+from conceptlens.evaluation.fitted import against_known_concepts
+from conceptlens.measures.detection import fit_thresholds, per_concept
+from conceptlens.storage.keys import digest
 from modeling_celf import CelfRetriever
 
 SPLITS = ("train", "validation", "test")
@@ -38,12 +36,8 @@ def fitted_retriever(source: Path, folder: Path, backbone: str) -> CelfRetriever
     return CelfRetriever.from_pretrained(folder / "retriever")
 
 
-def cache_of(model: CelfRetriever) -> ActivationCache:
-    return ActivationCache(model.backbone, model.config.preparation)
-
-
 def logits_of(model: CelfRetriever, examples: Examples) -> np.ndarray:
-    return TunedFeatures(model, cache_of(model)).logits(examples).numpy()
+    return TunedFeatures(model).logits(examples).numpy()
 
 
 @dataclass
@@ -77,7 +71,7 @@ class Task:
 
     def linear_head(self, model: CelfRetriever) -> dict[str, float]:
         splits = self.examples()
-        features = [torch.stack([e for _, e in cache_of(model).embeddings(s.samples, ImageStream())]) for s in splits]
+        features = [Encoder(model.backbone).embeddings(split.samples) for split in splits]
         probe = linear_probe([part.numpy() for part in features], splits[0].truth(), splits[1].truth())
         return self.judge(probe.test_scores, probe.thresholds)
 
@@ -171,7 +165,7 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", default=["whole", "true", "ablations", "coco"])
     parser.add_argument("--true-sizes", type=int, nargs=3, default=[1440, 400, 444], help="train, validation, test")
     parser.add_argument("--ablation-sizes", type=int, nargs=3, default=[256, 100, 150], help="train, validation, test")
-    args = parser.parse_args()
+    args = celf_arguments(parser)
     results = {"cmnist": cmnist_tables(args)} if args.tables != ["coco"] else {}
     if "coco" in args.tables:
         results["coco"] = remembered(args.work / "retrieval" / "coco.json", partial(coco_table, args))

@@ -6,7 +6,7 @@ import resource
 
 from benchmarks.common import save_result
 from conceptlens import build_vocabulary
-from conceptlens.labelling.default import english_lexicon
+from conceptlens.celf.labelling.default import english_lexicon
 
 
 def main() -> None:

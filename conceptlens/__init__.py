@@ -3,45 +3,12 @@
 >>> import conceptlens
 >>> conceptlens.explain("photo.jpg", concepts=["beak", "wing"]).scores
 
-The names in `__all__` are the public interface; so are those of `conceptlens.evaluation`. Other sub-modules are not.
+The names in `__all__` are the public interface; so are those of `conceptlens.evaluation` and `conceptlens.metric`.
 """
 
-import importlib
-from typing import Any
+import lazy_loader
 
-# Imported on first use, so that `conceptlens --help` does not wait for torch.
-_HOMES = {
-    "ChatLabeller": "labelling.labellers",
-    "Explanation": "explaining",
-    "Extraction": "extracting",
-    "Fitted": "fitting.fit",
-    "Vocabulary": "vocabulary",
-    "build_dataset": "building",
-    "build_vocabulary": "vocabulary",
-    "cache_info": "cache_folder",
-    "calibrate": "calibration",
-    "clear_cache": "cache_folder",
-    "convert_openclip": "openclip",
-    "default_labeller": "labelling.default",
-    "download_models": "downloading",
-    "evaluate": "evaluation.evaluating",
-    "explain": "explaining",
-    "extract": "extracting",
-    "fit": "fitting.fit",
-    "launch_app": "app.server",
-    "load_chili": "loading",
-    "predict": "predicting",
-    "push_to_hub": "hub.pushing",
-    "read_data": "data",
-}
-__all__ = sorted(_HOMES)
+from conceptlens.version import __version__ as __version__
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'conceptlens' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"conceptlens.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return list(__all__)
+# The public names are in __init__.pyi. Each is imported on first use, so that `--help` does not wait for torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -11,7 +11,7 @@ import evaluate
 from evaluate.loading import files_to_hash
 
 import evaluate_metrics.scs
-from conceptlens.output import staged
+from modeling_common.staging import staged
 
 __all__ = ["install_metric", "uninstall_metric"]
 
@@ -29,7 +29,10 @@ def _copies() -> list[Path]:
 
 
 def install_metric() -> Path:
-    """Copy SCS into `evaluate`'s module cache, in place of any earlier copy of ours, and return its folder."""
+    """Copy SCS into `evaluate`'s module cache, in place of any earlier copy of ours, and return its folder.
+
+    >>> conceptlens.metric.install_metric()
+    """
     sources = sorted(_SOURCE.glob("*.py"))
     # `evaluate` takes the newest sub-folder whose name is a hash.
     copy = _entry() / files_to_hash([str(source) for source in sources])
@@ -46,7 +49,10 @@ def install_metric() -> Path:
 
 
 def uninstall_metric() -> bool:
-    """Remove what `install_metric` wrote, and nothing else. Return whether there was anything to remove."""
+    """Remove what `install_metric` wrote, and nothing else. Return whether there was anything to remove.
+
+    >>> conceptlens.metric.uninstall_metric()
+    """
     copies = _copies()
     for copy in copies:
         shutil.rmtree(copy)

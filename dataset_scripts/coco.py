@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as coco_mask
 
+from dataset_scripts.text import file_text
+
 logger = logging.getLogger("conceptlens.coco")
 
 Box = tuple[float, float, float, float]
@@ -135,7 +137,7 @@ def _add_document(path: Path, document: Any, images: dict[str, CocoImage]) -> No
 
 def _load(path: Path) -> Any:
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(file_text(path))
     except (ValueError, RecursionError) as error:
         raise ValueError(f"'{path}' is not valid COCO: {error}. Mend it or export it again.") from error
 

@@ -1,5 +1,6 @@
 """Parser of CUB-200-2011 in its native layout, with the captions of Reed et al. where `text/` lies beside it."""
 
+import io
 import logging
 import math
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from typing import NamedTuple, TypeVar
 from PIL import Image
 
 from dataset_scripts.coco import clipped
+from dataset_scripts.text import file_text
 
 logger = logging.getLogger("conceptlens.datasets")
 T = TypeVar("T")
@@ -110,7 +112,7 @@ def _index_folder(root: Path) -> Path | None:
 def _rows(path: Path, parse: Callable[[list[str]], T]) -> Iterator[T]:
     if not path.is_file():
         return
-    with path.open(encoding="utf-8-sig", errors="replace") as lines:
+    with io.StringIO(file_text(path)) as lines:
         for number, line in enumerate(lines, 1):
             if fields := line.split():
                 try:
@@ -168,5 +170,5 @@ def _add_captions(folder: Path, images: dict[int, CubImage]) -> None:
     for image in images.values() if text else ():
         path = Path(str(text), image.path.parent.name, f"{image.path.stem}.txt")
         if path.is_file():
-            lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+            lines = file_text(path).splitlines()
             image.captions = [line.strip() for line in lines if line.strip()]

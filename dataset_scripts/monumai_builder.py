@@ -8,6 +8,7 @@ from dataset_scripts.base import logger
 from dataset_scripts.coco import CocoRegion
 from dataset_scripts.regions import Annotated, RegionBuilder
 from dataset_scripts.sources import native_folder, upright_size
+from dataset_scripts.text import file_text
 
 URL = "https://github.com/ari-dasci/OD-MonuMAI/archive/HEAD.zip"
 
@@ -69,7 +70,7 @@ class Monumai(RegionBuilder):
 def _read(path: Path, photo: Path | None, folder: str) -> Annotated:
     regions: dict[str, CocoRegion] = {}
     try:
-        tree = ElementTree.parse(path).getroot()
+        tree = ElementTree.fromstring(file_text(path).strip())
         width, height = (int(float(tree.findtext(f"size/{side}") or 0)) for side in ("width", "height"))
         if min(width, height) <= 0:  # some labelling tools leave the size out
             width, height = upright_size(photo) or (0, 0)

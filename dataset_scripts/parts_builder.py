@@ -9,6 +9,7 @@ from typing import Any
 from dataset_scripts.coco import read_coco
 from dataset_scripts.regions import Annotated, RegionBuilder
 from dataset_scripts.sources import native_folder
+from dataset_scripts.text import file_text
 
 HUB_ID = "lixiao20/PartImageNetPP"
 _SPLIT = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
@@ -107,13 +108,13 @@ def _class_folder(name: PurePosixPath) -> str | None:
 
 def _is_object(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(256).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
+        return re.match(rb"[^\[{]*\{", file.read(256)) is not None
 
 
 def _discarded(path: Path) -> set[str]:
     """The photos that the makers of PartImageNet++ withdrew."""
     try:
-        entries = json.loads(path.read_bytes()) if path.is_file() else []
+        entries = json.loads(file_text(path)) if path.is_file() else []
         return {PurePosixPath(entry["file_name"]).name for entry in entries}
     except (ValueError, LookupError, TypeError) as error:
         raise ValueError(f"'{path}' is not a list of entries with a file_name. Download it again.") from error

@@ -9,6 +9,7 @@ from typing import Any
 from defusedxml import ElementTree
 
 from dataset_scripts.coco import Box, clipped
+from dataset_scripts.text import file_text
 
 logger = logging.getLogger("conceptlens.datasets")
 
@@ -80,7 +81,7 @@ def voc_folders(root: Path) -> list[Path]:
 
 
 def _lines(path: Path) -> list[str]:
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines() if path.is_file() else []
+    lines = file_text(path).splitlines() if path.is_file() else []
     return [kept for line in lines if (kept := line.strip()) and not kept.startswith("#")]
 
 

@@ -21,6 +21,7 @@ from modeling_celf.windows import WindowCutter, word_attention
 from modeling_celf.word_graph import PhraseStatistics, group_words, is_content, word_graph
 from modeling_celf.words import Phrase, Word, caption_words, with_plurals
 from modeling_common.backbone import Backbone
+from modeling_common.errors import InputError, ResourceError
 from modeling_common.limits import check_concept_count
 from modeling_common.modeling_base import ConceptModel
 
@@ -75,7 +76,9 @@ class CelfExtractor(ConceptModel):
             document = json.loads(Path(cached_file(str(source), _LANGUAGE_FILE, **hub)).read_bytes())
             self.lexicon, self.statistics = document["lexicon"], PhraseStatistics(**document["statistics"])
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise OSError(f"'{source}' lacks a whole {_LANGUAGE_FILE}. Restore it, or fit the model again.") from error
+            raise ResourceError(
+                f"'{source}' lacks a whole {_LANGUAGE_FILE}. Restore it, or fit the model again."
+            ) from error
 
     @cached_property
     def cutter(self) -> WindowCutter:
@@ -85,7 +88,7 @@ class CelfExtractor(ConceptModel):
     def forward(self, captions: Sequence[str], batch_size: int = 16) -> list[ScoredCaption]:
         """Score every word. A caption longer than the text encoder's window is read in several windows."""
         if isinstance(captions, str) or not all(isinstance(caption, str) for caption in captions):
-            raise ValueError('captions must be a list of strings, as in ["A red bird."].')
+            raise InputError('captions must be a list of strings, as in ["A red bird."].')
         results = [ScoredCaption(words := caption_words(caption), [0.0] * len(words)) for caption in captions]
         jobs = [(result, window) for result in results for window in self.cutter(result.words)]
         with self.updates.applied_to(self.backbone):
@@ -120,9 +123,9 @@ class CelfExtractor(ConceptModel):
         label_threshold = self.config.label_threshold if threshold is None else threshold
         threshold = self.config.threshold if threshold is None else threshold
         if not 0 <= threshold <= 1:
-            raise ValueError(f"threshold must lie between 0 and 1, not {threshold}.")
+            raise InputError(f"threshold must lie between 0 and 1, not {threshold}.")
         if isinstance(pseudo_labels, str):
-            raise ValueError(f"pseudo_labels must be a list of phrases, as in [{pseudo_labels!r}].")
+            raise InputError(f"pseudo_labels must be a list of phrases, as in [{pseudo_labels!r}].")
         check_concept_count(0 if pseudo_labels is None else len(pseudo_labels), "pseudo_labels")
         words, region_words = caption.words, with_plurals(self.config.region_words)
         if pseudo_labels is None:
@@ -151,5 +154,5 @@ class CelfExtractor(ConceptModel):
         """For each caption its concepts, each with `concept`, `score` and `spans`."""
         labels = [None] * len(captions) if pseudo_labels is None else pseudo_labels
         if len(labels) != len(captions):
-            raise ValueError(f"There are {len(captions)} captions and {len(labels)} pseudo-label lists. Give one each.")
+            raise InputError(f"There are {len(captions)} captions and {len(labels)} pseudo-label lists. Give one each.")
         return [self.concepts(scored, given) for scored, given in zip(self(captions, batch_size), labels, strict=True)]

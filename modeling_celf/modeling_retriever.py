@@ -9,7 +9,7 @@ from transformers.utils import ModelOutput
 
 from modeling_celf.configuration_retriever import CelfRetrieverConfig
 from modeling_celf.low_rank import LowRankUpdates
-from modeling_common.backbone import Backbone
+from modeling_common.backbone import Backbone, finite
 from modeling_common.modeling_base import ConceptModel
 
 
@@ -96,7 +96,7 @@ class CelfRetriever(ConceptModel):
     def decide(self, embeddings: torch.Tensor, patches: torch.Tensor) -> RetrieverOutput:
         logits, attention = self.head(embeddings, patches)
         maps = attention.unflatten(-1, (self.config.grid, self.config.grid))
-        return RetrieverOutput(logits, logits.sigmoid(), logits >= self.thresholds, maps)
+        return RetrieverOutput(finite(logits), logits.sigmoid(), logits >= self.thresholds, maps)
 
     def forward(self, pixel_values: torch.Tensor) -> RetrieverOutput:
         return self.decide(*self.encode(self.backbone.activations(pixel_values, 0), 0))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from modeling_celf.modeling_extractor import CelfExtractor, ScoredCaption
+from modeling_common.errors import InputError
 from modeling_common.pipeline_base import ConceptPipeline
 
 
@@ -20,7 +21,7 @@ class ConceptExtractionPipeline(ConceptPipeline):
         elif pseudo_labels is not None:
             inputs = list(inputs)
             if pseudo_labels and len(pseudo_labels) != len(inputs):
-                raise ValueError(f"Give one list of pseudo_labels for each of the {len(inputs)} captions.")
+                raise InputError(f"Give one list of pseudo_labels for each of the {len(inputs)} captions.")
             pairs = zip(inputs, pseudo_labels or [[]] * len(inputs), strict=True)
             inputs = [{"caption": caption, "pseudo_labels": labels} for caption, labels in pairs]
         return super().__call__(inputs, **kwargs)

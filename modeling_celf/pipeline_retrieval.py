@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from modeling_celf.modeling_retriever import CelfRetriever
+from modeling_common.errors import InputError
 from modeling_common.pipeline_base import ImagePipeline
 
 
@@ -18,7 +19,7 @@ class ConceptRetrievalPipeline(ImagePipeline):
 
     def _sanitize_parameters(self, top_k: int | None = None, heatmaps: bool | None = None) -> tuple[dict, dict, dict]:
         if top_k is not None and top_k < 1:
-            raise ValueError(f"top_k must be 1 or more, not {top_k}.")
+            raise InputError(f"top_k must be 1 or more, not {top_k}.")
         after = {"top_k": top_k, "heatmaps": heatmaps}
         return {}, {}, {name: value for name, value in after.items() if value is not None}
 

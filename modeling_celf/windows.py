@@ -7,7 +7,8 @@ from functools import lru_cache
 import torch
 
 from modeling_celf.words import Word
-from modeling_common.backbone import Backbone
+from modeling_common.backbone import Backbone, finite
+from modeling_common.errors import InputError
 
 # Opens every window. Scores are relative, and in a bare list of concepts these words are the only low ones.
 _OPENING = ("a", "photo", "of")
@@ -35,7 +36,7 @@ class WindowCutter:
         self.opening = [tokens(word) for word in _OPENING]
         self.room = backbone.text_capacity - sum(map(len, self.opening))
         if self.room < 1:
-            raise ValueError(f"The backbone's text window of {backbone.window} tokens is too short for captions.")
+            raise InputError(f"The backbone's text window of {backbone.window} tokens is too short for captions.")
 
     def __call__(self, words: Sequence[Word]) -> list[Window]:
         """A full window ends at its last punctuation mark, if that lies in its second half."""
@@ -75,7 +76,7 @@ def word_attention(backbone: Backbone, windows: Sequence[Window]) -> tuple[list[
     depth = attention.shape[1]
     outer = [layer for layer in range(depth) if layer < _FIRST_LAYERS or layer >= depth - _LAST_LAYERS]
     results = []
-    for window, layers in zip(windows, attention, strict=True):
+    for window, layers in zip(windows, finite(attention), strict=True):
         average = torch.zeros(len(window.pieces), input_ids.shape[1])
         start = len(backbone.special_tokens[0])
         for row, piece in enumerate(window.pieces):

@@ -101,6 +101,12 @@ def with_plurals(words: Iterable[str]) -> frozenset[str]:
     return frozenset(word.lower() + ending for word in words for ending in ("", "s", "es"))
 
 
+@lru_cache(maxsize=2**14)
+def stem_line(phrase: str) -> str:
+    """A phrase's stems between spaces, so that `in` finds whole words in any inflection."""
+    return f" {' '.join(stem(word.text) for word in split_words(phrase.replace('-', ' ')) if word.is_word)} "
+
+
 def without_negation(phrase: str) -> tuple[str, bool]:
     """A phrase's concept, and whether the phrase says that it is absent: "no stripes" gives ("stripes", True)."""
     words = phrase.lower().split()

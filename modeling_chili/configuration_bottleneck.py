@@ -8,11 +8,9 @@ if TYPE_CHECKING:
     # transformers fetches only the files that this one names, and saving a loaded model needs them all.
     from modeling_chili.pipeline_classification import ConceptClassificationPipeline  # noqa: F401
 
-SCORE_KINDS = {"object": "object", "plain": "score"}  # and the field of `ChiliOutput` that holds each
-
 
 class ChiliClassifierConfig(ConceptConfig):
-    """`scores` is "object", or "plain" for the backbone's cosine. `calibration` is that of CHILI's head weights.
+    """`scores` names one of the `SCORE_KINDS`, such as "object". `calibration` is that of CHILI's head weights.
 
     `weak_concepts` are those whose score does not follow what the captions or annotations say of the photos.
     """

@@ -10,7 +10,7 @@ import torch
 from transformers.utils import ModelOutput
 
 from modeling_chili.median import median_filter
-from modeling_common.backbone import ImageTrace
+from modeling_common.backbone import ImageTrace, finite
 
 # Map values filtered at a time: small enough for a CPU's cache, large enough to keep a GPU busy.
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 2**18, 2**26
@@ -77,7 +77,7 @@ def decompose(
         maps[some_images, 1:, ..., some] += weighted.unflatten(2, block.shape[2:])
 
     maps = maps.permute(1, 0, 4, 2, 3).contiguous()
-    raw, object_, context = maps.sum((-2, -1))
+    raw, object_, context = finite(maps.sum((-2, -1)))
     score = trace.embedding @ concepts.embeddings.T
     head_maps = None
     if output_head_maps:

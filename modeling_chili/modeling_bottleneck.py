@@ -14,9 +14,11 @@ import torch
 from torch import nn
 from transformers.utils import ModelOutput
 
-from modeling_chili.configuration_bottleneck import SCORE_KINDS, ChiliClassifierConfig
+from modeling_chili.configuration_bottleneck import ChiliClassifierConfig
 from modeling_chili.decomposition import EncodedConcepts, decompose
-from modeling_common.backbone import Backbone
+from modeling_chili.score_kinds import SCORE_KINDS
+from modeling_common.backbone import Backbone, finite
+from modeling_common.errors import InputError
 from modeling_common.modeling_base import ConceptModel
 
 Interventions = Mapping[str, bool | float | None]
@@ -25,7 +27,7 @@ Interventions = Mapping[str, bool | float | None]
 def position_of(name: str, names: Sequence[str], kind: str) -> int:
     if name not in names:
         nearest = difflib.get_close_matches(str(name), names, 3, 0)
-        raise ValueError(f"The classifier has no {kind} {name!r}. The nearest are {nearest}.")
+        raise InputError(f"The classifier has no {kind} {name!r}. The nearest are {nearest}.")
     return list(names).index(name)
 
 
@@ -72,7 +74,7 @@ class ChiliClassifier(ConceptModel):
     def _build(self) -> None:
         config = self.config
         if config.scores not in SCORE_KINDS:
-            raise ValueError(f"scores must be one of {list(SCORE_KINDS)}, not {config.scores!r}.")
+            raise InputError(f"scores must be one of {list(SCORE_KINDS)}, not {config.scores!r}.")
         concepts, classes = len(config.concepts), len(config.classes)
         self.head = nn.Linear(concepts, classes)
         self.register_buffer("head_weights", torch.ones(config.traced_layers, config.traced_heads))
@@ -111,7 +113,7 @@ class ChiliClassifier(ConceptModel):
 
     def _intervened(self, concept_scores: torch.Tensor, interventions: Interventions) -> torch.Tensor:
         if not isinstance(interventions, Mapping):
-            raise ValueError('interventions must be a dictionary, as in {"red crown": True, "water": None}.')
+            raise InputError('interventions must be a dictionary, as in {"red crown": True, "water": None}.')
         concept_scores = concept_scores.to(self.device, torch.float32, copy=True)
         for name, value in interventions.items():
             column = position_of(name, self.config.concepts, "concept")
@@ -122,7 +124,7 @@ class ChiliClassifier(ConceptModel):
             elif isinstance(value, Real) and math.isfinite(value):
                 concept_scores[:, column] = float(value)
             else:
-                raise ValueError(f"Set {name!r} to True, False, None (removed) or a score, not {value!r}.")
+                raise InputError(f"Set {name!r} to True, False, None (removed) or a score, not {value!r}.")
         return concept_scores
 
     def classify(
@@ -134,7 +136,7 @@ class ChiliClassifier(ConceptModel):
         """
         concept_scores = self._intervened(concept_scores, interventions or {})
         logits = self._standardised(concept_scores) @ self.head.weight.float().T + self.base_values
-        probabilities, predicted = decide(logits, self.thresholds, self.config.multi_label)
+        probabilities, predicted = decide(finite(logits), self.thresholds, self.config.multi_label)
         return ChiliClassifierOutput(None, logits, probabilities, predicted, concept_scores)
 
     @property
@@ -193,7 +195,7 @@ class ChiliClassifier(ConceptModel):
         embeddings = self.concept_embeddings.float()
         concepts = EncodedConcepts(embeddings, self.backbone.head_directions(embeddings))
         parts = decompose(self.backbone.trace(pixel_values), concepts, self.head_weights)
-        output = self.classify(parts[SCORE_KINDS[self.config.scores]], interventions)
+        output = self.classify(SCORE_KINDS[self.config.scores].read(parts), interventions)
         loss = None
         if labels is not None and self.config.multi_label:
             loss = nn.functional.binary_cross_entropy_with_logits(output.logits, labels.to(output.logits))

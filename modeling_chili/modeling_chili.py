@@ -14,6 +14,7 @@ from modeling_chili.edges import follow_edges
 from modeling_chili.processing_chili import ChiliProcessor
 from modeling_chili.refinement import NEUTRAL_CONCEPTS, EncodedImages, Refinement, encode_images, find_cues, probability
 from modeling_common.backbone import Backbone, ImageTrace
+from modeling_common.errors import InputError
 from modeling_common.images import open_image
 from modeling_common.modeling_base import ConceptModel
 
@@ -26,7 +27,7 @@ _TEXT_BATCH = _DRAWING_BATCH = 32
 def map_of(method: str) -> str:
     """The field of `ChiliOutput` that a method draws."""
     if method not in _METHOD_MAPS:
-        raise ValueError(f"method must be one of {list(_METHOD_MAPS)}, not {method!r}.")
+        raise InputError(f"method must be one of {list(_METHOD_MAPS)}, not {method!r}.")
     return _METHOD_MAPS[method]
 
 
@@ -48,6 +49,7 @@ class ChiliModel(ConceptModel):
 
     def _build(self) -> None:
         self.register_buffer("head_weights", torch.ones(self.config.traced_layers, self.config.traced_heads))
+        self._neutral: dict[tuple[str, torch.dtype], list[float]] = {}
 
     @classmethod
     def _geometry(cls, backbone: Backbone) -> dict[str, Any]:
@@ -75,7 +77,9 @@ class ChiliModel(ConceptModel):
             f"The head weights were calibrated on {calibration['data']} ({calibration['pairs']} masks in "
             f"{calibration['images']} photos, α = {calibration['alpha']:g})."
         )
-        if calibration.get("prevalence") is None:
+        if not self.config.refinement:
+            note += " Nothing else was, so the presence probability is a rough guess."
+        elif calibration.get("prevalence") is None:
             note += " That set names no absent concepts, so the presence probability is a rough guess."
         return note
 
@@ -90,7 +94,7 @@ class ChiliModel(ConceptModel):
             self.config.backbone_fingerprint,
             self.head_weights.shape,
         ):
-            raise ValueError(
+            raise InputError(
                 f"These head weights were fitted on another checkpoint than '{self.config.backbone_id}'. "
                 "Run `conceptlens calibrate` with this backbone."
             )
@@ -116,12 +120,17 @@ class ChiliModel(ConceptModel):
         """Split the scores of traced images."""
         return decompose(trace, concepts, self.head_weights, output_head_maps)
 
+    def _neutral_embedding(self) -> list[float]:
+        """An uncalibrated model encodes it on first use. It stays out of the config, which inference never changes."""
+        if (key := (self.config.prompt_template, self.dtype)) not in self._neutral:
+            mean = self.embed_prompts(self.processor.prompts(NEUTRAL_CONCEPTS)).mean(0)
+            self._neutral[key] = [round(value, 7) for value in mean.tolist()]
+        return self._neutral[key]
+
     def against_neutral(self, concepts: EncodedConcepts) -> torch.Tensor:
-        """The embeddings less that of the neutral prompts, which an uncalibrated model encodes on first use."""
-        if self.refinement.neutral is None:
-            neutral = self.embed_prompts(self.processor.prompts(NEUTRAL_CONCEPTS)).mean(0).tolist()
-            self.config.refinement = {**(self.config.refinement or {}), "neutral": [round(x, 7) for x in neutral]}
-        return concepts.embeddings - torch.tensor(self.refinement.neutral, device=self.device)
+        """The embeddings less that of the neutral prompts."""
+        neutral = self.refinement.neutral or self._neutral_embedding()
+        return concepts.embeddings - torch.tensor(neutral, device=self.device)
 
     def encode_images(self, pixel_values: torch.Tensor) -> EncodedImages:
         """All the work that does not depend on the concepts, to pass to `locate`."""
@@ -166,7 +175,7 @@ class ChiliModel(ConceptModel):
     ) -> ChiliOutput:
         """Score every image against every concept. Give the processor's `input_ids`, or `concepts`."""
         if (input_ids is None) == (concepts is None):
-            raise ValueError("Give either input_ids (from the processor) or concepts, and not both.")
+            raise InputError("Give either input_ids (from the processor) or concepts, and not both.")
         encoded: Any = concepts
         if input_ids is not None:
             encoded = self.fold(torch.cat([self.backbone.embed_tokens(ids) for ids in input_ids.split(_TEXT_BATCH)]))

@@ -1,10 +1,13 @@
 """The `concept-classification` pipeline."""
 
+from dataclasses import asdict
 from typing import Any
 
 import torch
 
 from modeling_chili.modeling_bottleneck import ChiliClassifier, Interventions, position_of
+from modeling_chili.reasons import account_for
+from modeling_common.errors import InputError
 from modeling_common.pipeline_base import ImagePipeline
 
 
@@ -26,7 +29,7 @@ class ConceptClassificationPipeline(ImagePipeline):
         heatmaps: bool | None = None,
     ) -> tuple[dict, dict, dict]:
         if top_k is not None and top_k < 1:
-            raise ValueError(f"top_k must be 1 or more, not {top_k}.")
+            raise InputError(f"top_k must be 1 or more, not {top_k}.")
         row = None if label is None else position_of(label, self.model.config.classes, "class")
         after = {"top_k": top_k, "row": row, "heatmaps": heatmaps}
         during = {} if interventions is None else {"interventions": interventions}
@@ -42,22 +45,20 @@ class ConceptClassificationPipeline(ImagePipeline):
     def postprocess(
         self, output: dict[str, Any], top_k: int = 5, row: int | None = None, heatmaps: bool = True
     ) -> dict[str, Any]:
-        model, config, scores = self.model, self.model.config, output["concept_scores"]
-        row = int(output["logits"].argmax()) if row is None else row
-        concepts = []
-        for column, _ in model.reasons(scores, row, top_k):
-            concept = model.describe(scores, row, column)
+        config, row = self.model.config, int(output["logits"].argmax()) if row is None else row
+        account = account_for(self.model, output["concept_scores"], row, top_k)
+        concepts = [asdict(reason) for reason in account.reasons]
+        for concept in concepts:
+            grid = output["object_map"][concept.pop("column")]
             if heatmaps:
-                concept["heatmap"], _ = config.preparation.lay_over(output["object_map"][column], *output["size"])
-            concepts.append(concept)
-        listed = sum(concept["contribution"] for concept in concepts)
+                concept["heatmap"], _ = config.preparation.lay_over(grid, *output["size"])
         return {
-            "label": config.classes[row],
+            "label": account.label,
             "score": output["probabilities"][row].item(),
             "concepts": concepts,
-            "logit": output["logits"][row].item(),
-            "base_value": model.base_values[row].item(),
-            "other_concepts": model.contributions(scores, row).sum().item() - listed,
+            "logit": account.logit,
+            "base_value": account.base_value,
+            "other_concepts": account.other_concepts,
             "labels": [name for name, applies in zip(config.classes, output["predicted"], strict=True) if applies],
             "probabilities": dict(zip(config.classes, output["probabilities"].tolist(), strict=True)),
         }

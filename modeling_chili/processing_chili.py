@@ -11,6 +11,7 @@ from transformers import AutoTokenizer, BatchFeature
 
 from modeling_chili.configuration_chili import ChiliConfig
 from modeling_common.backbone_loading import ADAPTERS
+from modeling_common.errors import InputError
 from modeling_common.images import open_image
 from modeling_common.limits import check_concept_count
 from modeling_common.modeling_base import hub_options
@@ -22,11 +23,11 @@ def checked_concepts(concepts: str | Iterable[str] | None) -> list[str]:
     """A non-empty list of non-empty strings. A bare string is one concept."""
     concepts = [concepts] if isinstance(concepts, str) else [] if concepts is None else list(concepts)
     if not concepts:
-        raise ValueError('The concept list is empty. Name at least one concept, as in concepts=["beak", "wing"].')
+        raise InputError('The concept list is empty. Name at least one concept, as in concepts=["beak", "wing"].')
     check_concept_count(len(concepts))
     for index, concept in enumerate(concepts):
         if not isinstance(concept, str) or not concept.strip():
-            raise ValueError(f"concepts[{index}] is {concept!r}. Every concept must be a non-empty string.")
+            raise InputError(f"concepts[{index}] is {concept!r}. Every concept must be a non-empty string.")
     return concepts
 
 
@@ -57,7 +58,7 @@ class ChiliProcessor:
         template = self.config.prompt_template if template is None else template
         pieces = _PLACEHOLDER.split(template)
         if len(pieces) == 1:
-            raise ValueError(f"The prompt template {template!r} needs a {{}} for the concept, as in 'a photo of {{}}'.")
+            raise InputError(f"The prompt template {template!r} needs a {{}} for the concept, as in 'a photo of {{}}'.")
         return [concept.strip().join(pieces) for concept in checked_concepts(concepts)]
 
     def tokenize(self, prompts: list[str]) -> torch.Tensor:
@@ -71,7 +72,7 @@ class ChiliProcessor:
         return_tensors: str = "pt",
     ) -> BatchFeature:
         if images is None and concepts is None:
-            raise ValueError("Give images=, concepts=, or both.")
+            raise InputError("Give images=, concepts=, or both.")
         inputs = {}
         if images is not None:
             images = images if isinstance(images, list | tuple) else [images]

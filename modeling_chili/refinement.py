@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import torch
 from torch.nn.functional import layer_norm, normalize
 
-from modeling_common.backbone import Backbone, ImageTrace
+from modeling_common.backbone import Backbone, ImageTrace, finite
 
 # Their mean embedding is subtracted from every concept, which removes what a patch says of any prompt at all.
 NEUTRAL_CONCEPTS = (
@@ -103,4 +103,4 @@ def find_cues(images: EncodedImages, texts: torch.Tensor) -> tuple[dict[str, tor
 
 def probability(cues: dict[str, torch.Tensor], weights: dict[str, float]) -> torch.Tensor:
     """A logistic model of the cues."""
-    return (torch.stack([weights[name] * cue for name, cue in cues.items()]).sum(0) + weights["bias"]).sigmoid()
+    return finite(torch.stack([weights[name] * cue for name, cue in cues.items()]).sum(0) + weights["bias"]).sigmoid()

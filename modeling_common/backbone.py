@@ -1,6 +1,7 @@
 """The interface through which the rest of the code sees an image-text model."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -8,7 +9,9 @@ from typing import Any, ClassVar
 
 import torch
 from torch import nn
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from modeling_common.errors import NumericalError
 from modeling_common.hooks import hooked, observed
 
 
@@ -31,6 +34,9 @@ class ImageTrace:
     embedding: torch.Tensor  # (images, dim), unit length
     messages: torch.Tensor  # (images, layers * heads, patches, head_dim)
 
+    def __post_init__(self) -> None:
+        finite(self.embedding)
+
 
 @dataclass
 class PatchViews:
@@ -41,15 +47,30 @@ class PatchViews:
     regions: torch.Tensor  # the embedding that the patch's surroundings would have on their own
 
 
-class Backbone(nn.Module):
+def finite(values: torch.Tensor) -> torch.Tensor:
+    """The values, unless one overflowed. NaN would otherwise pass for "absent", or for the first class."""
+    if not values.isfinite().all():
+        raise NumericalError(
+            "The model gave scores that are not numbers, as float16 does when it overflows. Use --dtype float32 or "
+            "bfloat16. If that does not help, its weights are damaged."
+        )
+    return values
+
+
+class Backbone(nn.Module, ABC):
     """An unmodified transformers model with its tokenizer. Results are float32 whatever the model's precision."""
 
     pixel_mean: ClassVar[tuple[float, ...]]
     pixel_std: ClassVar[tuple[float, ...]]
     causal_text: ClassVar[bool]
-    traced_from_activations: ClassVar[bool]  # whether the traced heads all lie above the encoder
 
-    def __init__(self, model: Any, tokenizer: Any, image_settings: dict[str, Any], identity: BackboneIdentity) -> None:
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        image_settings: dict[str, Any],
+        identity: BackboneIdentity,
+    ) -> None:
         super().__init__()
         self.model = model
         self.tokenizer = tokenizer
@@ -69,36 +90,32 @@ class Backbone(nn.Module):
         return self.model.device
 
     @property
+    @abstractmethod
     def traced_layers(self) -> int:
         """How many attention layers write straight into the image embedding."""
-        raise NotImplementedError
 
     @property
-    def embedding_size(self) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def embedding_size(self) -> int: ...
 
-    def _stem(self, pixel_values: torch.Tensor) -> torch.Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def _stem(self, pixel_values: torch.Tensor) -> torch.Tensor: ...
 
-    def _pool(self, hidden: torch.Tensor) -> torch.Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def _pool(self, hidden: torch.Tensor) -> torch.Tensor: ...
 
-    def _project_patches(self, hidden: torch.Tensor) -> torch.Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def _project_patches(self, hidden: torch.Tensor) -> torch.Tensor: ...
 
-    def _project_text(self, hidden: torch.Tensor) -> torch.Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def _project_text(self, hidden: torch.Tensor) -> torch.Tensor: ...
 
-    def _pooled_position(self, lengths: torch.Tensor) -> torch.Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def _pooled_position(self, lengths: torch.Tensor) -> torch.Tensor: ...
 
+    @abstractmethod
     def trace(self, pixel_values: torch.Tensor) -> ImageTrace:
         """Encode images and keep each patch's direct contribution (CHILI, equation 2)."""
-        raise NotImplementedError
-
-    def trace_activations(self, hidden: torch.Tensor, layer: int) -> ImageTrace:
-        """`trace` from `activations(..., layer)`, for families that are `traced_from_activations`."""
-        raise NotImplementedError
 
     def trace_with_activations(self, pixel_values: torch.Tensor, layer: int) -> tuple[ImageTrace, torch.Tensor]:
         """`trace` and `activations(..., layer)` in one pass."""
@@ -107,12 +124,12 @@ class Backbone(nn.Module):
         with hooked({entry: lambda hidden, _output: seen.append(hidden)}):
             return self.trace(pixel_values), seen[0]
 
+    @abstractmethod
     def _patch_sources(self) -> list[nn.Module]:
         """The modules whose outputs `_read_patches` needs, in the order in which they run."""
-        raise NotImplementedError
 
-    def _read_patches(self, outputs: list[torch.Tensor], window: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        raise NotImplementedError
+    @abstractmethod
+    def _read_patches(self, outputs: list[torch.Tensor], window: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]: ...
 
     def trace_patches(self, pixel_values: torch.Tensor, window: torch.Tensor) -> tuple[ImageTrace, PatchViews]:
         """`trace` and the patches' views in one pass. Row i of `window` weights the surroundings of patch i."""
@@ -122,9 +139,9 @@ class Backbone(nn.Module):
         patches, regions = self._read_patches(outputs, window.to(middle.dtype))
         return trace, PatchViews(middle[:, -len(window) :].float(), patches.float(), regions.float())
 
+    @abstractmethod
     def head_directions(self, text: torch.Tensor) -> torch.Tensor:
         """Pull text embeddings (texts, dim) back into each head's value space: (layers * heads, head_dim, texts)."""
-        raise NotImplementedError
 
     def _layers(self, hidden: torch.Tensor, start: int, stop: int) -> torch.Tensor:
         for layer in self.model.vision_model.encoder.layers[start:stop]:
@@ -149,11 +166,11 @@ class Backbone(nn.Module):
 
     def pool(self, final: torch.Tensor) -> torch.Tensor:
         """Unit image embeddings of the last layer's tokens."""
-        return nn.functional.normalize(self._pool(final).float(), dim=-1)
+        return nn.functional.normalize(finite(self._pool(final).float()), dim=-1)
 
     def embed_patches(self, final: torch.Tensor) -> torch.Tensor:
         """The last layer's patches after the projection into the shared space, (images, patches, dim)."""
-        return self._project_patches(final).float()
+        return finite(self._project_patches(final).float())
 
     def projection_path(self, name: str) -> str:
         """Where an attention projection such as "text.3.q_proj" lies in the transformers model."""
@@ -197,7 +214,7 @@ class Backbone(nn.Module):
         mask = hidden.new_zeros(allowed.shape).masked_fill(~allowed, torch.finfo(hidden.dtype).min)
         for layer in text.encoder.layers:
             hidden = layer(hidden, mask)
-        tokens = self._project_text(text.final_layer_norm(hidden)).float()
+        tokens = finite(self._project_text(text.final_layer_norm(hidden)).float())
         pooled = tokens[torch.arange(len(tokens)), self._pooled_position(lengths)]
         return tokens, nn.functional.normalize(pooled, dim=-1)
 
@@ -229,14 +246,14 @@ class Backbone(nn.Module):
     def embed_tokens(self, input_ids: torch.Tensor) -> torch.Tensor:
         """Unit text embeddings, (texts, dim). Neither family masks padding: SigLIP reads it, CLIP stops before it."""
         features = self.model.get_text_features(input_ids=input_ids.to(self.device)).pooler_output
-        return nn.functional.normalize(features.float(), dim=-1)
+        return nn.functional.normalize(finite(features.float()), dim=-1)
 
     @staticmethod
-    def padded_length(lengths: Sequence[int], window: int) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def padded_length(lengths: Sequence[int], window: int) -> int: ...
 
     @classmethod
-    def tokenize(cls, tokenizer: Any, texts: Sequence[str], window: int) -> torch.Tensor:
+    def tokenize(cls, tokenizer: PreTrainedTokenizerBase, texts: Sequence[str], window: int) -> torch.Tensor:
         """Token ids as this family was trained on them, (texts, length)."""
         texts = [text.lower() for text in texts]  # SigLIP 2's tokenizer does not do it itself
         lengths = [len(ids) for ids in tokenizer(texts, verbose=False)["input_ids"]]
@@ -247,3 +264,14 @@ class Backbone(nn.Module):
         return tokenizer(
             texts, padding="max_length", padding_side="right", truncation=True, max_length=length, return_tensors="pt"
         )["input_ids"]
+
+
+class PoolingBackbone(Backbone):
+    """A family whose traced heads all lie above the encoder, so that a trace can start from cached activations."""
+
+    @abstractmethod
+    def trace_activations(self, hidden: torch.Tensor, layer: int) -> ImageTrace:
+        """`trace` from `activations(..., layer)`."""
+
+    def trace(self, pixel_values: torch.Tensor) -> ImageTrace:
+        return self.trace_activations(self.activations(pixel_values, 0), 0)

@@ -14,7 +14,6 @@ class ClipBackbone(Backbone):
     pixel_mean = (0.48145466, 0.4578275, 0.40821073)
     pixel_std = (0.26862954, 0.26130258, 0.27577711)
     causal_text = True
-    traced_from_activations = False
 
     @property
     def traced_layers(self) -> int:

@@ -16,6 +16,7 @@ from transformers.utils import cached_file
 from modeling_common.backbone import Backbone, BackboneIdentity
 from modeling_common.backbone_clip import ClipBackbone
 from modeling_common.backbone_siglip import SiglipBackbone
+from modeling_common.errors import InputError, MissingFileError, ResourceError
 from modeling_common.offline import how_to_get, reachable_copy
 
 DEFAULT_BACKBONE = "google/siglip-base-patch16-224"
@@ -66,9 +67,9 @@ def _adapter_for(source: str, config_file: str) -> type[Backbone]:
     document = json.loads(Path(config_file).read_bytes())
     kind, vision = document.get("model_type"), document.get("vision_config") or {}
     if kind not in ADAPTERS:
-        raise ValueError(f"'{source}' is a model of type '{kind}', which is not a supported backbone. {_SUPPORTED}")
+        raise InputError(f"'{source}' is a model of type '{kind}', which is not a supported backbone. {_SUPPORTED}")
     if "resnet" in str(vision.get("model_type")) or vision.get("vision_use_head") is False:
-        raise ValueError(f"'{source}' has no ViT with attention pooling, so it is not supported. {_SUPPORTED}")
+        raise InputError(f"'{source}' has no ViT with attention pooling, so it is not supported. {_SUPPORTED}")
     return ADAPTERS[kind]
 
 
@@ -81,10 +82,10 @@ def load_backbone(source: str | Path, dtype: torch.dtype | None = None, **hub: A
     try:
         config_file = cached_file(place, "config.json", **hub)
         if config_file is None:
-            raise FileNotFoundError("it has no config.json")
+            raise MissingFileError("it has no config.json")
     except (OSError, ValueError) as error:
         cause = str(error).strip().splitlines()[0]
-        raise OSError(
+        raise ResourceError(
             f"Cannot load the backbone '{source}': {cause} Check the Hub id or folder and the connection. {_SUPPORTED}"
         ) from error
     adapter = _adapter_for(source, config_file)
@@ -99,18 +100,18 @@ def load_backbone(source: str | Path, dtype: torch.dtype | None = None, **hub: A
             place, config=config, dtype=torch.float32, output_loading_info=True, **hub
         )
     except (SafetensorError, RuntimeError) as error:
-        raise OSError(f"The weights of '{source}' are damaged ({error}). Download or save them again.") from error
+        raise ResourceError(f"The weights of '{source}' are damaged ({error}). Download or save them again.") from error
     except OSError as error:
-        raise OSError(f"Cannot load the weights of '{source}': {error}{remedy}") from error
+        raise ResourceError(f"Cannot load the weights of '{source}': {error}{remedy}") from error
     if missing := sorted(report["missing_keys"]):
-        raise ValueError(f"The backbone '{source}' lacks {len(missing)} weights, such as {missing[0]}. {_SUPPORTED}")
+        raise InputError(f"The backbone '{source}' lacks {len(missing)} weights, such as {missing[0]}. {_SUPPORTED}")
     try:
         tokenizer = AutoTokenizer.from_pretrained(place, **hub)
         if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers makes an empty one from no files
-            raise ValueError("no vocabulary")
+            raise InputError("no vocabulary")
     except (OSError, ValueError, TypeError) as error:
         remedy = remedy or " Save its tokenizer beside it."
-        raise OSError(f"The backbone '{source}' has no usable tokenizer.{remedy}") from error
+        raise ResourceError(f"The backbone '{source}' has no usable tokenizer.{remedy}") from error
     del hub["trust_remote_code"]
     origin = str(Path(source, hub.get("subfolder", "")).resolve()) if local else source
     identity = BackboneIdentity(origin, None if local else hub["revision"], fingerprint(model))

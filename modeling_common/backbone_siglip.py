@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from modeling_common.backbone import Backbone, ImageTrace
+from modeling_common.backbone import ImageTrace, PoolingBackbone
 
 
-class SiglipBackbone(Backbone):
+class SiglipBackbone(PoolingBackbone):
     pixel_mean = pixel_std = (0.5, 0.5, 0.5)
     causal_text = False
-    traced_from_activations = True
 
     @property
     def traced_layers(self) -> int:
@@ -52,9 +51,6 @@ class SiglipBackbone(Backbone):
 
     def _pooled_position(self, lengths: torch.Tensor) -> torch.Tensor:
         return torch.full_like(lengths, self.window - 1)
-
-    def trace(self, pixel_values: torch.Tensor) -> ImageTrace:
-        return self.trace_activations(self.activations(pixel_values, 0), 0)
 
     def trace_activations(self, hidden: torch.Tensor, layer: int) -> ImageTrace:
         vision = self.model.vision_model

@@ -10,6 +10,8 @@ from typing import Any
 
 import yaml
 
+from modeling_common.errors import InputError
+
 logger = logging.getLogger("conceptlens.hub")
 
 CARD = "README.md"
@@ -30,7 +32,7 @@ def split_card(card: str) -> tuple[dict[str, Any], str]:
     try:
         return dict(yaml.safe_load(found[1]) or {}), card[found.end() :]
     except (yaml.YAMLError, TypeError, ValueError) as error:
-        raise ValueError(f"The block between the --- lines of {CARD} is not valid YAML. Mend it: {error}") from error
+        raise InputError(f"The block between the --- lines of {CARD} is not valid YAML. Mend it: {error}") from error
 
 
 def join_card(metadata: dict[str, Any], text: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from transformers import PreTrainedConfig
 
 from modeling_common.code_export import export_code
+from modeling_common.errors import InputError
 from modeling_common.images import ImagePreparation
 
 FORMAT_VERSION = 1
@@ -37,7 +38,7 @@ class ConceptConfig(PreTrainedConfig):
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.format_version > FORMAT_VERSION:
-            raise ValueError(
+            raise InputError(
                 f"This model has format version {self.format_version}, but this code reads up to {FORMAT_VERSION}. "
                 "Upgrade conceptlens, or load the model with trust_remote_code=True."
             )
@@ -45,9 +46,7 @@ class ConceptConfig(PreTrainedConfig):
 
     @property
     def preparation(self) -> ImagePreparation:
-        settings = self.image_settings or {}
-        mean, std = tuple(settings["mean"]), tuple(settings["std"])
-        return ImagePreparation(settings["size"], mean, std, settings["resample"], self.resize)
+        return ImagePreparation.of(self.image_settings or {}, self.resize)
 
     def backbone_location(self, model_source: str | os.PathLike, hub: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         """Where the backbone's files are, given where and how the model itself was loaded."""
@@ -66,7 +65,7 @@ class ConceptConfig(PreTrainedConfig):
 
     def push_to_hub(self, *args: Any, **kwargs: Any) -> None:
         """Refuse: transformers would make a public repository that no model loads from."""
-        raise ValueError("A config is of no use on the Hub alone. Call the model's push_to_hub, which includes it.")
+        raise InputError("A config is of no use on the Hub alone. Call the model's push_to_hub, which includes it.")
 
     def save_pretrained(self, save_directory: str | os.PathLike, **kwargs: Any) -> None:
         if kwargs.get("push_to_hub"):

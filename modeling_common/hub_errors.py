@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 
+from modeling_common.errors import ResourceError
+
 LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that has write access."
 _AGAIN = "The repository is never left half-written: push again to finish."
 
@@ -18,10 +20,10 @@ def explained(repo_id: str) -> Iterator[None]:
         cause: BaseException | None = error
         while cause is not None:  # the client wraps what happens in its upload threads
             if message := _message(cause, repo_id):
-                raise OSError(message) from error
+                raise ResourceError(message) from error
             cause = cause.__cause__
         if isinstance(error, RuntimeError):  # from the native uploader of large files
-            raise OSError(f"The upload to '{repo_id}' failed ({error}). {_AGAIN}") from error
+            raise ResourceError(f"The upload to '{repo_id}' failed ({error}). {_AGAIN}") from error
         raise
 
 
@@ -50,6 +52,10 @@ def _refusal(error: HfHubHTTPError, repo_id: str) -> str | None:
         return (
             f"The Hub denied permission to write to '{repo_id}' ({said}). Check that the id starts with your user or "
             f"organisation, and that the token is not read-only. {LOG_IN}"
+        )
+    if status == 412:
+        return (
+            f"'{repo_id}' got another commit during the push ({said}), so ours was not made. Push again to add to it."
         )
     if status == 429 or status >= 500:
         return f"The Hub could not take '{repo_id}' just now ({said}). Wait a little. {_AGAIN}"

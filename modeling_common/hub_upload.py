@@ -4,7 +4,9 @@ import hashlib
 import json
 import logging
 import tempfile
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.utils import validate_repo_id
 
 from modeling_common.cards import CARD, addressed, join_card, read_card, split_card
+from modeling_common.errors import InputError, ResourceError
 from modeling_common.hub_errors import LOG_IN, explained
 
 logger = logging.getLogger("conceptlens.hub")
@@ -51,25 +54,28 @@ class Destination:
         try:
             validate_repo_id(self.repo_id or "")
         except ValueError as error:
-            raise ValueError(
+            raise InputError(
                 f"{self.repo_id!r} is not a repository id. Write it as USER/NAME, in letters, digits, '-', '_' and '.'."
             ) from error
 
     def send(self, upload: Upload) -> CommitInfo:
         """Create the repository if need be, and make it hold the upload in place of an earlier one."""
         if self.token is False or not (self.token if isinstance(self.token, str) else get_token()):
-            raise OSError(f"There is no Hugging Face token, so nothing was pushed. {LOG_IN}")
+            raise ResourceError(f"There is no Hugging Face token, so nothing was pushed. {LOG_IN}")
         api = HfApi(token=self.token)
         with explained(self.repo_id):
-            present = self._open(api, upload)
-            record = self._record(api, upload, present)
+            # All is read at one commit, and the Hub refuses ours unless that is still the newest.
+            parent = self._open(api, upload)
+            present = set(api.list_repo_files(self.repo_id, repo_type=upload.repo_type, revision=parent))
+            read = partial(self._read, api, upload, parent)
+            record = self._record(read, present)
             card = addressed(upload.card, self.repo_id)
             written = {"format_version": 1, "files": sorted(upload.files)}
             if upload.generated:
                 written["card"] = _summary(card)
                 # The Hub gives a new Space a card of its own, which is nobody's work.
                 if CARD in present and (record is not None or upload.repo_type != "space"):
-                    card = _with_edits(card, self._read(api, upload, CARD), (record or {}).get("card", {}))
+                    card = _with_edits(card, read(CARD), (record or {}).get("card", {}))
             stale = sorted(present.intersection((record or {}).get("files", [])) - upload.files.keys())
             files = {**upload.files, CARD: card.encode(), RECORD: json.dumps(written, indent=1).encode()}
             if stale:
@@ -79,13 +85,14 @@ class Destination:
                 [*(CommitOperationAdd(*file) for file in files.items()), *map(CommitOperationDelete, stale)],
                 repo_type=upload.repo_type,
                 revision=self.revision,
+                parent_commit=parent,
                 create_pr=self.create_pr,
                 commit_message=self.commit_message or "Upload with conceptlens",
                 commit_description=self.commit_description,
             )
 
-    def _open(self, api: HfApi, upload: Upload) -> set[str]:
-        """Make sure of the repository, its visibility and the branch, and return the files that were there."""
+    def _open(self, api: HfApi, upload: Upload) -> str | None:
+        """Make sure of the repository, its visibility and the branch, and return the branch's newest commit."""
         if "/" not in self.repo_id:
             self._create(api, upload)  # the answer names the user
         try:
@@ -96,7 +103,7 @@ class Destination:
             info = None
             self._create(api, upload)
         if info and self.private and info.private is False:
-            raise ValueError(
+            raise InputError(
                 f"'{self.repo_id}' exists and is public, so nothing was pushed. To publish, pass --public or "
                 "private=False. Otherwise make it private in its settings, or name another repository."
             )
@@ -105,9 +112,7 @@ class Destination:
             self.private = True
         if self.revision and not self.revision.startswith("refs/pr/") and not self.create_pr:
             api.create_branch(self.repo_id, branch=self.revision, repo_type=upload.repo_type, exist_ok=True)
-        if info is None:
-            return set()
-        return set(api.list_repo_files(self.repo_id, repo_type=upload.repo_type, revision=self.revision))
+        return api.repo_info(self.repo_id, repo_type=upload.repo_type, revision=self.revision).sha
 
     def _create(self, api: HfApi, upload: Upload) -> None:
         sdk = split_card(upload.card)[0].get("sdk") if upload.repo_type == "space" else None
@@ -115,27 +120,25 @@ class Destination:
             self.repo_id, repo_type=upload.repo_type, private=self.private, space_sdk=sdk, exist_ok=True
         ).repo_id
 
-    def _record(self, api: HfApi, upload: Upload, present: set[str]) -> dict[str, Any] | None:
+    def _record(self, read: Callable[[str], str], present: set[str]) -> dict[str, Any] | None:
         """What the last push wrote. Refuses a repository that holds another's model, data or code."""
         if RECORD in present:
-            text = self._read(api, upload, RECORD)
+            text = read(RECORD)
             try:
                 return dict(json.loads(text))
             except (ValueError, TypeError):
                 logger.warning("%s in '%s' is damaged, so older files are not removed.", RECORD, self.repo_id)
                 return {}
         if foreign := sorted(name for name in present if name.endswith(_CONTENT)):
-            raise ValueError(
+            raise InputError(
                 f"'{self.repo_id}' holds files that conceptlens did not push, such as {foreign[0]}, so nothing was "
                 "pushed. Name a new repository, or delete them there first."
             )
         return None
 
-    def _read(self, api: HfApi, upload: Upload, name: str) -> str:
+    def _read(self, api: HfApi, upload: Upload, commit: str | None, name: str) -> str:
         with tempfile.TemporaryDirectory() as cache:
-            path = api.hf_hub_download(
-                self.repo_id, name, repo_type=upload.repo_type, revision=self.revision, cache_dir=cache
-            )
+            path = api.hf_hub_download(self.repo_id, name, repo_type=upload.repo_type, revision=commit, cache_dir=cache)
             return read_card(Path(path))
 
 

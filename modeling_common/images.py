@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
+from modeling_common.errors import InputError, ResourceError
 from modeling_common.limits import MAX_PIXELS
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ _TURNS = {
 _TOO_LARGE = f"has more than {MAX_PIXELS // 10**6} megapixels, which is the limit. Scale it down."
 
 
-class UnreadableImageError(OSError):
+class UnreadableImageError(ResourceError):
     """An image that is missing, empty, cut short, too large or of an unknown format."""
 
 
@@ -86,12 +87,12 @@ def _opened(source: Any) -> Iterator[Image.Image]:
     """The image with its pixels not yet decoded. Whatever fails inside becomes an `UnreadableImageError`."""
     if isinstance(source, np.ndarray):
         if source.dtype != np.uint8 or not (source.ndim == 2 or (source.ndim == 3 and source.shape[2] in (3, 4))):
-            raise ValueError(
+            raise InputError(
                 f"An image array must be uint8 of shape (height, width[, 3 or 4]), not {source.dtype} {source.shape}."
             )
         source = Image.fromarray(source)
     if not isinstance(source, Image.Image | str | os.PathLike | bytes):
-        raise ValueError(f"Cannot read a {type(source).__name__} as an image. Give a path, a PIL image or an array.")
+        raise InputError(f"Cannot read a {type(source).__name__} as an image. Give a path, a PIL image or an array.")
     name = f"'{printable(source)}'" if isinstance(source, str | os.PathLike) else "The image"
     try:
         with _ALLOWANCE, ExitStack() as files:
@@ -101,7 +102,7 @@ def _opened(source: Any) -> Iterator[Image.Image]:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             if not image.width * image.height:
-                raise ValueError("it has no pixels")
+                raise InputError("it has no pixels")
             yield image
     except FileNotFoundError as error:
         cause = "is a URL. Download it, and give its path." if "://" in name else "does not exist. Check the path."
@@ -192,7 +193,12 @@ class ImagePreparation:
 
     def __post_init__(self) -> None:
         if self.resize not in RESIZE_MODES:
-            raise ValueError(f"resize must be one of {RESIZE_MODES}, not {self.resize!r}.")
+            raise InputError(f"resize must be one of {RESIZE_MODES}, not {self.resize!r}.")
+
+    @classmethod
+    def of(cls, settings: dict[str, Any], resize: str = "squash") -> "ImagePreparation":
+        """From a backbone's `image_settings`."""
+        return cls(settings["size"], tuple(settings["mean"]), tuple(settings["std"]), settings["resample"], resize)
 
     def _square(self, image: Image.Image, resample: int) -> Image.Image:
         if self.resize == "squash":

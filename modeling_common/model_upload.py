@@ -9,6 +9,7 @@ from modeling_common.backbone_loading import load_backbone, save_backbone
 from modeling_common.cards import CARD, read_card, split_card, users_card
 from modeling_common.code_export import flat_sources
 from modeling_common.configuration_base import BACKBONE_FOLDER
+from modeling_common.errors import InputError
 from modeling_common.hub_upload import Upload
 from modeling_common.model_card import last_name, model_card
 from modeling_common.model_kinds import KINDS
@@ -30,10 +31,10 @@ def model_upload(folder: Path, scratch: Path) -> Upload:
         if config["bundled_fingerprint"]:
             paths += _backbone_files(folder / BACKBONE_FOLDER)
         if empty := [path for path in paths if not path.stat().st_size]:
-            raise ValueError(f"{empty[0].name} is empty")
+            raise InputError(f"{empty[0].name} is empty")
     except (OSError, ValueError, LookupError) as error:
         cause = f"it lacks {Path(error.filename).name}" if isinstance(error, FileNotFoundError) else error
-        raise ValueError(f"'{folder}' is not a whole model ({cause}). Restore it, or save it again.") from error
+        raise InputError(f"'{folder}' is not a whole model ({cause}). Restore it, or save it again.") from error
 
     files: dict[str, Path | bytes] = {path.relative_to(folder).as_posix(): path for path in paths}
     if not config["backbone_revision"]:
@@ -67,7 +68,7 @@ def _bundle(config: dict[str, Any], scratch: Path) -> list[Path]:
     place = config["backbone_id"]
     backbone = load_backbone(place) if Path(place).is_dir() else None
     if backbone is None or backbone.identity.fingerprint != config["backbone_fingerprint"]:
-        raise ValueError(
+        raise InputError(
             f"The model's backbone, the folder '{place}', is gone or has changed. Load the model with "
             "backbone=ITS_PLACE_OR_HUB_ID, then call its push_to_hub."
         )

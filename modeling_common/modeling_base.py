@@ -1,5 +1,6 @@
 """Loading, saving and pushing for every model that sits on a backbone, in the slim and the self-contained form."""
 
+import copy
 import json
 import os
 import tempfile
@@ -11,10 +12,11 @@ import torch
 from safetensors import SafetensorError
 from transformers import PreTrainedModel
 
-from modeling_common.backbone import Backbone
-from modeling_common.backbone_loading import DEFAULT_BACKBONE, fingerprint, load_backbone, save_backbone
+from modeling_common.backbone import Backbone, BackboneIdentity
+from modeling_common.backbone_loading import ADAPTERS, DEFAULT_BACKBONE, fingerprint, load_backbone, save_backbone
 from modeling_common.cards import CARD, keep_users_card
 from modeling_common.configuration_base import BACKBONE_FOLDER
+from modeling_common.errors import InputError, ResourceError
 from modeling_common.hub_upload import Destination, logger
 from modeling_common.model_card import model_card
 from modeling_common.model_upload import LOCAL_BACKBONE, WEIGHTS, WEIGHTS_INDEX, model_upload
@@ -33,7 +35,7 @@ def as_dtype(dtype: Any) -> torch.dtype | None:
         return None
     resolved = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
     if resolved not in (torch.float32, torch.float16, torch.bfloat16):
-        raise ValueError(f"dtype must be float32, float16 or bfloat16, not {dtype!r}.")
+        raise InputError(f"dtype must be float32, float16 or bfloat16, not {dtype!r}.")
     return resolved
 
 
@@ -68,7 +70,7 @@ class ConceptModel(PreTrainedModel):
     def _attach(self, backbone: Backbone) -> None:
         config = self.config
         if backbone.identity.fingerprint not in (config.backbone_fingerprint, config.bundled_fingerprint):
-            raise ValueError(
+            raise InputError(
                 f"This model's weights were fitted on another checkpoint: '{config.backbone_id}' as it was then, "
                 f"whose weights differ from those of '{backbone.identity.id}'. Use the original backbone, or "
                 "calibrate or fit again with this one."
@@ -89,7 +91,7 @@ class ConceptModel(PreTrainedModel):
     ) -> Model:
         """A new, unfitted model on a Hub id or folder. `settings` are fields of its config."""
         if unknown := set(settings) - set(cls.config_class.__dataclass_fields__):
-            raise ValueError(f"{cls.__name__} has no setting {sorted(unknown)}. See {cls.config_class.__name__}.")
+            raise InputError(f"{cls.__name__} has no setting {sorted(unknown)}. See {cls.config_class.__name__}.")
         if isinstance(backbone, str | Path):
             backbone = load_backbone(backbone, as_dtype(dtype))
         config = cls.config_class(
@@ -103,6 +105,20 @@ class ConceptModel(PreTrainedModel):
         return cls(config, backbone).to(backbone.device).eval()
 
     @classmethod
+    def _like(cls: type[Model], model: "ConceptModel", dtype: torch.dtype | None = None, **settings: Any) -> Model:
+        """A loaded model as this class, in another precision or with other settings. The original stays as it is."""
+        old, config = model.backbone, cls.config_class.from_dict({**model.config.to_dict(), **settings})
+        weights = old.model if dtype in (None, model.dtype) else copy.deepcopy(old.model).to(dtype)
+        identity = BackboneIdentity(**vars(old.identity))
+        new = cls(config, ADAPTERS[weights.config.model_type](weights, old.tokenizer, old.image_settings, identity))
+        own = {name: weight for name, weight in model.state_dict().items() if not name.startswith("backbone.")}
+        new.load_state_dict(own, strict=False)
+        with tempfile.TemporaryDirectory() as extras:
+            model._save_extras(Path(extras))
+            new._load_extras(extras, {})
+        return new.to(model.device).eval()
+
+    @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike, *args: Any, **kwargs: Any) -> Any:
         """Open either saved form. `backbone=` gives a slim model's backbone if that has moved or is loaded."""
         source = pretrained_model_name_or_path
@@ -113,12 +129,14 @@ class ConceptModel(PreTrainedModel):
         try:
             model, report = super().from_pretrained(source, *args, **kwargs)
         except SafetensorError as error:
-            raise OSError(f"The weights in '{source}' are damaged ({error}). Restore or make them again.") from error
+            raise ResourceError(
+                f"The weights in '{source}' are damaged ({error}). Restore or make them again."
+            ) from error
         if report["missing_keys"]:
             names = ", ".join(sorted(report["missing_keys"]))
-            raise ValueError(f"'{source}' lacks the weights {names}. Restore model.safetensors, or make it again.")
+            raise InputError(f"'{source}' lacks the weights {names}. Restore model.safetensors, or make it again.")
         if report["mismatched_keys"] or bytes(model.fitted_on.tolist()).hex() != model.config.backbone_fingerprint:
-            raise ValueError(
+            raise InputError(
                 f"The weights in '{source}' were fitted on another checkpoint than its backbone, "
                 f"'{model.config.backbone_id}'. Restore the model's own files, or calibrate or fit it again."
             )
@@ -144,7 +162,7 @@ class ConceptModel(PreTrainedModel):
         """Refuse to save over another kind of model, such as the backbone itself."""
         config = Path(folder, "config.json")
         if config.is_file() and f'"{cls.config_class.model_type}"'.encode() not in config.read_bytes():
-            raise ValueError(f"'{folder}' holds another model's config.json, which would be lost. Name a new folder.")
+            raise InputError(f"'{folder}' holds another model's config.json, which would be lost. Name a new folder.")
 
     def _load_extras(self, source: str | os.PathLike, hub: dict[str, Any]) -> None:
         """Read what `_save_extras` wrote."""
@@ -179,7 +197,7 @@ class ConceptModel(PreTrainedModel):
         loaded_form = config.bundled_fingerprint
         bundle = config.fine_tuned or (bool(loaded_form) if self_contained is None else self_contained)
         if loaded_form and not bundle and not (config.backbone_revision or Path(config.backbone_id).is_absolute()):
-            raise ValueError(
+            raise InputError(
                 f"This model's backbone, '{config.backbone_id}', was a folder on another machine, so it has no slim "
                 "form. Save it self-contained, or load it with backbone=FOLDER_OR_HUB_ID."
             )

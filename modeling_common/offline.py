@@ -6,6 +6,8 @@ from typing import Any
 from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
+from modeling_common.errors import ResourceError
+
 _PATIENCE = 3.0  # seconds for the Hub to answer about a model that is here already
 
 
@@ -46,5 +48,5 @@ def reachable_copy(model: str, **hub: Any) -> str:
         return str(copy)
     if offline or (failure and not isinstance(failure, HfHubHTTPError)):
         cause = "offline mode is on" if offline else "the Hub cannot be reached"
-        raise OSError(f"The model '{model}' is neither a folder nor downloaded, and {cause}. {how_to_get(model)}")
+        raise ResourceError(f"The model '{model}' is neither a folder nor downloaded, and {cause}. {how_to_get(model)}")
     return model

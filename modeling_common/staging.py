@@ -1,6 +1,5 @@
 """Writing results so that a failed run never spoils an earlier one."""
 
-import ctypes
 import errno
 import os
 import re
@@ -13,20 +12,17 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from modeling_common.errors import DiskFullError, InputError
+
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_WORKING_FOLDER, _EXCHANGE = -100, 2  # AT_FDCWD, and RENAME_EXCHANGE or RENAME_SWAP
 _LOCKING_SECONDS = 60  # far longer than it takes to lock a new scratch folder
-
-
-class DiskFullError(OSError):
-    """A full disk or quota."""
 
 
 @contextmanager
 def output_folder(out: Path) -> Iterator[None]:
     """Make `out`, take it away again if it stays empty, and put a full disk into plain words."""
     if out.exists() and not out.is_dir():
-        raise ValueError(f"The output folder '{out}' is an existing file. Name a folder, or move the file.")
+        raise InputError(f"The output folder '{out}' is an existing file. Name a folder, or move the file.")
     created = not out.exists()
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -36,10 +32,7 @@ def output_folder(out: Path) -> Iterator[None]:
         code = int(native[1] or native[2]) if native else None
         if code not in _NO_ROOM:
             raise
-        raise DiskFullError(
-            f"There is no room to write in '{out}' ({os.strerror(code)}). Earlier results are unchanged. "
-            "Free some space, and run the command again."
-        ) from error
+        raise DiskFullError.at(out, code) from error
     finally:
         if created:
             with suppress(OSError):
@@ -73,24 +66,14 @@ def _flush(folder: Path) -> None:
                 os.fsync(file.fileno())
 
 
-def _swapped(first: Path, second: Path) -> bool:
-    """Exchange two folders in one step where the system can, so that a kill never finds the name without a model."""
-    library, paths = ctypes.CDLL(None) if os.name == "posix" else None, (os.fsencode(first), os.fsencode(second))
-    if library is not None and hasattr(library, "renameat2"):  # Linux; the other is macOS
-        return library.renameat2(_WORKING_FOLDER, paths[0], _WORKING_FOLDER, paths[1], _EXCHANGE) == 0
-    return library is not None and hasattr(library, "renamex_np") and library.renamex_np(*paths, _EXCHANGE) == 0
-
-
 def _move(new: Path, old: Path, out: Path, last: str | None, merge: bool) -> None:
     for entry in sorted(new.iterdir(), key=lambda entry: (entry.name == last, entry.name.startswith("."), entry.name)):
         target = out / entry.name
         if merge and entry.is_dir() and target.is_dir():
             _move(entry, old, target, None, merge)
             continue
-        if entry.is_dir() and target.is_dir() and _swapped(entry, target):
-            continue
         if target.is_dir() or (entry.is_dir() and target.exists()):
-            target.rename(old / entry.name)
+            target.rename(old / entry.name)  # if the run dies here, the next `sweep` puts it back
         entry.replace(target)
 
 

@@ -11,6 +11,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from conceptlens.app.limits import MAX_REQUEST_BYTES, MAX_UPLOAD_MEGABYTES
+from conceptlens.messages import InputError
 
 _REMOTE = re.compile(r"/(proxy=|file[=/]https?:)")
 _UPLOAD = re.compile(r"/gradio_api/upload$")
@@ -26,7 +27,7 @@ def is_upload(path: Any) -> bool:
 def _own_files_only(value: dict[str, Any]) -> dict[str, Any]:
     # Gradio follows a "path" in any input, even a text box's, before the app's own code runs.
     if value.get("path") is not None and not is_upload(value["path"]):
-        raise ValueError("it names a URL or a file that was not uploaded")
+        raise InputError("it names a URL or a file that was not uploaded")
     return value
 
 
@@ -49,20 +50,20 @@ class Guard:
         """The request's body, to be read again."""
         path = request.scope["path"]
         if _REMOTE.search(path):
-            raise ValueError("this app fetches no URL")
+            raise InputError("this app fetches no URL")
         if request.method in ("GET", "HEAD", "OPTIONS"):
             return request.receive
         if _UPLOAD.search(path) and not _CALL.search(path):
             # Gradio limits each file, but not their number.
             if int(request.headers.get("content-length", 0)) > MAX_UPLOAD_MEGABYTES * 2**20 + _FORM_BYTES:
-                raise ValueError(f"an upload may have {MAX_UPLOAD_MEGABYTES} MB at most")
+                raise InputError(f"an upload may have {MAX_UPLOAD_MEGABYTES} MB at most")
             return request.receive
         if not _CALL.search(path):
-            raise ValueError("this app does not use that route")
+            raise InputError("this app does not use that route")
         body = b""
         async for chunk in request.stream():
             if len(body := body + chunk) > MAX_REQUEST_BYTES:
-                raise ValueError(f"it has more than {MAX_REQUEST_BYTES:,} bytes")
+                raise InputError(f"it has more than {MAX_REQUEST_BYTES:,} bytes")
         json.loads(body, object_hook=_own_files_only)
         unread: list[Message] = [{"type": "http.request", "body": body}]
 

@@ -12,7 +12,8 @@ from PIL import Image
 
 from conceptlens.app.guard import is_upload
 from conceptlens.app.limits import MAX_CONCEPT_CHARACTERS, MAX_MEGAPIXELS
-from conceptlens.report.drawing import thumbnail
+from conceptlens.data.pictures import thumbnail
+from conceptlens.messages import InputError
 from modeling_common.images import ImagePreparation, open_image
 
 KEPT_PHOTOS = 32
@@ -22,7 +23,7 @@ _UNREADABLE = "This file is not a whole photo. Upload a JPEG, PNG, WebP, GIF, BM
 _TOO_LARGE = f"This photo has more than {MAX_MEGAPIXELS} megapixels, which is the limit. Scale it down."
 
 
-class Refusal(ValueError):
+class Refusal(InputError):
     """Input that cannot be answered. Its message, unlike any other error's, is shown to the visitor."""
 
 

@@ -11,6 +11,7 @@ from skimage import data_dir
 
 from conceptlens.app.inputs import Refusal
 from conceptlens.app.limits import MAX_UPLOAD_MEGABYTES
+from conceptlens.messages import InputError
 from conceptlens.report.pages import templates_of
 
 # Photos that scikit-image ships, with concepts to look for. The last of each is not in the photo.
@@ -44,7 +45,7 @@ def own_examples(folder: str | os.PathLike) -> list[str]:
     """As many photos as we have examples, spread over a folder and its sub-folders."""
     paths = sorted(Path(folder).expanduser().rglob("[!.]*"))
     if not (photos := [str(path) for path in paths if path.suffix.lower() in _WEB_SUFFIXES and path.is_file()]):
-        raise ValueError(f"'{folder}' holds no example photos. Name a folder with JPEG, PNG or WebP files.")
+        raise InputError(f"'{folder}' holds no example photos. Name a folder with JPEG, PNG or WebP files.")
     return photos[:: max(len(photos) // len(EXAMPLES), 1)][: len(EXAMPLES)]
 
 

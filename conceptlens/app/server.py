@@ -3,17 +3,18 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import gradio as gr
+import torch
 from starlette.middleware import Middleware
 
 from conceptlens.app.guard import Guard
 from conceptlens.app.limits import KEPT_SECONDS, MAX_UPLOAD_MEGABYTES, MAX_WAITING
-from conceptlens.app.locator import Locator
-from conceptlens.app.models import Models, load_models
+from conceptlens.app.models import AppModels
 from conceptlens.app.panels import own_examples
 from conceptlens.app.tabs import classify, cmnist, extract, locate, scs
+from conceptlens.messages import InputError, ResourceError
+from conceptlens.models.resolving import Dtype, ModelLike, Models
 from evaluate_metrics.scs.scs import MODEL
 
 _STYLE = Path(__file__).parent / "templates" / "style.css"
@@ -27,41 +28,50 @@ _THEME = gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["ui-mono
 )
 
 
-def build_app(models: Models, scorer: scs.Scorer, photos: Sequence[str], batch_size: int) -> gr.Blocks:
-    locator = Locator(models.chili)
+def build_app(models: AppModels, scorer: scs.Scorer, photos: Sequence[str], batch_size: int) -> gr.Blocks:
     with gr.Blocks(title="conceptlens", analytics_enabled=False, delete_cache=(300, KEPT_SECONDS)) as app:
         gr.HTML(_HEADING, elem_id="heading", js_on_load=None)
         with gr.Tabs():
-            locate.add_tab(locator, app.load)
+            locate.add_tab(models, app.load)
             extract.add_tab(models.extractor, batch_size)
-            classify.add_tab(models, locator, photos)
+            classify.add_tab(models, photos)
             cmnist.add_tab()
             scs.add_tab(scorer)
     return app.queue(max_size=MAX_WAITING, api_open=False)
 
 
 def launch_app(
-    models: str | os.PathLike | Sequence[str | os.PathLike] = (),
+    models: ModelLike | Sequence[ModelLike] = (),
     *,
     examples: str | os.PathLike | None = None,
     host: str = "127.0.0.1",
     port: int | None = None,
     encoder: str = MODEL,
     device: str | None = None,
-    dtype: Any = None,
+    dtype: Dtype = None,
     batch_size: int = 16,
 ) -> gr.Blocks:
     """Start the app in the background, inline in a notebook. The result has `local_url`, `block_thread` and `close`.
 
-    `models` are folders or Hub ids: a folder of `fit`, saved models, or a backbone. `examples` is a folder of photos
-    to click in the classifier's tab. `encoder` is the SCS tab's model.
+    Args:
+        models: A folder of `fit`, saved or loaded models, or a backbone.
+        examples: A folder of photos to click in the classifier's tab.
+        host: The address to listen on. "0.0.0.0" lets anyone in.
+        port: The default is the first free one from 7860.
+        encoder: The sentence-transformers model of the SCS tab.
+        device: Such as "cpu", "cuda" or "mps". The default is the best one here.
+        dtype: The backbone's precision: "float32", "float16" or "bfloat16".
+        batch_size: Items in one forward pass.
+
+    >>> conceptlens.launch_app("birds").block_thread()
     """
     if port is not None and not 0 < port < 2**16:
-        raise ValueError(f"The port must lie from 1 to 65535, not {port}.")
+        raise InputError(f"The port must lie from 1 to 65535, not {port}.")
     if batch_size < 1:
-        raise ValueError(f"The batch size must be 1 or more, not {batch_size}.")
+        raise InputError(f"The batch size must be 1 or more, not {batch_size}.")
     photos = [] if examples is None else own_examples(examples)
-    loaded = load_models([models] if isinstance(models, str | os.PathLike) else models, device=device, dtype=dtype)
+    sources = [models] if isinstance(models, str | os.PathLike | torch.nn.Module) else models
+    loaded = AppModels(Models(*sources, device=device, dtype=dtype))
     app = build_app(loaded, scs.Scorer(encoder, device, batch_size), photos, batch_size)
     try:
         # Gradio reads a missing option from the environment, so each one that opens something is given.
@@ -86,6 +96,8 @@ def launch_app(
         )
     except OSError as error:
         place = host if port is None else f"{host}:{port}"
-        raise OSError(f"The app cannot listen on {place}. Name a free --port, and a --host of this machine.") from error
+        raise ResourceError(
+            f"The app cannot listen on {place}. Name a free --port, and a --host of this machine."
+        ) from error
     print(f"The app is at {app.local_url}", flush=True)
     return app

@@ -3,10 +3,12 @@
 import json
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from huggingface_hub.utils import validate_repo_id
 
+from conceptlens.messages import InputError
 from modeling_common.cards import CARD, join_card, keep_users_card, read_card, sealed, split_card
 from modeling_common.staging import staged
 
@@ -20,14 +22,11 @@ _LEFT_OUT = shutil.ignore_patterns("__pycache__", ".*")
 
 
 def _check_hub_id(model: str) -> None:
-    try:
+    with suppress(ValueError):
         validate_repo_id(model)
-    except ValueError:
-        pass
-    else:
         if not Path(model).exists():
             return
-    raise ValueError(
+    raise InputError(
         f"A Space loads its models by Hub id, and '{model}' is a path or no valid id. "
         "Upload each with `conceptlens push DIR REPO_ID`, and name the REPO_ID."
     )
@@ -38,7 +37,7 @@ def _check_destination(out: Path) -> None:
     earlier_export = (out / "app.py").is_file() and _NO_MODELS.removesuffix("[]") in read_card(out / "app.py")
     taken = [name for name in (*PACKAGES, "app.py", "requirements.txt") if (out / name).exists()]
     if taken and not earlier_export:
-        raise ValueError(f"'{out}' has its own {taken[0]}, which would be lost. Name a new folder.")
+        raise InputError(f"'{out}' has its own {taken[0]}, which would be lost. Name a new folder.")
 
 
 def export_space(out: str | Path, *, models: Sequence[str] = ()) -> Path:

@@ -1,27 +1,15 @@
-"""The `conceptlens` command. Each module here adds one sub-command and imports heavy libraries only when it runs."""
+"""The `conceptlens` command: flags to calls."""
 
 import argparse
-import importlib
 import logging
 import os
 import sys
 from collections.abc import Sequence
 
-COMMANDS = (
-    "explain",
-    "calibrate",
-    "extract",
-    "fit",
-    "predict",
-    "evaluate",
-    "dataset",
-    "metric",
-    "push",
-    "app",
-    "demo",
-    "cache",
-    "download",
-)
+from conceptlens.cli import modelling, tools  # noqa: F401 (they declare the commands)
+from conceptlens.cli.options import COMMANDS, keywords
+from conceptlens.messages import logger
+from dataset_scripts.text import reading
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -30,11 +18,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name in COMMANDS:
-        module = importlib.import_module(f"conceptlens.cli.{name}")
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
+    for name, declare in COMMANDS.items():
+        command = commands.add_parser(name, help=declare.__doc__, description=declare.__doc__, allow_abbrev=False)
+        command.set_defaults(run=declare(command))
     return parser
 
 
@@ -43,12 +29,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # they would fill a log file
-    logger = logging.getLogger("conceptlens")
     handler, level = logging.StreamHandler(), logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        args.run(args)
+        with reading(vars(args).pop("encoding", None)):  # here, so that it holds for concept lists too
+            if (said := args.run(keywords(args))) is not None:
+                print(said)
     except (ValueError, OSError) as error:
         if args.debug:
             raise

@@ -1,18 +1,38 @@
-"""Options that several commands share."""
+"""How a command is declared, and the options that several share."""
 
 import argparse
+from collections.abc import Callable
 from typing import Any
 
+import conceptlens
+from conceptlens.messages import InputError
+
+ANY_BACKBONE = "a CLIP, SigLIP or OpenCLIP, or what calibrate or fit wrote (default: SigLIP B/16)"
 _ROLES = ("image", "caption", "label", "split", "concept", "mask", "group")
 
 
-def add_data_options(
-    parser: argparse.ArgumentParser, holding: str, images: bool = True, optional: bool = False
-) -> None:
+# From the options given, to what to print. `conceptlens` imports the heavy libraries only when it is called.
+Run = Callable[[dict[str, Any]], object]
+Command = Callable[[argparse.ArgumentParser], Run]
+COMMANDS: dict[str, Command] = {}
+
+
+def command(declare: Command) -> Command:
+    """Its name and docstring are the sub-command's. It adds the flags to a parser, and returns what runs."""
+    COMMANDS[declare.__name__] = declare
+    return declare
+
+
+def encoding_option(group: argparse._ActionsContainer) -> None:
+    group.add_argument("--encoding", metavar="NAME", help="of text that is not Unicode, as cp1251 (default: cp1252)")
+
+
+def data_options(parser: argparse.ArgumentParser, holding: str, images: bool = True, optional: bool = False) -> None:
     forms = f"{holding}: a file, a folder, a table or a Hub data set"
     parser.add_argument("data", metavar="DATA", nargs="?" if optional else None, help=forms)
     group = parser.add_argument_group("reading DATA")
     group.add_argument("--variant", metavar="V", help="the configuration of a data set that has several")
+    encoding_option(group)
     for role in _ROLES:
         text = "rows that must share a split, such as a patient" if role == "group" else "its unusual name, or none"
         group.add_argument(f"--{role}-column", metavar="NAME", help=text)
@@ -20,14 +40,14 @@ def add_data_options(
         group.add_argument("--strict", action="store_true", help="stop at an unreadable image instead of skipping it")
 
 
-def add_running_options(parser: argparse.ArgumentParser) -> None:
+def running_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("running")
     group.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: the best available)")
     group.add_argument("--dtype", choices=("float32", "float16", "bfloat16"), help="the backbone's precision")
     group.add_argument("--batch-size", type=int, metavar="N", help="items per forward pass")
 
 
-def add_caption_options(parser: argparse.ArgumentParser) -> None:
+def caption_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("concepts from captions")
     group.add_argument("--labeller", help="default, given (the concept column), none, or a chat model's name")
     group.add_argument("--labeller-url", metavar="URL", help="an OpenAI-compatible endpoint that serves that model")
@@ -42,9 +62,9 @@ def add_caption_options(parser: argparse.ArgumentParser) -> None:
 def keywords(args: argparse.Namespace) -> dict[str, Any]:
     """The options given, as keyword arguments, with DATA read. Defaults live in the functions alone."""
     given = {name: value for name, value in vars(args).items() if value is not None and name not in ("run", "debug")}
+    columns = {role: given.pop(f"{role}_column") for role in _ROLES if f"{role}_column" in given}
     if "data" in given:
-        from conceptlens.data import read_data
-
-        columns = {role: given.pop(f"{role}_column") for role in _ROLES if f"{role}_column" in given}
-        given["data"] = read_data(given["data"], variant=given.pop("variant", None), columns=columns)
+        given["data"] = conceptlens.read_data(given["data"], variant=given.pop("variant", None), columns=columns)
+    elif "data" in args and (columns or "variant" in given):
+        raise InputError("--variant and the column options describe DATA. Name DATA, or leave them out.")
     return given

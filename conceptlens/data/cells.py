@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from conceptlens.data.text import tidy
+from conceptlens.messages import InputError
 
 _ITEM = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+(?:\.\d*)?(?![\d.]))"""
 # As JSON and pandas write a list into a cell. NumPy leaves the commas out.
@@ -59,7 +60,7 @@ def texts(cell: Any, separators: str = "") -> list[str]:
     for item in items(cell, separators):
         if isinstance(item, Mapping):
             if (key := next((key for key in _TEXT_KEYS if key in item), None)) is None:
-                raise ValueError(
+                raise InputError(
                     f"a cell holds an object with the keys {list(item)[:8]}. Put text or a list there, "
                     "or leave the column out, as with --label-column none."
                 )

@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from conceptlens.data.files import Finder, Locator, visible
+from conceptlens.data.files import Finder, Locator, subfolders, visible
 from conceptlens.data.masks import region_mask
 from conceptlens.data.samples import Caption, Sample, split_named
 from conceptlens.data.text import read_json, tidy
@@ -15,7 +15,7 @@ from dataset_scripts.coco import read_coco
 _OTHER_TASKS = ("person_keypoints", "panoptic", "stuff")
 
 
-def is_coco(path: Path) -> bool:
+def _is_coco(path: Path) -> bool:
     if path.suffix.lower() != ".json" or not path.is_file() or not path.stat().st_size:
         return False
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
@@ -26,11 +26,14 @@ def is_coco(path: Path) -> bool:
         )
 
 
-def coco_files(root: Path, folders: list[Path]) -> list[Path]:
-    """The annotation files in `root`, and in those of its `folders` that usually hold them."""
-    places = [root, *(folder for folder in folders if folder.name.lower() == "annotations" or split_named(folder.name))]
-    files = (file for place in places for file in visible(place, ".json"))
-    return [file for file in files if not file.name.startswith(_OTHER_TASKS) and is_coco(file)]
+def _annotations(path: Path) -> tuple[list[Path], Path]:
+    """The annotation files that a file or a folder stands for, and the folder from which their images are found."""
+    if not path.is_dir():
+        folder = path.absolute().parent
+        return [path] if _is_coco(path) else [], folder.parent if folder.name.lower() == "annotations" else folder
+    usual = [folder for folder in subfolders(path) if folder.name.lower() == "annotations" or split_named(folder.name)]
+    files = (file for place in (path, *usual) for file in visible(place, ".json"))
+    return [file for file in files if not file.name.startswith(_OTHER_TASKS) and _is_coco(file)], path
 
 
 def _part(file: Path) -> str:
@@ -46,7 +49,8 @@ def _image_folder(root: Path, part: str, names: list[str]) -> Path:
     return max(places, key=lambda place: (sum(bool(finder.find(place, *probe)) for probe in probes), place.is_dir()))
 
 
-def read_coco_samples(files: list[Path], root: Path) -> list[Sample]:
+def read_coco_samples(source: Path) -> list[Sample] | None:
+    files, root = _annotations(source)
     parts = defaultdict(list)
     for file in files:
         parts[_part(file)].append(file)
@@ -63,4 +67,4 @@ def read_coco_samples(files: list[Path], root: Path) -> list[Sample]:
             sample.regions.update(regions)
             sample.concepts = list(regions) if annotated else None
             samples.append(sample)
-    return samples
+    return samples if files else None

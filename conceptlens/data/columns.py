@@ -6,6 +6,7 @@ from typing import Any
 
 from conceptlens.data.cells import is_blank, items
 from conceptlens.data.text import tidy
+from conceptlens.messages import InputError
 
 # The usual names of each column, best first. A group column has none: the user names it.
 USUAL_NAMES = {
@@ -52,11 +53,11 @@ class Columns:
         self.names = find_columns(header, named)
         listing = f"Its columns are {[str(name)[:40] for name in header][:20]}."
         if missing := [role for role in named if role not in self.names and named[role] != "none"]:
-            raise ValueError(
+            raise InputError(
                 f"'{source}' has no column '{named[missing[0]]}'. {listing} Correct --{missing[0]}-column."
             )
         if not self.names.keys() & {"image", "caption"}:
-            raise ValueError(
+            raise InputError(
                 f"'{source}' has no image or caption column. {listing} "
                 "Name one with --image-column or --caption-column, or add a row of headings."
             )
@@ -64,7 +65,7 @@ class Columns:
             for name in names:
                 twins = [other for other in header if (other == name if role in named else plain(other) == plain(name))]
                 if len(twins) > 1:
-                    raise ValueError(f"'{source}' has two columns named '{name}'. Rename one.")
+                    raise InputError(f"'{source}' has two columns named '{name}'. Rename one.")
         self.ours = [name for name in _OUR_COLUMNS if name in header]
         self._several_labels = any(plain(name).endswith(("labels", "classes")) for name in self.names.get("label", ()))
 

@@ -1,21 +1,16 @@
 """Recognising what a folder holds."""
 
-import logging
 import os
 from pathlib import Path
 
-from conceptlens.data.coco import coco_files, read_coco_samples
 from conceptlens.data.columns import Named
-from conceptlens.data.cub import read_cub_samples
 from conceptlens.data.files import IMAGE_SUFFIXES, subfolders, visible
 from conceptlens.data.folders import read_folder
+from conceptlens.data.formats import read_format
 from conceptlens.data.samples import Sample, split_named
 from conceptlens.data.tables import read_table, refuse_columns
-from conceptlens.data.voc import read_voc_samples
-from dataset_scripts.cub import is_cub
-from dataset_scripts.voc import voc_folders
+from conceptlens.messages import logger
 
-logger = logging.getLogger(__name__)
 _TABLES = (".csv", ".jsonl", ".tsv", ".xlsx")
 _METADATA = (*(f"metadata{suffix}" for suffix in (*_TABLES, ".parquet")), "flickr8k.token.txt")
 
@@ -63,16 +58,9 @@ def _is_dataset(root: Path, folders: list[Path]) -> bool:
 
 
 def _known_layout(root: Path, variant: str | None, named: Named) -> list[Sample] | None:
+    if (samples := read_format(root, named)) is not None:
+        return samples
     folders = subfolders(root)
-    if is_cub(root):
-        refuse_columns(root, "CUB-200-2011", named)
-        return read_cub_samples(root)
-    if years := voc_folders(root):
-        refuse_columns(root, "Pascal VOC", named)
-        return read_voc_samples(years, root)
-    if files := coco_files(root, folders):
-        refuse_columns(root, "COCO", named)
-        return read_coco_samples(files, root)
     if (samples := _described(root, folders, named)) is not None:
         return samples
     if _is_dataset(root, folders):

@@ -1,6 +1,5 @@
 """Finding files by the names that another system, or a person, gave them."""
 
-import logging
 import os
 import re
 import unicodedata
@@ -8,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
+from conceptlens.messages import logger
 from modeling_common.images import printable
 
-logger = logging.getLogger(__name__)
 IMAGE_SUFFIXES = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff",
     ".heic", ".heif", ".hif", ".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm",

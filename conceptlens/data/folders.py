@@ -1,6 +1,5 @@
 """Folders of images: sub-folders give splits and labels, and files beside an image give its captions and boxes."""
 
-import logging
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -9,9 +8,9 @@ from conceptlens.data.files import IMAGE_FOLDERS, Finder, is_image_name, walk
 from conceptlens.data.samples import Caption, Sample, split_named
 from conceptlens.data.text import read_lines, tidy
 from conceptlens.data.voc import add_boxes, report_dropped
+from conceptlens.messages import logger
 from modeling_common.images import printable
 
-logger = logging.getLogger(__name__)
 Parts = tuple[str, ...]
 _UNREAD_PICTURES = (".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf", ".orf", ".rw2", ".dcm", ".jxl", ".psd", ".svg")
 _YOLO_LINE = re.compile(r"\d+(\s+[\d.e-]+){4,}")

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import logging
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,8 +13,9 @@ from typing import Any, NamedTuple
 
 from conceptlens.data.cells import is_blank
 from conceptlens.data.samples import split_named
+from conceptlens.messages import InputError, logger
+from dataset_scripts.text import note_read
 
-logger = logging.getLogger(__name__)
 _TITLE_ROWS = 30
 _NO_DELIMITER = "\x1f"
 Line = tuple[int, Sequence[Any]]
@@ -50,7 +50,7 @@ def _table(where: str, lines: Iterable[Line], rate: Rating, strict_width: bool) 
             if number <= start or (width > 1 and list(cells[:width]) == list(header[:width])):
                 continue
             if strict_width and not all(map(is_blank, cells[len(header) :])):
-                raise ValueError(
+                raise InputError(
                     f"{where} {number}: {len(cells)} cells under {len(header)} headings. "
                     "Put quotes around text that contains the separator."
                 )
@@ -67,7 +67,7 @@ def _lines(text: str, **dialect: Any) -> Iterator[Line]:
             yield start, cells
             start = reader.line_num + 1
     except csv.Error as error:
-        raise ValueError(f"line {start}: {error}") from error
+        raise InputError(f"line {start}: {error}") from error
 
 
 def _dialect(path: Path, text: str, delimiter: str) -> dict[str, Any]:
@@ -78,7 +78,7 @@ def _dialect(path: Path, text: str, delimiter: str) -> dict[str, Any]:
     except ValueError as error:
         if delimiter in ("\t", "|", _NO_DELIMITER):
             return bare
-        raise ValueError(f"'{path}', {error}. Close the quotation mark, and double any inside a cell.") from error
+        raise InputError(f"'{path}', {error}. Close the quotation mark, and double any inside a cell.") from error
     # Two stray marks in a file that does not quote would swallow the rows between them.
     swallowed = delimiter == "\t" and any("\t" in cell for cell in spanning)
     return bare if swallowed and len({len(cells) for _, cells in _filled(_lines(text, **bare))}) == 1 else quoted
@@ -121,6 +121,7 @@ def _sheet_lines(sheet: Any) -> list[Line]:
 def _sheets(path: Path) -> dict[str, list[Line]]:
     from openpyxl import load_workbook
 
+    note_read(path)
     try:
         with zipfile.ZipFile(path) as archive:
             parts = (name for name in archive.namelist() if name.startswith("xl/worksheets/"))
@@ -128,7 +129,7 @@ def _sheets(path: Path) -> dict[str, list[Line]]:
         with path.open("rb") as file, closing(load_workbook(file, read_only=not merged, data_only=True)) as book:
             return {sheet.title: _sheet_lines(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
     except (zipfile.BadZipFile, LookupError, SyntaxError, ValueError, TypeError) as error:
-        raise ValueError(
+        raise InputError(
             f"'{path}' is not a whole xlsx workbook, or has a password. Save it again, or as CSV."
         ) from error
 

@@ -13,6 +13,7 @@ from conceptlens.data.files import Locator
 from conceptlens.data.rows import Row, image_source, samples_from_rows
 from conceptlens.data.samples import Embedded, Sample, split_named
 from conceptlens.data.stores import ROWS_AT_ONCE, Store, loaded_stores, object_store
+from conceptlens.messages import InputError
 
 
 class _Picture(Embedded):
@@ -101,5 +102,5 @@ def load_samples(source: str | Path, variant: str | None, named: Named) -> list[
         stores = loaded_stores(source, variant)
     except Exception as error:  # datasets raises a different class for every cause
         remedy = "Check the files and --variant" if path.exists() else "It is no file or folder here either. Check it"
-        raise ValueError(f"Cannot open '{source}' as a data set: {error.__cause__ or error}. {remedy}.") from error
+        raise InputError(f"Cannot open '{source}' as a data set: {error.__cause__ or error}. {remedy}.") from error
     return _samples(str(source), stores, named, path.parent if path.is_file() else path if path.exists() else Path())

@@ -10,6 +10,7 @@ from conceptlens.data.columns import plain
 from conceptlens.data.grids import Table, delimited_table, workbook_tables
 from conceptlens.data.tables import WORKBOOK_SUFFIXES, check_readable
 from conceptlens.data.text import filled_lines, read_text
+from conceptlens.messages import InputError
 
 _HEADINGS = ("concept", "concepts", "name", "phrase")
 _MARKER = re.compile(r"(?:[-*•]|\d+[.)])\s+")
@@ -25,7 +26,7 @@ def _rating(cells: Sequence[Any]) -> int:
 
 def _column(path: Path, table: Table) -> list[str]:
     if (heading := _heading(table.header)) is None and len(table.header) > 1:
-        raise ValueError(f"'{path}' has several columns. Head the one that holds the concepts with 'concept'.")
+        raise InputError(f"'{path}' has several columns. Head the one that holds the concepts with 'concept'.")
     if heading is None:  # no header, so its first line is a concept too
         return [*filled(table.header), *(text for _, row in table.rows for text in filled(list(row.values())))]
     return [text for _, row in table.rows for text in filled(row.get(heading))]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from conceptlens.messages import InputError
 from dataset_scripts.coco import Box, CocoRegion
 from dataset_scripts.voc import VOID
 from modeling_common.images import UnreadableImageError, open_image, open_values
@@ -16,18 +17,18 @@ def open_mask(source: Any, place: str) -> Image.Image:
     try:
         return open_values(source)
     except (UnreadableImageError, ValueError) as error:
-        raise ValueError(f"{place}: cannot read the mask. {error}") from error
+        raise InputError(f"{place}: cannot read the mask. {error}") from error
 
 
 def region_mask(region: CocoRegion, place: str) -> np.ndarray:
     if region.width * region.height > MAX_PIXELS:
-        raise ValueError(
+        raise InputError(
             f"{place}: {region.width}×{region.height} is over the limit of {MAX_PIXELS:,} pixels. Mend it."
         )
     try:
         return region.mask()
     except (ValueError, TypeError, KeyError) as error:
-        raise ValueError(f"{place}: cannot decode the mask ({error}). Export it again.") from error
+        raise InputError(f"{place}: cannot decode the mask ({error}). Export it again.") from error
 
 
 def box_mask(photo: Any, boxes: list[Box], size: tuple[int, int] | None, place: str) -> np.ndarray:
@@ -64,6 +65,6 @@ def union(masks: Sequence[Callable[[], np.ndarray]], place: str) -> np.ndarray:
     total = masks[0]()
     for mask in (make() for make in masks[1:]):
         if mask.shape != total.shape:
-            raise ValueError(f"{place}: the masks of one concept differ in size. Make them at the image's size.")
+            raise InputError(f"{place}: the masks of one concept differ in size. Make them at the image's size.")
         total = total | mask
     return total

@@ -1,47 +1,43 @@
 """Recognising the form of DATA."""
 
-import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from PIL import Image
 
-from conceptlens.data.coco import is_coco, read_coco_samples
 from conceptlens.data.columns import USUAL_NAMES, Named
 from conceptlens.data.directories import read_directory
 from conceptlens.data.files import IMAGE_SUFFIXES, Finder, Locator
 from conceptlens.data.folders import image_sample
+from conceptlens.data.formats import read_format
 from conceptlens.data.grids import Table
+from conceptlens.data.masks import union
 from conceptlens.data.records import records_table
 from conceptlens.data.rows import samples_from_rows
 from conceptlens.data.samples import Data, Sample
 from conceptlens.data.tables import TABLE_SUFFIXES, check_readable, read_table, refuse_columns, table_rows
+from conceptlens.messages import InputError, MissingFileError, as_our_errors, logger
+from dataset_scripts.text import reading
 from modeling_common.images import printable
 from modeling_common.limits import check_caption
 
-logger = logging.getLogger(__name__)
+DataLike: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | Iterable[Any]  # as `read_data` lists them
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def _read_file(path: Path, named: Named) -> list[Sample]:
-    suffix = path.suffix.lower()
     check_readable(path)
-    if is_coco(path):
-        refuse_columns(path, "a COCO file", named)
-        folder = path.absolute().parent
-        return read_coco_samples([path], folder.parent if folder.name.lower() == "annotations" else folder)
-    if suffix in TABLE_SUFFIXES:
+    if (samples := read_format(path, named)) is not None:
+        return samples
+    if path.suffix.lower() in TABLE_SUFFIXES:
         return read_table(path, named)
     refuse_columns(path, "no table", named)
-    if suffix == ".mat":
-        from conceptlens.data.imagenet_segmentation import read_segmentation_samples
-
-        return read_segmentation_samples(path)
     return [image_sample(path, path.name, Finder())]
 
 
@@ -52,9 +48,7 @@ def _read_path(path: Path, variant: str | None, named: Named) -> list[Sample]:
     if not path.exists():
         names_a_file = suffix in (*IMAGE_SUFFIXES, *TABLE_SUFFIXES, ".parquet", ".mat") or path.parent.exists()
         if names_a_file or not _HUB_ID.fullmatch(path.as_posix()):
-            raise FileNotFoundError(
-                f"'{path}' does not exist. Give an image, a folder, a table or a Hub data set's id."
-            )
+            raise MissingFileError(f"'{path}' does not exist. Give an image, a folder, a table or a Hub data set's id.")
     elif suffix != ".parquet":
         return _read_file(path, named)
     from conceptlens.data.hub import load_samples  # importing `datasets` takes a second
@@ -101,14 +95,25 @@ def _read_object(data: Any, named: Named) -> list[Sample]:
         data, datasets.Dataset | datasets.IterableDataset | datasets.DatasetDict | datasets.IterableDatasetDict
     ):
         return read_dataset(data, named)
-    raise ValueError(f"Cannot read a {type(data).__name__} as data. Give a path, images, a Dataset or a DataFrame.")
+    raise InputError(f"Cannot read a {type(data).__name__} as data. Give a path, images, a Dataset or a DataFrame.")
+
+
+def _respell_concepts(samples: list[Sample]) -> None:
+    """Concepts that differ only in letter case are one, under its first spelling."""
+    spelt: dict[str, str] = {}
+    for sample in samples:
+        if sample.concepts:
+            sample.concepts = list(dict.fromkeys(spelt.setdefault(name.lower(), name) for name in sample.concepts))
+        for name in [name for name in sample.regions if spelt.setdefault(name.lower(), name) != name]:
+            masks = [sample.regions.pop(each) for each in (name, spelt[name.lower()]) if each in sample.regions]
+            sample.regions[spelt[name.lower()]] = partial(union, masks, f"'{sample.name}'")
 
 
 def _check(data: Data, named: Named) -> None:
     if not data.samples:
-        raise ValueError(f"There are no images or rows in '{data.name}'. Check the path, and the files' endings.")
+        raise InputError(f"There are no images or rows in '{data.name}'. Check the path, and the files' endings.")
     if named.get("group", "none") != "none" and not any(sample.group for sample in data):
-        raise ValueError(f"'{data.name}' has no values in a column '{named['group']}'. Groups need a table.")
+        raise InputError(f"'{data.name}' has no values in a column '{named['group']}'. Groups need a table.")
     spellings = defaultdict(set)
     for sample in data:
         for caption in sample.captions:
@@ -117,25 +122,36 @@ def _check(data: Data, named: Named) -> None:
             spellings[label.casefold()].add(label)
     if alike := next((sorted(labels) for labels in spellings.values() if len(labels) > 1), None):
         logger.warning("The labels %s differ only in letter case, and are separate classes.", alike)
+    if again := [sample.relabelled for sample in data if sample.relabelled]:
+        logger.warning("%s. Photos that get several labels in this way: %d.", again[0], len(again))
 
 
-def read_data(data: Any, *, variant: str | None = None, columns: Mapping[str, str] | None = None) -> Data:
+def read_data(
+    data: DataLike, *, variant: str | None = None, columns: Mapping[str, str] | None = None, encoding: str | None = None
+) -> Data:
     """Read any form of DATA, opening no image. Every function that takes `data` also takes the result.
 
-    `variant` picks a data set's configuration. `columns` names unusual columns, as in `{"caption": "notes"}`;
-    "none" leaves a role without a column.
+    Args:
+        data: An image, a folder, a table, a Hub data set's id, a list of images or dicts, a DataFrame or a `Dataset`.
+        variant: The configuration of a data set that has several.
+        columns: Unusual column names by role, as in `{"caption": "notes"}`. "none" leaves a role without a column.
+        encoding: That of text files which are not Unicode, such as "cp1251". The default is Windows-1252.
+
+    >>> conceptlens.read_data("photos.csv", columns={"group": "patient"})
     """
     if isinstance(data, Data):
         return data
     named = dict(columns or {})
     if unknown := named.keys() - USUAL_NAMES.keys():
-        raise ValueError(f"columns has no role {sorted(unknown)}. The roles are {list(USUAL_NAMES)}.")
-    if isinstance(data, str | os.PathLike):
-        if not os.fspath(data).strip():  # an unset shell variable would otherwise mean the current folder
-            raise ValueError("DATA is empty. Give an image, a folder, a table or a Hub data set's id.")
-        path = Path(os.path.expanduser(data))  # noqa: PTH111 (Path.expanduser fails on a name such as "~$book.xlsx")
-        result = Data(printable(path.resolve().name), _read_path(path, variant, named))
-    else:
-        result = Data("data", _read_object(data, named))
+        raise InputError(f"columns has no role {sorted(unknown)}. The roles are {list(USUAL_NAMES)}.")
+    with as_our_errors(), reading(encoding) as files:
+        if not isinstance(data, str | os.PathLike):
+            result = Data("data", _read_object(data, named), files)
+        elif not os.fspath(data).strip():  # an unset shell variable would otherwise mean the current folder
+            raise InputError("DATA is empty. Give an image, a folder, a table or a Hub data set's id.")
+        else:
+            path = Path(os.path.expanduser(data))  # noqa: PTH111 (Path.expanduser fails on a name like "~$book.xlsx")
+            result = Data(printable(path.resolve().name), _read_path(path, variant, named), files)
+    _respell_concepts(result.samples)
     _check(result, named)
     return result

@@ -10,6 +10,7 @@ from conceptlens.data.files import is_image_name
 from conceptlens.data.grids import Table
 from conceptlens.data.samples import split_named
 from conceptlens.data.text import read_json_values
+from conceptlens.messages import InputError
 
 
 def _records(document: Any, named: Named) -> list[Any]:
@@ -58,7 +59,7 @@ def records_table(records: Iterable[tuple[str, Any]]) -> Table:
         if isinstance(record, str):
             record = {"image" if is_image_name(record) else "caption": record}
         if not isinstance(record, Mapping):
-            raise ValueError(f'{place}: expected an object such as {{"image": ..., "caption": ...}}.')
+            raise InputError(f'{place}: expected an object such as {{"image": ..., "caption": ...}}.')
         row = {spelling(key): cell for key, cell in record.items()}
         rows.append((place, row if len(row) == len(record) else dict(record)))
     return Table(list(dict.fromkeys(key for _, row in rows for key in row)), rows)

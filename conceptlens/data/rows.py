@@ -1,6 +1,5 @@
 """Rows, from a file or a data set, turned into samples."""
 
-import logging
 import os
 import re
 from collections import defaultdict
@@ -15,9 +14,8 @@ from conceptlens.data.cells import filled, is_blank, items, texts
 from conceptlens.data.files import Locator
 from conceptlens.data.masks import cell_mask, union
 from conceptlens.data.samples import Caption, Sample, split_named
+from conceptlens.messages import InputError, logger
 from modeling_common.limits import check_caption
-
-logger = logging.getLogger(__name__)
 
 
 class Row(NamedTuple):
@@ -33,7 +31,7 @@ def image_source(cell: Any, locate: Locator) -> Any:
         cell = cell.get("bytes") or cell.get("path")
     if isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.dtype == object):
         if len(cell) > 1:
-            raise ValueError("its image cell holds a list. Give each image a row of its own.")
+            raise InputError("its image cell holds a list. Give each image a row of its own.")
         return image_source(next(iter(cell), None), locate)
     if is_blank(cell):
         return None
@@ -66,18 +64,23 @@ class _Collector:
             name = self.locate.name_of(source) if isinstance(source, Path) else source
         sample = self.samples.setdefault(key, Sample(name, source))
 
-        concepts = filled(cells["concept"], ",;|\n") if "concept" in cells else None
-        if concepts is not None:
-            sample.concepts = list(dict.fromkeys([*(sample.concepts or []), *concepts]))
+        # An empty cell says nothing, while an empty list says that all are absent.
+        concepts = None if is_blank(cells.get("concept")) else filled(cells["concept"], ",;|\n")
         captions = [Caption(text, concepts, index) for text in texts(cells["caption"])] if "caption" in cells else []
         if not any(caption.text for caption in captions) and (human := filled(cells.get("human_captions"))):
-            captions = [Caption(text, None, index) for text in human]  # our CUB set, without attribute labels
+            captions, concepts = [Caption(text, None, index) for text in human], concepts or None  # our CUB set
+        if concepts is not None:
+            sample.concepts = list(dict.fromkeys([*(sample.concepts or []), *concepts]))
         for caption in captions:
             check_caption(caption.text, "its caption")
         sample.captions += captions
         labels = filled(cells.get("label"))
+        if len(sample.labels) == len(labels) == 1 and sample.labels != labels:
+            sample.relabelled = f"{row.place}: '{name}' is labelled '{labels[0]}', and earlier '{sample.labels[0]}'"
         sample.labels = list(dict.fromkeys([*sample.labels, *labels]))
-        sample.group = ", ".join(filled(cells.get("group"))) or sample.group
+        if (group := ", ".join(filled(cells.get("group")))) and sample.group not in (None, group):
+            raise InputError(f"'{name}' is in both the groups '{sample.group}' and '{group}'. Keep it in one.")
+        sample.group = group or sample.group
         self._add_split(sample, ", ".join(filled(cells.get("split"))), row.split)
         self._add_masks(key, row, concepts or [], labels)
 
@@ -85,13 +88,13 @@ class _Collector:
     def _add_split(sample: Sample, text: str, default: str | None) -> None:
         if (split := split_named(text) if text else default) is None:
             if text:
-                raise ValueError(
+                raise InputError(
                     f"'{text}' is not a split. Write train, validation or test, or pass --split-column none."
                 )
         elif sample.split in (None, split):
             sample.split = split
         else:
-            raise ValueError(f"'{sample.name}' is in both {sample.split} and {split}. Keep it in one split.")
+            raise InputError(f"'{sample.name}' is in both {sample.split} and {split}. Keep it in one split.")
 
     def _add_masks(self, key: Any, row: Row, concepts: list[str], labels: list[str]) -> None:
         masks = items(row.cells.get("mask"), ";|")
@@ -136,5 +139,5 @@ def samples_from_rows(rows: Iterable[Row], locate: Locator) -> list[Sample]:
         try:
             collector.add(index, row)
         except ValueError as error:
-            raise ValueError(f"{row.place}: {error}") from error
+            raise InputError(f"{row.place}: {error}") from error
     return collector.finished()

@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from conceptlens.messages import InputError
 from dataset_scripts.coco import same_shape
 from modeling_common.images import UnreadableImageError, open_image, stored_turn
 
@@ -62,6 +64,7 @@ class Sample:
     concepts: list[str] | None = None  # everything known to be present, or None where nobody said
     regions: dict[str, Callable[[], np.ndarray]] = field(default_factory=dict)
     points: dict[str, tuple[float, float] | None] = field(default_factory=dict)  # a part's (x, y), None if hidden
+    relabelled: str | None = None  # names the row that added another label to an earlier row's
     _hashed: tuple[Any, str] | None = field(default=None, repr=False, compare=False)  # a stamp, and its content hash
 
     def _resolved(self) -> Any:
@@ -104,7 +107,7 @@ class Sample:
         if same_shape(picture.size[::-1], size) and size[0] != size[1] and (turn := stored_turn(self._resolved())):
             picture = picture.transpose(turn)
         if not same_shape(picture.size, size):
-            raise ValueError(
+            raise InputError(
                 f"The mask of '{concept}' is {mask.shape[1]}×{mask.shape[0]} but the image '{self.name}' is "
                 f"{size[0]}×{size[1]}. Make masks in the shape of the upright image."
             )
@@ -115,6 +118,7 @@ class Sample:
 class Data(Sequence[Sample]):
     name: str
     samples: list[Sample]
+    files: set[str] = field(default_factory=set)  # the tables and annotations that it was read from
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -132,6 +136,10 @@ class Data(Sequence[Sample]):
     def splits(self) -> set[str]:
         return {sample.split for sample in self if sample.split}
 
+    def sources(self) -> Iterator[object]:
+        """Every file behind it, which no output may replace."""
+        return chain(self.files, (sample.source for sample in self))
+
     def where(self, keep: Callable[[Sample], Any]) -> "Data":
         return replace(self, samples=[sample for sample in self if keep(sample)])
 
@@ -141,8 +149,8 @@ class Data(Sequence[Sample]):
             return self
         wanted = split_named(name)
         if wanted not in self.splits:
-            raise ValueError(f"'{self.name}' has no split '{name}'. Use one of {[*sorted(self.splits), 'all']}.")
-        return Data(f"{self.name}, {wanted} split", [sample for sample in self if sample.split == wanted])
+            raise InputError(f"'{self.name}' has no split '{name}'. Use one of {[*sorted(self.splits), 'all']}.")
+        return replace(self.where(lambda sample: sample.split == wanted), name=f"{self.name}, {wanted} split")
 
     def captions(self) -> list[tuple[Sample, Caption]]:
         """Every caption with its sample, in the order of the source."""
@@ -150,5 +158,5 @@ class Data(Sequence[Sample]):
 
     def with_images(self) -> "Data":
         if all(sample.source is None for sample in self):
-            raise ValueError(f"'{self.name}' holds no images. Add an image column, or name it with --image-column.")
+            raise InputError(f"'{self.name}' holds no images. Add an image column, or name it with --image-column.")
         return self

@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 from datasets.arrow_writer import ArrowWriter
 
 from conceptlens.data.files import walk
+from dataset_scripts.text import note_read
 
 ROWS_AT_ONCE = 100
 _READS_BETWEEN_RELEASES = 8  # one read can map megabytes around it
@@ -71,6 +72,7 @@ def _scratch_file() -> IO[bytes]:
 
 
 def _batches(path: str | Path) -> Iterator[pa.RecordBatch]:
+    note_read(path)
     # Buffered, because pandas writes a whole file as one row group.
     with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
         yield from file.iter_batches(ROWS_AT_ONCE, use_threads=False)
@@ -128,6 +130,8 @@ def loaded_stores(source: str | Path, variant: str | None) -> dict[str, Store]:
     if path.is_dir():
         # `datasets` knows a folder by its files' names, and would answer with the rows of files since replaced.
         builder = datasets.load_dataset_builder(str(path), variant, description=_signature(path))
+        for file in (file for files in (builder.config.data_files or {}).values() for file in files):
+            note_read(file)
         if builder.name == "parquet":
             return {
                 str(s): parquet_store(files, builder.info.features) for s, files in builder.config.data_files.items()

@@ -12,6 +12,7 @@ from conceptlens.data.records import json_table, records_table
 from conceptlens.data.rows import Row, samples_from_rows
 from conceptlens.data.samples import Sample
 from conceptlens.data.text import filled_lines, read_lines, read_text
+from conceptlens.messages import InputError
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
@@ -30,12 +31,12 @@ _LEADING_IMAGE = re.compile(rf"\S+\.(?:{'|'.join(suffix[1:] for suffix in IMAGE_
 def check_readable(path: Path) -> None:
     for suffixes, remedy in _REMEDIES.items():
         if path.suffix.lower() in suffixes:
-            raise ValueError(f"'{path}' is in a format that is not read. {remedy}.")
+            raise InputError(f"'{path}' is in a format that is not read. {remedy}.")
 
 
 def refuse_columns(path: Path, form: str, named: Named) -> None:
     if named:
-        raise ValueError(
+        raise InputError(
             f"'{path}' is {form}, so it has no columns. Give a table, or drop --{next(iter(named))}-column."
         )
 
@@ -51,7 +52,7 @@ def _token_table(path: Path, lines: list[tuple[int, str]]) -> Table:
                 caption = match[2].replace('""', '"') if match[2] else match[3]
                 yield f"'{path}', line {number}", {"image": match[1], "caption": caption, "split": splits.get(match[1])}
             elif not line.startswith("#"):
-                raise ValueError(f"'{path}', line {number}: expected 'image.jpg#0 caption'. Mend or remove the line.")
+                raise InputError(f"'{path}', line {number}: expected 'image.jpg#0 caption'. Mend or remove the line.")
 
     return Table(["image", "caption", "split"], rows())
 

@@ -1,46 +1,24 @@
-"""Bytes to text and JSON, whatever program saved them."""
+"""Text and JSON, whatever program saved them."""
 
 import json
-import logging
 import re
 import unicodedata
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from charset_normalizer import from_bytes
 
+from conceptlens.messages import InputError, as_our_errors
+from dataset_scripts.text import file_text
 from modeling_common.limits import MAX_JSON_DEPTH
 
-logger = logging.getLogger(__name__)
-_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
-def _decoded(path: Path) -> str:
-    content = path.read_bytes()
-    wide = b"\0" in content[:4] or content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    if not wide:
-        try:
-            return content.decode("utf-8")
-        except UnicodeDecodeError as error:
-            text = content.decode("utf-8", "replace")
-            if len(re.findall(r"[^\x00-\x7f]", text)) >= 2 * text.count("\ufffd"):
-                line = content.count(b"\n", 0, error.start) + 1
-                raise ValueError(f"'{path}', line {line}: not UTF-8, as other text in it is. Retype it.") from error
-    # Left to choose among all code pages, detection misreads short Western text.
-    match = from_bytes(content, cp_isolation=_WIDE if wide else ["cp1252"], threshold=np.inf).best()
-    if match is None:
-        raise ValueError(f"'{path}' is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    if not wide:
-        logger.warning("'%s' is not UTF-8, and is read as Windows-1252. If letters look wrong, save it as UTF-8.", path)
-    return str(match)
-
-
 def read_text(path: Path) -> str:
-    """Line ends become "\\n". Stray BOMs, NULs and a chat's code fence go, and line numbers stay."""
-    text = _decoded(path).replace("\ufeff", "").replace("\0", "").removesuffix("\x1a")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    """Stray NULs and a chat's code fence go, and line numbers stay."""
+    with as_our_errors():
+        text = file_text(path).replace("\0", "").removesuffix("\x1a")
     return re.sub(r"^```\w*[ \t]*$", "", text, flags=re.MULTILINE) if re.match(r"\s*```", text) else text
 
 
@@ -78,15 +56,15 @@ def read_json_values(path: Path) -> list[tuple[int, Any]]:
         try:
             value, end = decoder.raw_decode(text, start)
         except RecursionError as error:
-            raise ValueError(too_deep) from error
+            raise InputError(too_deep) from error
         except ValueError as error:
             # A broken line of JSON Lines is noticed only on the next one.
             number = line if values else getattr(error, "lineno", line)
             cause = getattr(error, "msg", error)
-            raise ValueError(f"'{path}', line {number}: not valid JSON ({cause}). Check commas and quotes.") from error
+            raise InputError(f"'{path}', line {number}: not valid JSON ({cause}). Check commas and quotes.") from error
         values.append((line, value))
     if _depth(text) > MAX_JSON_DEPTH:
-        raise ValueError(too_deep)
+        raise InputError(too_deep)
     return values
 
 
@@ -94,5 +72,5 @@ def read_json(path: Path) -> Any:
     values = read_json_values(path)
     if len(values) != 1:
         cause = f", line {values[1][0]}: text follows the end of the JSON" if values else " is empty"
-        raise ValueError(f"'{path}'{cause}. It must hold one JSON document.")
+        raise InputError(f"'{path}'{cause}. It must hold one JSON document.")
     return values[0][1]

@@ -1,6 +1,5 @@
 """Pascal VOC as samples: a class's region is its part of the palette mask, or else its boxes."""
 
-import logging
 from functools import partial
 from pathlib import Path
 
@@ -10,10 +9,10 @@ from conceptlens.data.files import Finder, is_image_name, walk
 from conceptlens.data.masks import box_mask, open_mask
 from conceptlens.data.samples import Sample, split_named
 from conceptlens.data.text import read_text, tidy
-from dataset_scripts.voc import CLASSES, VOID, parse_annotation, read_own_classes, read_splits
+from conceptlens.messages import InputError, logger
+from dataset_scripts.voc import CLASSES, VOID, parse_annotation, read_own_classes, read_splits, voc_folders
 from modeling_common.images import printable
 
-logger = logging.getLogger(__name__)
 Classes = list[tuple[str, tuple[int, ...] | None]]
 _OFFICIAL: Classes = [(name, None) for name in CLASSES]
 
@@ -38,7 +37,7 @@ def _class_map(path: Path, classes: Classes) -> np.ndarray:
     if len(image.getbands()) == 1:
         return np.asarray(image).astype(np.int32)
     if not any(colour for _, colour in classes):
-        raise ValueError(f"'{path}' holds colours, not class numbers. List the colours in labelmap.txt: name:R,G,B::")
+        raise InputError(f"'{path}' holds colours, not class numbers. List the colours in labelmap.txt: name:R,G,B::")
     pixels = np.asarray(image.convert("RGB"))
     return np.select([(pixels == (colour or -1)).all(axis=2) for _, colour in classes], range(len(classes)), VOID)
 
@@ -53,7 +52,7 @@ def _add_outlines(sample: Sample, path: Path, classes: Classes) -> None:
     else:
         present = [int(i) for i in np.flatnonzero(np.bincount(_class_map(path, classes).ravel())) if i != VOID]
     if present and max(present) >= len(classes):
-        raise ValueError(
+        raise InputError(
             f"'{path}' has class {max(present)}, which has no name. "
             "List the classes from 0 on, one a line, in class_names.txt beside JPEGImages."
         )
@@ -63,8 +62,8 @@ def _add_outlines(sample: Sample, path: Path, classes: Classes) -> None:
     sample.concepts = list(sample.regions)
 
 
-def read_voc_samples(folders: list[Path], root: Path) -> list[Sample]:
-    samples, finder, dropped = [], Finder(), 0
+def read_voc_samples(root: Path) -> list[Sample] | None:
+    samples, finder, dropped, folders = [], Finder(), 0, voc_folders(root)
     for year in folders:
         splits, classes = read_splits(year), read_own_classes(year) or _OFFICIAL
         if classes is _OFFICIAL and (year / "SegmentationClass").is_dir() and "VOC20" not in year.resolve().name:
@@ -80,4 +79,4 @@ def read_voc_samples(folders: list[Path], root: Path) -> list[Sample]:
                     _add_outlines(sample, outlines, classes)
                 samples.append(sample)
     report_dropped(dropped)
-    return samples
+    return samples if folders else None

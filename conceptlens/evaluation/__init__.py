@@ -1,24 +1,5 @@
 """Scoring models against annotations. The functions in `__all__` take any callable as the method."""
 
-import importlib
-from typing import Any
+import lazy_loader
 
-# Imported on first use, since training imports this package and the experiments import the models.
-__all__ = [
-    "evaluate_detection",
-    "evaluate_extraction",
-    "evaluate_gandelsman",
-    "evaluate_pointing",
-    "evaluate_segmentation",
-    "probe_hallucination",
-]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'conceptlens.evaluation' has no attribute {name!r}")
-    return getattr(importlib.import_module("conceptlens.evaluation.experiments"), name)
-
-
-def __dir__() -> list[str]:
-    return list(__all__)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -2,18 +2,18 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from conceptlens.data import Data, Sample, read_data
+from conceptlens.data import Data, DataLike, Sample, read_data
+from conceptlens.messages import InputError
 
 
-class NothingToJudgeError(ValueError):
+class NothingToJudgeError(InputError):
     """The annotations are sound, but do not allow this experiment."""
 
 
-def held_out(data: Any, split: str | None) -> Data:
+def held_out(data: DataLike, split: str | None) -> Data:
     """The named split; by default test, then validation, then all of DATA."""
     data = read_data(data)
     return data.split(split or next((name for name in ("test", "validation") if name in data.splits), None))

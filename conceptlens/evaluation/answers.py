@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 from conceptlens.data import Sample
+from conceptlens.messages import InputError
 
 # A localiser or a scorer: one answer for each concept, or a dictionary of such lists by the method's name.
 Method = Callable[[Image.Image, list[str]], Any]
@@ -20,11 +21,11 @@ def ask(method: Method, sample: Sample, image: Image.Image, concepts: list[str],
     answer = method(image, list(concepts))
     answers = dict(answer) if isinstance(answer, Mapping) else {UNNAMED: answer}
     if not answers or (seen and answers.keys() != set(seen)):
-        raise ValueError(f"The methods for '{sample.name}' are {list(answers)}. Return the same ones for every image.")
+        raise InputError(f"The methods for '{sample.name}' are {list(answers)}. Return the same ones for every image.")
     for name, values in answers.items():
         sized = isinstance(values, Sequence) or getattr(values, "ndim", 0) > 0
         if not sized or len(values) != len(concepts):
-            raise ValueError(
+            raise InputError(
                 f"'{name}' gave {len(values) if sized else 'no list of'} answers for the {len(concepts)} concepts of "
                 f"'{sample.name}'. Return one for each concept, in order."
             )
@@ -35,12 +36,12 @@ def _numbers(values: Any, dimensions: int, what: str, sample: Sample) -> np.ndar
     try:
         array = np.asarray(values.detach().float().cpu() if torch.is_tensor(values) else values, dtype=np.float64)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{what} for '{sample.name}' is not made of numbers ({error}). Check the method.") from error
+        raise InputError(f"{what} for '{sample.name}' is not made of numbers ({error}). Check the method.") from error
     if array.ndim != dimensions or not array.size:
         wanted = "a (height, width) array" if dimensions else "one number"
-        raise ValueError(f"{what} for '{sample.name}' has the shape {array.shape}. Return {wanted} for each concept.")
+        raise InputError(f"{what} for '{sample.name}' has the shape {array.shape}. Return {wanted} for each concept.")
     if not np.isfinite(array).all():
-        raise ValueError(f"{what} for '{sample.name}' holds NaN or infinity. Return finite numbers.")
+        raise InputError(f"{what} for '{sample.name}' holds NaN or infinity. Return finite numbers.")
     return array
 
 
@@ -60,7 +61,7 @@ def as_map(answer: Any, sample: Sample) -> tuple[np.ndarray, np.ndarray | None]:
         return heatmap, None
     mask = _numbers(mask, 2, "A mask", sample)
     if mask.shape != heatmap.shape:
-        raise ValueError(
+        raise InputError(
             f"A mask for '{sample.name}' has the shape {mask.shape}, and its heatmap {heatmap.shape}. "
             "Return both at one size."
         )

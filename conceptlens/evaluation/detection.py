@@ -1,69 +1,57 @@
-"""Figures for scores of shape (images, concepts). A concept with one kind of case only has none, and is named."""
+"""Detection: how well a score tells the images that have a concept from those that lack it."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import precision_recall_curve, roc_auc_score
 
-_LEAST_POSITIVES = 5
+from conceptlens.evaluation.annotations import Presence
+from conceptlens.evaluation.answers import ScoreTable
+from conceptlens.measures.auroc import Contrast, macro_aurocs
 
-
-def judgeable(truth: np.ndarray) -> np.ndarray:
-    """The columns that have both present and absent cases."""
-    return np.flatnonzero(truth.any(0) & ~truth.all(0))
+_LEAST_POSITIVES, _HALVINGS = 3, 5
 
 
-def per_concept(metric: Callable[..., float], truth: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    return np.array([metric(truth[:, column], scores[:, column]) for column in judgeable(truth)])
-
-
-def fit_thresholds(truth: np.ndarray, scores: np.ndarray, prevalence: np.ndarray) -> np.ndarray:
-    """Each concept's best-F1 threshold. With too few positives, the one that fires as often as in training."""
-    thresholds = np.zeros(truth.shape[1], dtype=np.float32)
-    for column, (known, values) in enumerate(zip(truth.T, scores.T, strict=True)):
-        if known.sum() >= _LEAST_POSITIVES:
-            precision, recall, cuts = precision_recall_curve(known, values)
-            best = int((precision * recall / np.maximum(precision + recall, 1e-9))[:-1].argmax())
-            # Halfway to the next score, so that no validation image sits on the edge.
-            thresholds[column] = (cuts[best] + cuts[best - 1]) / 2 if best else cuts[0] - 1
-        elif prevalence[column]:
-            thresholds[column] = np.quantile(values, 1 - prevalence[column])
-    return thresholds
-
-
-def detection_figures(
-    names: Sequence[str],
-    truth: np.ndarray,
-    scores: np.ndarray,
-    present: np.ndarray,
-    matched: Sequence[bool] | None = None,
-) -> dict[str, Any]:
-    """Macro and per-concept AUC, precision, recall and F1. A concept that is not `matched` counts at chance."""
-    columns = judgeable(truth)
-    if not len(columns):
-        raise ValueError("No concept is present in some images and absent in others. Give more varied annotations.")
-    figures = {}
-    for column in columns:
-        known, said = truth[:, column], present[:, column]
-        hits = int((known & said).sum())
-        row = {
-            "auc": roc_auc_score(known, scores[:, column]),
-            "precision": hits / max(said.sum(), 1),
-            "recall": hits / known.sum(),
-            "f1": 2 * hits / (said.sum() + known.sum()),
-        }
-        if matched is not None and not matched[column]:
-            row = {"auc": 0.5, "precision": known.mean(), "recall": known.mean(), "f1": known.mean()}
-        figures[names[column]] = {**{key: float(value) for key, value in row.items()}, "positives": int(known.sum())}
-    macro = {
-        key: float(np.mean([row[key] for row in figures.values()])) for key in ("auc", "precision", "recall", "f1")
+def detection_aurocs(table: ScoreTable, seed: int = 0) -> dict[str, Any]:
+    """Each concept's images against all the others. Rare concepts count only where there are no commoner ones."""
+    presence = Presence(table.samples)
+    varied = set(presence.varied())
+    contrasts = [
+        Contrast(name, np.flatnonzero(present), np.flatnonzero(absent))
+        for name, present, absent in zip(presence.names, presence.present.T, presence.absent.T, strict=True)
+        if name in varied
+    ]
+    least = min(_LEAST_POSITIVES, max(len(contrast.present) for contrast in contrasts))
+    contrasts = [contrast for contrast in contrasts if len(contrast.present) >= least]
+    methods, singles = macro_aurocs(table.scores(), len(table.samples), contrasts, seed)
+    concepts = {
+        contrast.concept: {"positives": len(contrast.present), "auroc": single}
+        for contrast, single in zip(contrasts, singles, strict=True)
     }
-    return {**macro, "concepts": figures, "not_judged": [name for name in names if name not in figures]}
+    return {
+        "images": len(table.samples),
+        "min_positives": least,
+        "methods": methods,
+        "concepts": concepts,
+        "not_judged": [name for name in presence.names if name not in concepts],
+    }
 
 
-def as_matrix(concepts_by_image: Sequence[Sequence[int]], count: int) -> np.ndarray:
-    matrix = np.zeros((len(concepts_by_image), count), dtype=bool)
-    for row, concepts in enumerate(concepts_by_image):
-        matrix[row, list(concepts)] = True
-    return matrix
+def spurious_heads(scores: np.ndarray, head_scores: np.ndarray, presence: Presence) -> list[int]:
+    """The heads that lead wrong decisions more often than right ones: locate-then-correct's first step (Yeo et al.).
+
+    It is adapted from classes to present and absent.
+    `scores` are (images, concepts) and `head_scores` (images, concepts, heads). A decision compares the score with
+    the midpoint of the concept's present and absent means. The head that pushes it furthest that way leads it.
+    """
+    votes = np.zeros((2, head_scores.shape[-1]))  # for right decisions, and for wrong ones
+    for column in np.flatnonzero(presence.present.any(0) & presence.absent.any(0)):
+        present, absent = presence.present[:, column], presence.absent[:, column]
+        whole, heads = (
+            values - (values[present].mean(0) + values[absent].mean(0)) / 2
+            for values in (scores[:, column], head_scores[:, column])
+        )
+        leaders, known = (heads * np.sign(whole)[:, None]).argmax(1), present | absent
+        np.add.at(votes, (((whole > 0) != present)[known].astype(int), leaders[known]), 1)
+    right, wrong = votes / np.maximum(votes.sum(1, keepdims=True), 1)
+    bars = 1 / max(votes.any(0).sum(), 1) / 2 ** np.arange(_HALVINGS)
+    return next((heads for bar in bars if (heads := np.flatnonzero(wrong - right > bar).tolist())), [])

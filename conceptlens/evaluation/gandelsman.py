@@ -9,11 +9,12 @@ import numpy as np
 from PIL import Image
 from transformers.utils import cached_file
 
-from conceptlens.concepts import read_concepts
+from conceptlens.celf.lists import Concepts, read_concepts
 from conceptlens.data import Sample
 from conceptlens.evaluation.annotations import NothingToJudgeError
 from conceptlens.evaluation.answers import Method, as_map, as_scores, ask
-from conceptlens.evaluation.pixels import SIDE, PixelTally, squared
+from conceptlens.measures.pixels import SIDE, PixelTally, squared
+from conceptlens.messages import InputError, ResourceError
 
 IMAGENET_MODEL = "google/vit-base-patch16-224"  # only its config is fetched
 
@@ -23,7 +24,7 @@ def imagenet_classes() -> list[str]:
     try:
         labels = json.loads(Path(cached_file(IMAGENET_MODEL, "config.json")).read_bytes())["id2label"]
     except OSError as error:
-        raise OSError(
+        raise ResourceError(
             f"Cannot fetch ImageNet's class names from '{IMAGENET_MODEL}'. Check the connection, or give --classes."
         ) from error
     return [names.split(",")[0] for names in labels.values()]
@@ -39,10 +40,10 @@ def centre_crop(image: Image.Image) -> Image.Image:
 class GandelsmanSegmentation:
     """Images are cropped but masks are squashed, as in that code, so the two line up on square images only."""
 
-    def __init__(self, classes: Any = None, subtract_mean: bool = True) -> None:
+    def __init__(self, classes: Concepts | None = None, subtract_mean: bool = True) -> None:
         self.classes = imagenet_classes() if classes is None else read_concepts(classes)
         if subtract_mean and len(self.classes) < 2:
-            raise ValueError("The mean map of one class is its own map, so nothing would be left. Give more classes.")
+            raise InputError("The mean map of one class is its own map, so nothing would be left. Give more classes.")
         self.subtract_mean = subtract_mean
         self.images = 0
         self.tallies: dict[str, PixelTally] = defaultdict(PixelTally)

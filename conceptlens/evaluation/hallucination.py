@@ -1,6 +1,5 @@
 """The hallucination probe (section 3.2 of the CHILI paper): does a score follow the concept, or its usual class?"""
 
-import logging
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,10 +8,10 @@ import numpy as np
 from conceptlens.data import Sample
 from conceptlens.evaluation.annotations import NothingToJudgeError, Presence
 from conceptlens.evaluation.answers import ScoreTable
-from conceptlens.evaluation.auroc import Contrast, macro_aurocs
 from conceptlens.evaluation.triplets import SYNSETS, Triplet, derive_triplets
+from conceptlens.measures.auroc import Contrast, macro_aurocs
+from conceptlens.messages import logger
 
-logger = logging.getLogger(__name__)
 _SAMPLINGS = 10
 _SAMPLE_SIZE = 10
 _SUBSETS = ("present", "absent", "other")
@@ -76,7 +75,7 @@ def probe_figures(table: ScoreTable, triplets: list[Triplet] | None, seed: int =
     for name, reason in skipped.items():
         logger.warning("Skipped the triplet %s: %s.", name, reason)
     contrasts = [Contrast(case.triplet.concept, case.present, case.absent) for case in cases]
-    methods, singles = macro_aurocs(table, contrasts, seed)
+    methods, singles = macro_aurocs(table.scores(), len(table.samples), contrasts, seed)
     rng = np.random.default_rng(seed)
     # With replacement, so that small subsets vary between samplings too. All methods get the same images.
     drawn = [np.stack([rng.choice(rows, (_SAMPLINGS, _SAMPLE_SIZE)) for rows in case[1:]]) for case in cases]

@@ -1,6 +1,5 @@
 """Every experiment that DATA allows for a CHILI model, from one pass over the photos."""
 
-import logging
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
@@ -8,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from conceptlens.celf.lists import Concepts
 from conceptlens.data import Data, Sample
 from conceptlens.evaluation.annotations import NothingToJudgeError, Presence, says_presence
 from conceptlens.evaluation.answers import ScoreTable
-from conceptlens.evaluation.auroc import detection_aurocs
+from conceptlens.evaluation.detection import detection_aurocs, spurious_heads
 from conceptlens.evaluation.gandelsman import GandelsmanSegmentation, centre_crop
 from conceptlens.evaluation.hallucination import find_cases, probe_figures
-from conceptlens.evaluation.locate_then_correct import spurious_heads
 from conceptlens.evaluation.located import Locator
 from conceptlens.evaluation.pointing import NO_POINTS, PartPointing, visible_parts
 from conceptlens.evaluation.segmentation import MIN_AREA, NO_REGIONS, AlignedSegmentation
-from conceptlens.evaluation.triplets import read_triplets
+from conceptlens.evaluation.triplets import Triplet
+from conceptlens.messages import InputError, logger
 
-logger = logging.getLogger(__name__)
 EXPERIMENTS = ("detection", "hallucination", "segmentation", "part_pointing")
 PROTOCOLS = ("aligned", "gandelsman")
 _TRAINING_PHOTOS = 256
@@ -31,20 +30,19 @@ class Settings:
     """The options of `evaluate` that concern a CHILI model. They are checked before it loads."""
 
     protocol: str | None = None
-    classes: Any = None
-    triplets: Any = None
+    classes: Concepts | None = None
+    triplets: list[Triplet] | None = None
     min_area: float = MIN_AREA
     seed: int = 0
     experiments: Collection[str] = EXPERIMENTS
 
     def __post_init__(self) -> None:
         if self.protocol not in (None, *PROTOCOLS):
-            raise ValueError(f"protocol must be one of {PROTOCOLS}, not {self.protocol!r}.")
+            raise InputError(f"protocol must be one of {PROTOCOLS}, not {self.protocol!r}.")
         if self.classes is not None and self.protocol == "aligned":
-            raise ValueError("The aligned protocol asks for each region by name. Leave out --classes or --protocol.")
+            raise InputError("The aligned protocol asks for each region by name. Leave out --classes or --protocol.")
         if self.seed < 0:
-            raise ValueError(f"seed must be 0 or more, not {self.seed}.")
-        self.triplets = None if self.triplets is None else read_triplets(self.triplets)
+            raise InputError(f"seed must be 0 or more, not {self.seed}.")
 
     def protocol_for(self, data: Data) -> str:
         """Regions that are all called "object", as ImageNet-segmentation's are, have no name to ask for."""
@@ -60,7 +58,7 @@ def _spurious_heads(locator: Locator, training: Data, names: list[str], seed: in
     return spurious_heads(np.stack(scores), np.stack(heads), Presence(samples, names))
 
 
-def _top_class_figures(locator: Locator, data: Data, classes: Any) -> dict[str, Any]:
+def _top_class_figures(locator: Locator, data: Data, classes: Concepts | None) -> dict[str, Any]:
     experiment = GandelsmanSegmentation(classes)
     for photo in locator.photos(data, experiment.classes, centre_crop):
         experiment.add(photo.sample, photo.image, photo.grids, photo.scores)
@@ -133,10 +131,10 @@ def chili_figures(locator: Locator, data: Data, training: Data | None, settings:
     if not figures:
         raise NothingToJudgeError(f"'{data.name}' allows no experiment. {' '.join(dict.fromkeys(reasons.values()))}")
     if spurious is not None:
-        figures["spurious_heads"] = [list(divmod(head, locator.model.backbone.heads)) for head in spurious]
+        figures["spurious_heads"] = [list(divmod(head, locator.scorer.model.backbone.heads)) for head in spurious]
     elif table.names:
         reasons["locate_then_correct"] = "It finds its heads on an annotated train split, apart from the scored one."
     for name, reason in reasons.items():
         logger.info("Not measured: %s. %s", name.replace("_", " "), reason)
-    model = locator.model
+    model = locator.scorer.model
     return {"backbone": model.config.backbone_id, "note": model.calibration_note, **figures, "not_measured": reasons}

@@ -8,10 +8,8 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from conceptlens.concepts import encode_concepts
 from conceptlens.data import Sample
-from conceptlens.data.batches import ImageStream
-from conceptlens.traces import TraceCache
+from conceptlens.encoding import PhotoPass, Scorer
 from modeling_chili import ChiliModel, ChiliOutput
 from modeling_chili.decomposition import EncodedConcepts
 from modeling_chili.modeling_chili import METHODS, map_of
@@ -60,42 +58,34 @@ def _head_scores(trace: ImageTrace, concepts: EncodedConcepts) -> torch.Tensor:
 
 @dataclass
 class Locator:
-    """Runs a model over photos. With a `cache`, passes that need the trace alone read it from there."""
+    """Runs a model over photos."""
 
-    model: ChiliModel
-    images: ImageStream = field(default_factory=ImageStream)
-    template: str | None = None
-    cache: TraceCache | None = None
-    _texts: dict[str, torch.Tensor] = field(default_factory=dict)
-
-    def embed(self, names: list[str]) -> torch.Tensor:
-        """Unit text embeddings. Each name is encoded once."""
-        if new := [name for name in names if name not in self._texts]:
-            self._texts.update(zip(new, encode_concepts(self.model, new, self.template).embeddings, strict=True))
-        return torch.stack([self._texts[name] for name in names])
+    scorer: Scorer
+    images: PhotoPass = field(default_factory=PhotoPass)
 
     @torch.no_grad()
     def head_scores(self, samples: Sequence[Sample], names: list[str]) -> Iterator[tuple[Sample, Any, Any]]:
-        """Each photo with its plain scores (concepts) and their parts (concepts, layers * heads), as arrays."""
-        concepts = self.model.fold(self.embed(names))
-        for batch in self.images.batches(samples, self.model.config.preparation, "Finding spurious heads"):
-            trace = self.cache.trace(batch.samples) if self.cache else self.model.backbone.trace(batch.pixels)
-            scores = trace.embedding @ concepts.embeddings.T, _head_scores(trace, concepts)
-            yield from zip(batch.samples, *(part.cpu().numpy() for part in scores), strict=True)
+        """Each readable photo with its plain scores (concepts) and their parts (concepts, layers * heads)."""
+        concepts, encoder = self.scorer.concepts(names), self.scorer.encoder
+        for batch in self.images.loop(samples, lambda sample: encoder.pixels([sample]), "Finding spurious heads"):
+            if batch.samples:
+                trace = encoder.backbone.trace(torch.cat([pixels for _, pixels in batch]))
+                scores = trace.embedding @ concepts.embeddings.T, _head_scores(trace, concepts)
+                yield from zip(batch.samples, *(part.cpu().numpy() for part in scores), strict=True)
 
     @torch.no_grad()
     def photos(
         self, samples: Sequence[Sample], names: list[str], crop: Callable[[Image.Image], Image.Image] | None = None
     ) -> Iterator[Located]:
-        concepts, columns = self.model.fold(self.embed(names)), {name: index for index, name in enumerate(names)}
+        model, concepts = self.scorer.model, self.scorer.concepts(names)
+        columns = {name: index for index, name in enumerate(names)}
 
         def read(sample: Sample) -> tuple[Image.Image, torch.Tensor]:
             image = sample.open()
-            return image, self.model.config.preparation.pixels(crop(image) if crop else image)
+            return image, model.config.preparation.pixels(crop(image) if crop else image)
 
-        for batch in self.images.load(samples, read, "Scoring"):
-            encoded = self.model.encode_images(torch.stack([pixels for _, (_, pixels) in batch]))
-            output, heads = self.model.locate(encoded, concepts), _head_scores(encoded.trace, concepts)
+        for batch in self.images.batches(samples, read, "Scoring"):
+            encoded = model.encode_images(torch.stack([pixels for _, (_, pixels) in batch]))
+            output, heads = model.locate(encoded, concepts), _head_scores(encoded.trace, concepts)
             for row, (sample, (image, _)) in enumerate(batch):
-                yield Located(sample, image, self.model, output, row, columns, heads[row])
-        self.images.require_some(samples)
+                yield Located(sample, image, model, output, row, columns, heads[row])

@@ -9,7 +9,7 @@ from PIL import Image
 from conceptlens.data import Sample
 from conceptlens.evaluation.annotations import NothingToJudgeError, parts_of
 from conceptlens.evaluation.answers import Method, as_map, ask
-from conceptlens.evaluation.pixels import peak, squared
+from conceptlens.measures.pixels import peak, squared
 
 _RADIUS = 0.1  # of the image's longer side
 NO_POINTS = "There are no visible part points. Give data in CUB-200-2011's layout, with parts/part_locs.txt."

@@ -8,7 +8,8 @@ from PIL import Image
 from conceptlens.data import Sample
 from conceptlens.evaluation.annotations import NothingToJudgeError
 from conceptlens.evaluation.answers import Method, as_map, ask
-from conceptlens.evaluation.pixels import PixelTally, squared
+from conceptlens.measures.pixels import PixelTally, squared
+from conceptlens.messages import InputError
 
 MIN_AREA = 0.02
 _SIZES = {"small": 0.1, "medium": 0.3, "large": float("inf")}  # the share of the image below which each lies
@@ -18,7 +19,7 @@ NO_REGIONS = "There are no masks or boxes. Give instance annotations, palette PN
 class AlignedSegmentation:
     def __init__(self, min_area: float = MIN_AREA) -> None:
         if not 0 <= min_area <= 1:
-            raise ValueError(f"min_area is a share of the image, from 0 to 1, not {min_area}.")
+            raise InputError(f"min_area is a share of the image, from 0 to 1, not {min_area}.")
         self.min_area = min_area
         self.pairs: Counter[str] = Counter()
         self.tallies: dict[str, dict[str, PixelTally]] = defaultdict(lambda: defaultdict(PixelTally))

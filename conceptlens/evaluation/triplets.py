@@ -3,14 +3,17 @@
 import csv
 import io
 import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from conceptlens.data.text import read_text
 from conceptlens.evaluation.annotations import Presence
+from conceptlens.messages import InputError, MissingFileError
 
+Triplets: TypeAlias = str | os.PathLike[str] | Iterable[Sequence[str]]
 _LEAST_IMAGES = 5
 _LEAST_SHARE = 0.25
 _CLASSES_PER_CONCEPT = 3
@@ -25,43 +28,7 @@ class Triplet(NamedTuple):
 
 
 # Tables 6, 7 and 8 of the CHILI paper.
-PRESETS = {
-    "imagenet": (
-        ("tiger cat", "gondola", "tail"),
-        ("bolete", "stole", "lamellae"),
-        ("lesser panda", "black swan", "paw"),
-        ("Model T", "turnstile", "wheel"),
-        ("plunger", "common iguana", "handle"),
-        ("analog clock", "goldfish", "dial"),
-        ("fly", "strawberry", "wing"),
-        ("barracouta", "barbell", "fin"),
-        ("computer keyboard", "convertible", "key"),
-        ("fountain pen", "howler monkey", "ink cartridge"),
-    ),
-    "monumai": (
-        ("Hispanic-Muslim", "Baroque", "lobed arch"),
-        ("Baroque", "Renaissance", "porthole"),
-        ("Baroque", "Gothic", "broken pediment"),
-        ("Baroque", "Renaissance", "solomonic column"),
-        ("Gothic", "Hispanic-Muslim", "pointed arch"),
-        ("Renaissance", "Baroque", "serliana"),
-        ("Gothic", "Baroque", "trefoil arch"),
-        ("Baroque", "Renaissance", "rounded arch"),
-        ("Gothic", "Renaissance", "ogee arch"),
-    ),
-    "cub": (
-        ("Orchard Oriole", "Least Auklet", "long tail"),
-        ("Red headed Woodpecker", "Bay breasted Warbler", "long pointed beak"),
-        ("Worm eating Warbler", "Chuck will Widow", "yellowish belly"),
-        ("Whip poor Will", "Rock Wren", "brown or grayish body"),
-        ("House Sparrow", "Belted Kingfisher", "brown streaks on the chest"),
-        ("Herring Gull", "Worm eating Warbler", "black wingtips"),
-        ("Ring billed Gull", "Red breasted Merganser", "white body with gray wings"),
-        ("Red bellied Woodpecker", "Red breasted Merganser", "white front"),
-        ("Golden winged Warbler", "Geococcyx", "white belly"),
-        ("Pied Kingfisher", "Vermilion Flycatcher", "black back"),
-    ),
-}
+PRESETS = {name: Path(__file__).parent / "presets" / f"{name}.csv" for name in ("imagenet", "monumai", "cub")}
 # The `coco-parts` builder labels ImageNet's photos by synset.
 SYNSETS = {
     "n02123159": "tiger cat", "n03447447": "gondola", "n13054560": "bolete", "n04325704": "stole",
@@ -75,24 +42,24 @@ SYNSETS = {
 
 def _rows_in(path: Path) -> list[list[str]]:
     if not path.is_file():
-        raise FileNotFoundError(f"'{path}' is neither a file of triplets nor a preset. The presets are {[*PRESETS]}.")
+        raise MissingFileError(f"'{path}' is neither a file of triplets nor a preset. The presets are {[*PRESETS]}.")
     text = read_text(path).strip()
     delimiter = max(",;\t", key=text.partition("\n")[0].count)
     rows = [row for row in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter) if any(map(str.strip, row))]
     return rows[1:] if rows and rows[0][-1].strip().lower() in ("concept", "k") else rows
 
 
-def read_triplets(triplets: Any) -> list[Triplet]:
+def read_triplets(triplets: Triplets) -> list[Triplet]:
     """A preset's name, a CSV file, or a list of (class, other class, concept)."""
     if isinstance(triplets, str | os.PathLike):
-        triplets = PRESETS.get(str(triplets).lower()) or _rows_in(Path(triplets))
+        triplets = _rows_in(PRESETS.get(str(triplets).lower()) or Path(triplets))
     found = []
     for number, row in enumerate(triplets, 1):
         if not isinstance(row, list | tuple) or len(row) != 3 or not all(isinstance(n, str) and n.strip() for n in row):
-            raise ValueError(f"Triplet {number} is {row!r}. Give three names: a class, another class and a concept.")
+            raise InputError(f"Triplet {number} is {row!r}. Give three names: a class, another class and a concept.")
         found.append(Triplet(*(name.strip() for name in row)))
     if not found:
-        raise ValueError("There are no triplets. Give some, as (class, other class, concept), or leave the option out.")
+        raise InputError("There are no triplets. Give some, as (class, other class, concept), or leave the option out.")
     return list(dict.fromkeys(found))
 
 

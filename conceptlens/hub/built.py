@@ -1,16 +1,14 @@
 """Choosing the files of a built data set that go to the Hub."""
 
-import logging
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from conceptlens.building import BUILDERS
+from conceptlens.messages import InputError, logger
+from conceptlens.workflows.building import BUILDERS
 from dataset_scripts.export import MANIFEST, PHOTOS, card, has_users_card, read_manifests, shard_pattern
 from modeling_common.cards import CARD, read_card, split_card
 from modeling_common.hub_upload import Upload
-
-logger = logging.getLogger(__name__)
 
 
 def dataset_upload(folder: Path) -> Upload:
@@ -19,11 +17,11 @@ def dataset_upload(folder: Path) -> Upload:
     title = next(iter(manifests.values()))["dataset"]
     builder = next((each for each in map(resolve_name, BUILDERS.values()) if title == each.TITLE), None)
     if builder is None:
-        raise ValueError(f"'{folder}' holds '{title}', which this conceptlens does not know. Upgrade conceptlens.")
+        raise InputError(f"'{folder}' holds '{title}', which this conceptlens does not know. Upgrade conceptlens.")
     paths = []
     for variant, manifest in manifests.items():
         if variant not in builder.variants() or manifest["dataset"] != title:
-            raise ValueError(f"'{folder / variant}' is not a variant of {title}. Move it out of '{folder}'.")
+            raise InputError(f"'{folder / variant}' is not a variant of {title}. Move it out of '{folder}'.")
         paths += [folder / variant / MANIFEST, *_shards(folder, variant, manifest)]
     if any(manifest.get(PHOTOS, True) for manifest in manifests.values()):
         logger.warning(
@@ -39,7 +37,7 @@ def dataset_upload(folder: Path) -> Upload:
         return Upload("dataset", files, ours, generated=True)
     theirs = read_card(folder / CARD)
     if split_card(theirs)[0].get("configs") != split_card(ours)[0]["configs"]:
-        raise ValueError(
+        raise InputError(
             f"The `configs` in '{folder / CARD}' do not match the files, so the data set would not load. Restore "
             "them, or move the card away to push a new one."
         )
@@ -51,6 +49,6 @@ def _shards(folder: Path, variant: str, manifest: dict[str, Any]) -> list[Path]:
     for split in manifest["rows"]:
         shards = sorted(folder.glob(shard_pattern(variant, split, manifest)))
         if not shards or f"-of-{len(shards):05d}-" not in shards[0].name:
-            raise ValueError(f"'{folder / variant}' lacks files of its {split} split. Build it again.")
+            raise InputError(f"'{folder / variant}' lacks files of its {split} split. Build it again.")
         paths += shards
     return paths

@@ -1,7 +1,6 @@
 """The function behind `conceptlens push`."""
 
 import json
-import logging
 import os
 import tempfile
 from dataclasses import dataclass
@@ -10,11 +9,11 @@ from pathlib import Path
 from tqdm import tqdm
 
 from conceptlens.hub.spaces import METRIC, exported_upload, is_space_source, metric_upload, space_upload
+from conceptlens.messages import InputError, as_our_errors, logger
 from modeling_common.cards import CARD, addressed, read_card, split_card
 from modeling_common.hub_upload import Destination, Upload
 from modeling_common.model_kinds import KINDS
 
-logger = logging.getLogger(__name__)
 _BUILT = ".build.json"  # dataset_scripts' MANIFEST, which would take seconds to import
 
 
@@ -29,6 +28,7 @@ class Pushed:
     url: str | None
 
 
+@as_our_errors()
 def push_to_hub(
     folder: str | os.PathLike,
     repo_id: str,
@@ -40,12 +40,20 @@ def push_to_hub(
 ) -> Pushed:
     """Upload a saved model, a built data set, the metric ("scs") or the Space ("space"), with a card, in one commit.
 
-    The token is the Hub client's own, from `hf auth login` or HF_TOKEN. A dry run needs none, and sends nothing.
+    The token is the Hub client's own, from `hf auth login` or HF_TOKEN.
 
-    >>> push_to_hub("birds/retriever", "my-name/bird-concepts").url  # doctest: +SKIP
+    Args:
+        folder: What to push.
+        repo_id: As USER/NAME.
+        private: False lets everyone see it.
+        dry_run: List the files and send nothing. It needs no token.
+        revision: The branch to write, made if need be. The default is main.
+        commit_message: The commit's summary.
+
+    >>> conceptlens.push_to_hub("birds/retriever", "my-name/bird-concepts").url
     """
     if not isinstance(folder, str | os.PathLike):
-        raise ValueError(f"push takes a folder, not a {type(folder).__name__}. A loaded model has its own push_to_hub.")
+        raise InputError(f"push takes a folder, not a {type(folder).__name__}. A loaded model has its own push_to_hub.")
     destination = Destination(repo_id, private=private, revision=revision, commit_message=commit_message)
     with tempfile.TemporaryDirectory() as scratch:
         upload = _upload(Path(folder).expanduser(), repo_id, Path(scratch))
@@ -64,7 +72,7 @@ def _upload(folder: Path, repo_id: str, scratch: Path) -> Upload:
     if is_space_source(folder):
         return exported_upload(folder, scratch)
     if not folder.is_dir():
-        raise ValueError(f"'{folder}' is not a folder. Name a saved model's or a data set's folder, scs or space.")
+        raise InputError(f"'{folder}' is not a folder. Name a saved model's or a data set's folder, scs or space.")
     if _is_model(folder):
         from modeling_common.model_upload import model_upload
 
@@ -79,10 +87,10 @@ def _upload(folder: Path, repo_id: str, scratch: Path) -> Upload:
         return space_upload(folder)
 
     if (folder / _BUILT).is_file():
-        raise ValueError(f"'{folder}' is one variant of a data set. Push the folder above it.")
+        raise InputError(f"'{folder}' is one variant of a data set. Push the folder above it.")
     if models := [f"'{inner}'" for inner in sorted(folder.glob("[!.]*")) if _is_model(inner)]:
-        raise ValueError(f"Each model in '{folder}' needs a repository of its own. Push {' or '.join(models)}.")
-    raise ValueError(
+        raise InputError(f"Each model in '{folder}' needs a repository of its own. Push {' or '.join(models)}.")
+    raise InputError(
         f"'{folder}' holds no conceptlens model, data set, metric or Space, or its config.json is damaged. Name a "
         "folder that `calibrate`, `fit`, `dataset` or save_pretrained wrote, or scs, or space."
     )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import evaluate_metrics
 from conceptlens.app.space import SPACE_FILES, export_space
+from conceptlens.messages import InputError
 from modeling_common.cards import CARD, read_card, users_card
 from modeling_common.code_export import flat_sources
 from modeling_common.hub_upload import Upload
@@ -18,7 +19,7 @@ def metric_upload(folder: Path, repo_id: str) -> Upload:
     # `evaluate.load("user/name")` imports name.py, and fetches only the files that this one names.
     name = repo_id.rpartition("/")[2]
     if "." in name or (name != "scs" and f"{name}.py" in sources):
-        raise ValueError(f"evaluate could not load a metric named '{name}'. Use a name without a dot, such as scs.")
+        raise InputError(f"evaluate could not load a metric named '{name}'. Use a name without a dot, such as scs.")
     sources[f"{name}.py"] = sources.pop("scs.py")
     files: dict[str, Path | bytes] = {file: source.encode() for file, source in sources.items()}
     files.update({file: _own_or_ours(folder, file) for file in ("requirements.txt", "index.html")})
@@ -49,7 +50,7 @@ def exported_upload(source: Path, scratch: Path) -> Upload:
 def space_upload(folder: Path) -> Upload:
     paths = [folder / name for name in _APP_FILES]
     if missing := [path.name for path in paths if not path.is_file()]:
-        raise ValueError(f"The Space in '{folder}' lacks {missing[0]}. Export it again, or push the word space.")
+        raise InputError(f"The Space in '{folder}' lacks {missing[0]}. Export it again, or push the word space.")
     for package in folder.glob("*/__init__.py"):
         paths += [path for path in package.parent.rglob("*") if path.is_file() and path.parent.name != "__pycache__"]
     names = [path.relative_to(folder).as_posix() for path in paths]

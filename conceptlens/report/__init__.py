@@ -1,1 +1,1 @@
-"""Self-contained HTML reports."""
+"""Finished results as self-contained HTML pages. Nothing here runs a model."""

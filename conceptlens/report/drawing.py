@@ -7,15 +7,9 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image
 
-THUMBNAIL = 288
+from conceptlens.data.pictures import Picture
+
 _HEAT = colormaps["inferno"]
-
-
-def thumbnail(image: Image.Image, side: int = THUMBNAIL) -> Image.Image:
-    scale = side / max(image.size)
-    return image.resize(
-        [max(round(length * scale), 1) for length in image.size], Image.Resampling.BICUBIC, reducing_gap=3
-    )
 
 
 def overlay(image: Image.Image, heatmap: np.ndarray, mask: np.ndarray | None = None) -> Image.Image:
@@ -31,7 +25,8 @@ def overlay(image: Image.Image, heatmap: np.ndarray, mask: np.ndarray | None = N
     return Image.fromarray((255 * ((1 - opacity) * 0.8 * grey + opacity * colour)).astype(np.uint8))
 
 
-def data_uri(image: Image.Image, kind: str = "JPEG") -> str:
-    buffer = io.BytesIO()
+def data_uri(picture: Picture | Image.Image, kind: str = "JPEG") -> str:
+    image, heatmap, mask = picture if isinstance(picture, Picture) else Picture(picture)
+    image, buffer = image if heatmap is None else overlay(image, heatmap, mask), io.BytesIO()
     image.save(buffer, kind, quality=78)
     return f"data:image/{kind.lower()};base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -2,21 +2,24 @@
 
 from html import escape
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from conceptlens.report.drawing import data_uri
+
 
 def templates_of(package: str) -> Environment:
-    return Environment(
+    templates = Environment(
         loader=PackageLoader(package), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
+    templates.filters["uri"] = data_uri
+    return templates
 
 
 _TEMPLATES = templates_of("conceptlens.report")
 
 
-def render(template: str, /, **values: Any) -> str:
+def render(template: str, /, **values: object) -> str:
     return _TEMPLATES.get_template(template).render(**values)
 
 

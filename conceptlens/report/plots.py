@@ -11,10 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 from PIL import Image
 
-from conceptlens.vocabulary import Vocabulary
-from conceptlens.vocabulary.meaning import Meaning
+from conceptlens.celf.vocabulary import Entry
 
-_MAPPED_ENTRIES = 150
 _GREY = (0.8, 0.8, 0.8, 1.0)
 
 
@@ -43,12 +41,6 @@ def word_graph_image(graph: nx.Graph, labels: dict[int, str], groups: dict[int, 
     return figure_image(figure)
 
 
-def _flattened(vectors: np.ndarray) -> np.ndarray:
-    from sklearn.manifold import TSNE
-
-    return TSNE(perplexity=min(20, (len(vectors) - 1) / 3), metric="cosine", random_state=0).fit_transform(vectors)
-
-
 def _label_where_free(figure: Figure, points: np.ndarray, names: Sequence[str]) -> None:
     renderer = FigureCanvasAgg(figure).get_renderer()
     taken: list[Bbox] = []
@@ -62,13 +54,11 @@ def _label_where_free(figure: Figure, points: np.ndarray, names: Sequence[str]) 
             taken.append(box)
 
 
-def vocabulary_map(vocabulary: Vocabulary) -> Image.Image | None:
-    """The commonest entries by t-SNE of their names; size shows images, and colour the parent cluster."""
-    entries = vocabulary.entries[:_MAPPED_ENTRIES]
-    if len(entries) < 4:
-        return None
-    names = [entry.name for entry in entries]
-    points = _flattened(Meaning(vocabulary.encoder).embed(names))
+def vocabulary_map(entries: Sequence[Entry], vectors: np.ndarray) -> Image.Image:
+    """Entries by t-SNE of their names' embeddings; size shows images, and colour the parent cluster."""
+    from sklearn.manifold import TSNE
+
+    points = TSNE(perplexity=min(20, (len(vectors) - 1) / 3), metric="cosine", random_state=0).fit_transform(vectors)
     parents = list(dict.fromkeys(entry.parent for entry in entries if entry.parent))
     colours = [colormaps["tab20"](parents.index(e.parent) % 20) if e.parent else _GREY for e in entries]
     images = np.array([entry.images for entry in entries], dtype=float)
@@ -79,5 +69,5 @@ def vocabulary_map(vocabulary: Vocabulary) -> Image.Image | None:
         points[:, 0], points[:, 1], s=15 + 250 * images / max(images.max(), 1), c=colours, alpha=0.75, linewidths=0
     )
     axes.autoscale_view()
-    _label_where_free(figure, points, names)
+    _label_where_free(figure, points, [entry.name for entry in entries])
     return figure_image(figure)

@@ -11,6 +11,7 @@ import yaml
 
 from dataset_scripts.cmnist.concepts import BINS, LABELS, SURFACE, TRANSFORMATIONS, Bin
 from dataset_scripts.cmnist.strokes import SHAPES
+from dataset_scripts.text import file_text
 
 VARIANTS: Mapping[str, Mapping[str, Any]] = {
     "complex": {},
@@ -62,7 +63,7 @@ def make_recipe(variant: str, config: str | Path | Mapping[str, Any] | None = No
     if not isinstance(config, str | Path):
         return _checked({**VARIANTS[variant], **(config or {})})
     try:
-        settings = yaml.safe_load(Path(config).read_bytes()) or {}
+        settings = yaml.safe_load(file_text(Path(config))) or {}
         return _checked({**VARIANTS[variant], **_mapping("the file", settings)})
     except (yaml.YAMLError, ValueError) as error:
         raise ValueError(f"In the config file '{config}': {error}") from error

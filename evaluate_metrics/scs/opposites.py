@@ -22,11 +22,10 @@ class OppositeJudge:
     def __init__(self, model: str, device: str) -> None:
         # Imported late: they take seconds, which loading or installing the metric need not pay.
         import torch
-        from transformers import AutoModelForSequenceClassification, AutoTokenizer
+        from sentence_transformers import CrossEncoder
 
         try:
-            self._tokenizer = AutoTokenizer.from_pretrained(model)
-            self._model = AutoModelForSequenceClassification.from_pretrained(model, dtype=torch.float32)
+            self._model = CrossEncoder(model, device=device, max_length=256, model_kwargs={"dtype": torch.float32})
         except (OSError, ValueError) as error:
             raise ValueError(
                 f"nli_model={model!r} could not be loaded. Give the Hub id or the folder of an NLI classifier. "
@@ -39,15 +38,13 @@ class OppositeJudge:
                 "label, or leave nli_model out."
             )
         self._contradiction = labels["contradiction"]
-        self._model.to(device).eval().requires_grad_(False)
         self._verdicts: dict[Pair, bool] = {}
 
     def opposed(self, pairs: Collection[Pair], batch_size: int) -> set[Pair]:
         """The pairs whose phrases contradict each other."""
         keys = {pair: _key(pair) for pair in pairs}
         new = {key for key in keys.values() if key[0] != key[1] and key not in self._verdicts}
-        # Pairs of like length share a batch, so that little of it is padding.
-        ordered = sorted(new, key=lambda key: (len(key[0]) + len(key[1]), key))
+        ordered = sorted(new)
         chances = dict(zip(ordered, self._chances(ordered, batch_size), strict=True))
         unsure = [key for key in ordered if _SURE < chances[key] < 1 - _SURE]
         for key, reverse in zip(unsure, self._chances([(b, a) for a, b in unsure], batch_size), strict=True):
@@ -57,17 +54,6 @@ class OppositeJudge:
 
     def _chances(self, pairs: Sequence[Pair], batch_size: int) -> list[float]:
         """For each pair, the probability that the second phrase contradicts the first."""
-        chances: list[float] = []
-        for start in range(0, len(pairs), batch_size):
-            batch = pairs[start : start + batch_size]
-            inputs = self._tokenizer(
-                [_SENTENCE.format(premise) for premise, _ in batch],
-                [_SENTENCE.format(hypothesis) for _, hypothesis in batch],
-                padding=True,
-                truncation=True,
-                max_length=256,
-                return_tensors="pt",
-            )
-            logits = self._model(**inputs.to(self._model.device)).logits
-            chances += logits.softmax(-1)[:, self._contradiction].tolist()
-        return chances
+        sentences = [(_SENTENCE.format(premise), _SENTENCE.format(hypothesis)) for premise, hypothesis in pairs]
+        chances = self._model.predict(sentences, batch_size=batch_size, apply_softmax=True, show_progress_bar=False)
+        return [float(row[self._contradiction]) for row in chances]

@@ -44,7 +44,7 @@ def test_exporting_imports_neither_gradio_nor_torch(tmp_path):
         "export_space(sys.argv[1])"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True, cwd=CHECKOUT)
-    assert list(tmp_path.glob("conceptlens/head_weights/*.json")) and not list(tmp_path.rglob("*.pyc"))
+    assert list(tmp_path.glob("conceptlens/models/head_weights/*.json")) and not list(tmp_path.rglob("*.pyc"))
 
 
 def test_models_reach_the_script_and_the_card_and_an_edited_card_stays(tmp_path):

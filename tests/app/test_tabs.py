@@ -9,19 +9,23 @@ from PIL import Image
 from conceptlens.app import inputs
 from conceptlens.app.inputs import Refusal
 from conceptlens.app.limits import MAX_WAITING
-from conceptlens.app.locator import Locator
-from conceptlens.app.models import load_models
+from conceptlens.app.models import AppModels
 from conceptlens.app.server import build_app
 from conceptlens.app.tabs import cmnist, scs
 from conceptlens.app.tabs.classify import Classifier
 from conceptlens.app.tabs.extract import extract
 from conceptlens.app.tabs.locate import VIEWS, locate
 from conceptlens.cli import main
+from conceptlens.models.resolving import Models
 from dataset_scripts.cmnist.concepts import BINS
 from tests import tiny
 from tests.app.conftest import CLASSES, CONCEPTS
 
 pytestmark = pytest.mark.xdist_group("app")
+
+
+def load_models(sources, device):
+    return AppModels(Models(*sources, device=device))
 
 
 @pytest.fixture
@@ -47,12 +51,15 @@ def count_calls(monkeypatch, owner, name):
 
 
 def test_photos_and_concepts_are_encoded_once(backbone, upload, monkeypatch):
-    locator = Locator(load_models([backbone], device="cpu").chili)
+    locator = load_models([backbone], device="cpu")
     first = locate(locator, upload(), "beak, wing").data["concepts"]
-    photos, texts = (count_calls(monkeypatch, locator.model, name) for name in ("encode_images", "embed_prompts"))
+    photos, texts = (
+        count_calls(monkeypatch, locator.chili, "encode_images"),
+        count_calls(monkeypatch, locator.chili.backbone, "embed_tokens"),
+    )
     for view in VIEWS:
         again = locate(locator, upload("copy.png"), "wing,\ncrown,, wing", view).data["concepts"]
-    assert (photos, texts) == ([], [(["a photo of a crown."],)])
+    assert (photos, [len(ids) for (ids,) in texts]) == ([], [1])
     assert [found["concept"] for found in again] == ["wing", "crown"]
     assert again[0] == pytest.approx(first[1], abs=1e-5)
     changed = locate(locator, upload(image=tiny.noise(seed=1)), "beak").data["concepts"]
@@ -62,8 +69,7 @@ def test_photos_and_concepts_are_encoded_once(backbone, upload, monkeypatch):
 def test_a_turned_photo_is_read_upright(bare, upload):
     (exif := Image.Exif())[0x0112] = 6
     turned = upload("turned.png", tiny.noise().transpose(Image.Transpose.ROTATE_90), exif=exif)
-    locator = Locator(bare.chili)
-    assert locate(locator, turned, "beak") == locate(locator, upload(), "beak")
+    assert locate(bare, turned, "beak") == locate(bare, upload(), "beak")
 
 
 def test_bad_input_is_refused_without_naming_the_servers_paths(bare, upload, tmp_path):
@@ -82,7 +88,7 @@ def test_bad_input_is_refused_without_naming_the_servers_paths(bare, upload, tmp
     ]
     for photo, text, message in cases:
         with pytest.raises(Refusal, match=message) as refusal:
-            locate(Locator(bare.chili), photo, text)
+            locate(bare, photo, text)
         assert str(tmp_path) not in str(refusal.value)
     for caption, message in (("", "Type a caption"), ("a" * 2001, "limit is 2,000")):
         with pytest.raises(Refusal, match=message):
@@ -96,10 +102,9 @@ def test_without_fitted_models_every_tab_answers(bare, upload, encoder):
     assert re.findall(r"<mark[^>]*>(.*?)</mark>", html) == ["crown", "red", "no stripes"]
     assert "names none" in extract(None, "It is.").html
 
-    locator = Locator(bare.chili)
-    html, data = Classifier(bare, locator)(upload(), "beak, wing")
+    html, data = Classifier(bare)(upload(), "beak, wing")
     expected = {
-        found["concept"]: found["probability"] for found in locate(locator, upload(), "beak, wing").data["concepts"]
+        found["concept"]: found["probability"] for found in locate(bare, upload(), "beak, wing").data["concepts"]
     }
     assert {found["concept"]: found["score"] for found in data["concepts"]} == expected
     assert data["prediction"] is None and "conceptlens fit" in html
@@ -107,7 +112,7 @@ def test_without_fitted_models_every_tab_answers(bare, upload, encoder):
 
 def test_interventions_give_the_models_own_answer_and_leave_no_trace(fit_folder, upload, monkeypatch):
     models = load_models([fit_folder], device="cpu")
-    classify, model = Classifier(models, Locator(models.chili)), models.classifier
+    classify, model = Classifier(models), models.classifier
     pixels = model.config.preparation.pixels(tiny.noise())[None]
     expected = model(pixels, interventions={"blue wing": True, "red crown": None})
     first = classify(upload())

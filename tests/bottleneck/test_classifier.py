@@ -7,7 +7,8 @@ import torch
 
 import conceptlens
 from conceptlens.cli import main
-from modeling_chili import ConceptClassificationPipeline
+from modeling_chili import ChiliClassifier, ConceptClassificationPipeline
+from modeling_chili.score_kinds import SCORE_KINDS, ScoreKind
 from tests.bottleneck.conftest import COLOURS, CONCEPTS, picture
 
 NEW = [picture(COLOURS["Jay"], seed) for seed in (998, 999)]
@@ -110,3 +111,16 @@ print(json.dumps([stock["label"], stock["score"], ours["label"], ours["score"]])
 """
     expected = ["Jay", pytest.approx(pipe(NEW[0])["score"], abs=1e-4)]
     assert json.loads(stranger(script, fitted.folder / "classifier")) == expected * 2
+
+
+def test_a_new_kind_of_score_needs_only_its_entry(birds, siglip, tmp_path, monkeypatch):
+    monkeypatch.setitem(SCORE_KINDS, "both", ScoreKind("both parts", lambda parts: parts.object + parts.register))
+    options = ["--concepts", "beak,wing", "--backbone", str(siglip), "--scores", "both"]
+    assert main(["fit", str(birds), "--out", str(tmp_path), *options]) == 0
+    model, chili, photo = (
+        ChiliClassifier.from_pretrained(tmp_path / "classifier"),
+        conceptlens.load_chili(siglip),
+        birds / "Jay" / "0.png",
+    )
+    parts = chili(**(inputs := chili.processor(images=photo, concepts=["beak", "wing"])))
+    torch.testing.assert_close(model(inputs["pixel_values"]).concept_scores, parts.object + parts.register)

@@ -63,13 +63,14 @@ def test_a_sparse_head_and_a_report_without_photos(birds, siglip, tmp_path):
     assert "<b>bold" not in page
 
 
-def test_several_labels_with_known_concepts(siglip, tmp_path):
+def test_several_labels_with_known_concepts(siglip, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # the split follows the names, which must not differ between runs
     rows = []
     for index in range(120):
         warm, cold = index % 2, index // 2 % 2
         picture((220 * warm, 30, 220 * cold), index).save(tmp_path / f"{index}.png")
         labels, concepts = ["<i>warm"] * warm + ["cold"] * cold, ["red"] * warm + ["blue"] * cold
-        rows.append((str(tmp_path / f"{index}.png"), labels, concepts + ["beak"] * (index % 3 == 0)))
+        rows.append((f"{index}.png", labels, concepts + ["beak"] * (index % 3 == 0)))
     data = pd.DataFrame(rows, columns=["image", "labels", "concepts"])
     result = conceptlens.fit(data, tmp_path / "out", stage="classifier", backbone=siglip)
     model = result.classifier

@@ -4,13 +4,13 @@ import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 
-from conceptlens.bottleneck import heads
-from conceptlens.bottleneck.concepts import concept_checks, naming_a_class
-from conceptlens.bottleneck.heads import Task
-from conceptlens.bottleneck.selection import select_concepts
-from conceptlens.bottleneck.validation import choose_head, validation_folds
+from conceptlens.chili.bottleneck import heads
+from conceptlens.chili.bottleneck.concepts import concept_checks, naming_a_class
+from conceptlens.chili.bottleneck.heads import Task
+from conceptlens.chili.bottleneck.selection import select_concepts
+from conceptlens.chili.bottleneck.validation import choose_head, validation_folds
 from conceptlens.data import Sample
-from conceptlens.evaluation.classification import classification_figures
+from conceptlens.measures.classification import classification_figures
 
 
 def blobs(counts, separation=1.5, width=12, seed=0):

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image, ImageDraw
 
 import conceptlens
-from conceptlens.training import extractor, retriever
-from conceptlens.training.loop import Schedule
+from conceptlens.celf.training import extractor, retriever
+from conceptlens.celf.training.loop import Schedule
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
 SPECIES = {"red": "Cardinal", "green": "Parrot", "blue": "Jay"}

@@ -2,8 +2,9 @@ import pytest
 import torch
 
 from conceptlens import default_labeller, read_data
-from conceptlens.fitting.stages import examples_of, listed_vocabulary
-from conceptlens.training import extractor, retriever
+from conceptlens.celf.lists import listed_vocabulary
+from conceptlens.celf.phrases import examples_of
+from conceptlens.celf.training import extractor, retriever
 from modeling_celf import CelfRetriever, ConceptRetrievalPipeline
 from modeling_common.backbone_loading import load_backbone
 

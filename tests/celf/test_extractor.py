@@ -5,8 +5,8 @@ import torch
 from transformers import AutoModel
 
 import conceptlens
+from conceptlens.celf.training.tuning import tuning
 from conceptlens.cli import main
-from conceptlens.training.tuning import tuning
 from modeling_celf import CelfExtractor, ConceptExtractionPipeline
 from modeling_celf.modeling_extractor import ScoredCaption
 from modeling_celf.windows import word_attention

@@ -13,10 +13,10 @@ import torch
 from safetensors.torch import load_file
 
 import conceptlens
+from conceptlens.celf.training import examples
 from conceptlens.cli import main
 from conceptlens.data import Data, Sample
-from conceptlens.fitting.splits import assign_splits
-from conceptlens.training import examples
+from conceptlens.data.splits import assign_splits
 from modeling_celf import CelfExtractor, CelfRetriever
 from modeling_common.backbone import Backbone
 from tests.celf.conftest import save_shapes
@@ -142,8 +142,10 @@ def test_data_that_cannot_be_fitted_is_explained(shapes, siglip, tmp_path):
 
 
 def test_splits_are_stratified_and_keep_duplicates_together():
-    samples = [Sample(str(index), labels=["rare" if index < 20 else "common"]) for index in range(200)]
-    data = assign_splits(Data("d", samples), [str(index // 2) for index in range(200)], seed=0)
+    samples = [
+        Sample(str(index), bytes([index // 2]), labels=["rare" if index < 20 else "common"]) for index in range(200)
+    ]
+    data = assign_splits(Data("d", samples), seed=0)
     table = pd.DataFrame({"label": s.labels[0], "split": s.split, "twin": int(s.name) // 2} for s in data)
     assert (table.groupby("twin").split.nunique() == 1).all()
     shares = pd.crosstab(table.label, table.split, normalize="index")
@@ -151,8 +153,10 @@ def test_splits_are_stratified_and_keep_duplicates_together():
 
 
 def test_given_splits_stay_and_leaks_are_named(caplog):
-    samples = [Sample(str(index), split="train" if index < 20 else "validation") for index in range(25)]
-    data = assign_splits(Data("d", samples), [str(index % 24) for index in range(25)], seed=0)
+    samples = [
+        Sample(str(index), bytes([index % 24]), split="train" if index < 20 else "validation") for index in range(25)
+    ]
+    data = assign_splits(Data("d", samples), seed=0)
     assert [sample.split for sample in data[20:]] == ["test"] * 5
     assert {sample.split for sample in data[:20]} == {"train", "validation"}
     assert "0 and 24" in caplog.text

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conceptlens import ChatLabeller, default_labeller
-from conceptlens.labelling.labellers import GivenLabels
-from conceptlens.labelling.refinement import phrase_statistics, subject_words, ungrounded_phrases
-from conceptlens.labelling.triplets import parse_triplets
-from conceptlens.llm import EndpointChat
+from conceptlens.celf.labelling.labellers import GivenLabels
+from conceptlens.celf.labelling.refinement import phrase_statistics, subject_words, ungrounded_phrases
+from conceptlens.celf.labelling.triplets import parse_triplets
+from conceptlens.models.chat import EndpointChat
 from modeling_celf.alignment import locate_all
 from modeling_celf.words import CLOSED_CLASSES, split_words
 
@@ -95,7 +95,7 @@ def endpoint():
 
 
 def test_a_dead_endpoint_loses_no_answer(endpoint):
-    chat = EndpointChat(f"http://127.0.0.1:{endpoint.server_port}/v1", "stand-in", retries=1, backoff=0)
+    chat = EndpointChat(f"http://127.0.0.1:{endpoint.server_port}/v1", "stand-in", retries=1)
     captions = ["a beak", "a blank", "", "a noise", "a wing"]
     with pytest.raises(OSError, match="No answer from"):
         ChatLabeller(chat)(captions)

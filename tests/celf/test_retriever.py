@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import conceptlens
+from conceptlens.celf.training.concept_graph import ConceptGraph
+from conceptlens.celf.vocabulary import Entry, Vocabulary
 from conceptlens.cli import main
-from conceptlens.evaluation.detection import detection_figures, fit_thresholds
-from conceptlens.training.concept_graph import ConceptGraph
-from conceptlens.vocabulary import Entry, Vocabulary
+from conceptlens.measures.detection import detection_figures, fit_thresholds
 from modeling_celf import CelfRetrieverConfig, ConceptExtractionPipeline, ConceptRetrievalPipeline
 from modeling_celf.modeling_retriever import RetrievalHead
 from modeling_common.backbone_loading import load_backbone

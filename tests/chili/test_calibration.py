@@ -7,10 +7,10 @@ import torch
 from transformers import AutoModel
 
 import conceptlens
-from conceptlens import shipped
-from conceptlens.calibration.collages import collages
-from conceptlens.calibration.refining import Examples
+from conceptlens.chili.calibration.collages import collages
+from conceptlens.chili.calibration.refining import Examples
 from conceptlens.cli import main
+from conceptlens.models import resolving as shipped
 from modeling_chili.refinement import Refinement, probability
 from tests.chili import literal
 

@@ -5,9 +5,10 @@ import pytest
 import torch
 
 import conceptlens
-from conceptlens import explaining, scoring
+from conceptlens.chili import explaining as scoring
 from conceptlens.cli import main
-from conceptlens.demo import demo_photos
+from conceptlens.workflows import explaining
+from conceptlens.workflows.demo import demo_photos
 from modeling_chili import ConceptLocalizationPipeline
 from modeling_chili.modeling_chili import METHODS, map_of
 from tests import tiny
@@ -73,10 +74,10 @@ def test_a_failed_run_leaves_the_earlier_output_whole(photos, siglip, tmp_path, 
     (out / "notes.txt").write_text("mine")
     before = {file.name: file.read_bytes() for file in out.iterdir()}
 
-    def disk_full(*args):
+    def disk_full(*args, **values):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(explaining, "render_explanation", disk_full)
+    monkeypatch.setattr(explaining, "render", disk_full)
     assert run(photos, out, siglip, "--concepts", "wing") == 1
     assert {file.name: file.read_bytes() for file in out.iterdir()} == before
 

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 import conceptlens
-from conceptlens.training import examples
+from conceptlens.celf.training import examples
 from tests import tiny
 from tests.celf.conftest import save_shapes, shorten_presets
 from tests.compatibility import answers

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from datasets import Image, load_dataset
 
-from conceptlens.building import build_dataset
 from conceptlens.cli import main
+from conceptlens.workflows.building import build_dataset
 from dataset_scripts.base import split_sizes
 from dataset_scripts.cmnist import builder
 from dataset_scripts.cmnist.digits import SPLIT_SHARES

@@ -6,7 +6,7 @@ import pytest
 from datasets import load_dataset
 from PIL import Image
 
-from conceptlens.building import build_dataset
+from conceptlens.workflows.building import build_dataset
 from dataset_scripts import cub_builder
 from dataset_scripts.cub import attribute_names, attribute_phrase, is_cub, read_cub
 

@@ -7,7 +7,7 @@ from datasets import load_dataset
 from PIL import Image
 from pycocotools.coco import COCO
 
-from conceptlens.building import build_dataset
+from conceptlens.workflows.building import build_dataset
 from dataset_scripts import monumai_builder
 
 

@@ -7,7 +7,7 @@ import pytest
 from datasets import load_dataset
 from PIL import Image
 
-from conceptlens.building import build_dataset
+from conceptlens.workflows.building import build_dataset
 from dataset_scripts import visual_genome_builder
 
 PHRASES = ["a red car", "the car is red ", "a wooden table", "table of wood.", "the sky"]

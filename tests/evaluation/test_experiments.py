@@ -8,9 +8,9 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from conceptlens import evaluation
 from conceptlens.data import Data, Sample
 from conceptlens.evaluation.annotations import Presence
-from conceptlens.evaluation.locate_then_correct import spurious_heads
-from conceptlens.evaluation.pixels import average_precision
+from conceptlens.evaluation.detection import spurious_heads
 from conceptlens.evaluation.triplets import PRESETS, read_triplets
+from conceptlens.measures.pixels import average_precision
 
 
 def box(left, top, right, bottom, size=(224, 224)):

@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 from transformers import CLIPModel
 
 from conceptlens import evaluate, load_chili
-from conceptlens.openclip import convert_openclip, in_transformers_format
+from conceptlens.models.openclip import convert_openclip
 from tests import tiny
 
 TOWER = {"width": 32, "layers": 3, "mlp_ratio": 1.5}
@@ -59,11 +59,10 @@ def test_a_repository_and_a_training_checkpoint_give_the_original_scores(checkpo
     original = load_chili(clip)
     inputs = original.processor(images=tiny.noise(), concepts=["red bird", "wing"])
     for source in (checkpoint, checkpoint / "epoch_3.pt"):
-        converted = load_chili(in_transformers_format(source))
+        converted = load_chili(source)
         assert converted.config.preparation == original.config.preparation
         torch.testing.assert_close(converted(**inputs).object_map, original(**inputs).object_map)
     assert evaluate(coco, checkpoint)["chili"]["segmentation"]["pairs"] == 8
-    assert in_transformers_format(clip) == clip
 
 
 class Payload:
@@ -86,7 +85,7 @@ def test_what_cannot_be_converted_is_refused(checkpoint, tmp_path):
             convert_openclip(checkpoint, tmp_path / "out")
     path.unlink()
     with pytest.raises(FileNotFoundError, match="There is no open_clip_config"):
-        in_transformers_format(checkpoint / "open_clip_model.safetensors")
+        load_chili(checkpoint / "open_clip_model.safetensors")
     assert not (tmp_path / "out").exists()
 
 

@@ -6,10 +6,10 @@ import pytest
 from huggingface_hub import constants
 from huggingface_hub.utils import _http
 
-from conceptlens import downloading
+from conceptlens.celf.vocabulary.meaning import opposite_judge, sentence_encoder
 from conceptlens.cli import main
-from conceptlens.llm import LocalChat
-from conceptlens.vocabulary.meaning import opposite_judge, sentence_encoder
+from conceptlens.models.chat import LocalChat
+from conceptlens.workflows import downloading
 from modeling_common import offline
 from modeling_common.backbone_loading import load_backbone
 from tests.hub import conftest

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import conceptlens
-from conceptlens import journal
+from conceptlens.storage import journal, locks
 from tests import tiny
 from tests.faults.harness import KILLED, Child, contents, run, step, together, wait_for
 from tests.hub.conftest import new_model
@@ -204,7 +204,7 @@ def test_a_second_run_into_one_folder_waits_for_the_first(job_of, tmp_path):
         return job()
 
     def second():
-        journal.logger.warning = lambda *_: waiting.touch()
+        locks.logger.warning = lambda text, *_: text.startswith("Waiting") and waiting.touch()
         return job()
 
     one = Child(first)

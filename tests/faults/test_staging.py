@@ -9,7 +9,7 @@ import torch
 import yaml
 from safetensors.torch import save_file
 
-from conceptlens.building import build_dataset
+from conceptlens.workflows.building import build_dataset
 from dataset_scripts.cmnist import builder
 from modeling_common.staging import staged
 from tests.faults.harness import KILLED, Child, contents, run, step, wait_for
@@ -46,8 +46,7 @@ def test_a_dead_runs_scratch_is_swept_and_a_live_ones_is_not(tmp_path):
     assert set(out.glob(".partial-*")) == {users}
 
 
-def test_a_folder_that_had_made_way_when_the_run_died_is_put_back(tmp_path, monkeypatch):
-    monkeypatch.setattr("modeling_common.staging._swapped", lambda *_: False)  # as on Windows
+def test_a_folder_that_had_made_way_when_the_run_died_is_put_back(tmp_path):
     write_model(tmp_path, "one")
     steps = run(lambda: write_model(tmp_path, "one"), tmp_path).steps
     run(lambda: write_model(tmp_path, "two"), tmp_path, kill_at=step(steps, "os.rename", 1))

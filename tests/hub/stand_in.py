@@ -179,6 +179,8 @@ class Handler(BaseHTTPRequestHandler):
         changes = {}
         for line in map(json.loads, self.body.splitlines()):
             key, value = line["key"], line["value"]
+            if key == "header" and "create_pr" not in self.query and value.get("parentCommit", self.sha) != self.sha:
+                raise Refusal(412, "", "A commit has happened since")
             if key == "file":
                 changes[value["path"]] = base64.b64decode(value["content"])
             elif key == "lfsFile":

@@ -5,7 +5,7 @@ from huggingface_hub import constants
 
 import conceptlens
 from conceptlens.cli import main
-from tests.hub.stand_in import READER, WRITER
+from tests.hub.stand_in import READER, WRITER, Handler
 
 REPO = "tester/model"
 
@@ -113,3 +113,20 @@ def test_anothers_files_are_not_overwritten(hub, saved, siglip, failure):
     repo = hub.add_folder(REPO, siglip)
     assert "did not push, such as model.safetensors" in failure(saved, REPO, "--public")
     assert len(repo.commits) == 1
+
+
+def test_a_commit_made_during_a_push_is_not_overwritten(hub, saved, monkeypatch):
+    assert main(["push", str(saved), REPO]) == 0
+    repo, preupload = hub.repos["model", REPO], Handler.preupload
+    edited = repo.card() + "\nAdded meanwhile.\n"
+
+    def interrupted(handler):
+        repo.commit({"README.md": edited.encode()})
+        return preupload(handler)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"another commit.*Push again"):
+        patch.setattr(Handler, "preupload", interrupted)
+        (saved / "model.safetensors").write_bytes(b"newer")
+        conceptlens.push_to_hub(saved, REPO)
+    conceptlens.push_to_hub(saved, REPO)
+    assert (repo.files()["model.safetensors"], "Added meanwhile." in repo.card()) == (b"newer", True)

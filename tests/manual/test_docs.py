@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import try_to_load_from_cache
 
-from conceptlens.vocabulary import meaning
+from conceptlens.celf.vocabulary import meaning
 from evaluate_metrics.scs import scs
 from modeling_common.backbone_loading import DEFAULT_BACKBONE
 from tests import tiny

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from conceptlens import demo
 from conceptlens.cli import main
+from conceptlens.workflows import demo
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("conceptlens", "dataset_scripts", "evaluate_metrics", "modeling_celf", "modeling_chili", "modeling_common")

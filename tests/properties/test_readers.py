@@ -11,7 +11,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from conceptlens import read_data
-from conceptlens.concepts import read_concepts
+from conceptlens.celf.lists import read_concepts
 from modeling_common.images import UnreadableImageError, open_image
 from tests.properties.seeded import seeded
 from tests.reading.common import summary, write

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from conceptlens.labelling.triplets import parse_triplets
+from conceptlens.celf.labelling.triplets import parse_triplets
 from tests.properties.seeded import seeded
 
 PHRASES = st.lists(st.sampled_from(["red", "crown", "long-tail", "café", "3"]), min_size=1, max_size=3).map(" ".join)

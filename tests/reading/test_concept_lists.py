@@ -3,8 +3,8 @@ import json
 import pandas as pd
 import pytest
 
-from conceptlens.concepts import read_concepts
-from conceptlens.vocabulary import Vocabulary
+from conceptlens.celf.lists import read_concepts
+from conceptlens.celf.vocabulary import Vocabulary
 from tests.reading.common import write
 
 CONCEPTS = ["red crown", "café", "=<b>"]

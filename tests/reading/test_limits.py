@@ -3,8 +3,8 @@ import json
 import pytest
 
 from conceptlens import read_data
-from conceptlens.concepts import read_concepts
-from conceptlens.vocabulary import Vocabulary
+from conceptlens.celf.lists import read_concepts
+from conceptlens.celf.vocabulary import Vocabulary
 from modeling_celf import CelfExtractor
 from modeling_celf.phrase_labeller import PhraseLabeller
 from modeling_celf.words import split_words

@@ -9,10 +9,11 @@ import torch
 
 from conceptlens.app.inputs import KEPT_PHOTOS, Photo, Refusal, prepared, read_list, read_photo
 from conceptlens.app.limits import MAX_LISTED
-from conceptlens.app.locator import Locator
-from conceptlens.app.models import Models
+from conceptlens.app.models import AppModels
 from conceptlens.app.panels import EXAMPLES, Answer, Panel, answer, examples, photo_input
 from conceptlens.report.drawing import data_uri, overlay
+from modeling_chili import ChiliClassifier
+from modeling_chili.reasons import account_for
 
 _CANDIDATES = "astronaut, flag, helmet, cat, dog, coffee, spoon, motorcycle, bench, rocket, tower, camera, man, bird"
 _SETTINGS = {"present": True, "absent": False, "ignored": None}
@@ -40,20 +41,14 @@ def _interventions(chosen: tuple[Any, ...], names: list[str]) -> dict[str, str]:
 class Classifier:
     """Each model sees a photo once; an intervention runs the linear head alone."""
 
-    def __init__(self, models: Models, locator: Locator) -> None:
-        self.locator = locator
-        self.retriever: Any = models.retriever
-        self.model: Any = models.classifier
-        self._output = lru_cache(2 * KEPT_PHOTOS)(self._run)
-
-    @staticmethod
-    def _run(model: Any, photo: Photo) -> Any:
-        return model(prepared(photo, model.config.preparation)[0])
+    def __init__(self, models: AppModels) -> None:
+        self.locate, self.retriever, self.model = models.locate, models.retriever, models.classifier
+        self._output = lru_cache(2 * KEPT_PHOTOS)(lambda net, photo: net(prepared(photo, net.config.preparation)[0]))
 
     def _concepts(self, photo: Photo, text: Any) -> list[dict[str, Any]]:
         if self.retriever is None:
             names = read_list(text, MAX_LISTED)
-            output = self.locator(photo, names)
+            output = self.locate(photo, names)
             scores = output.probability
         else:
             names, output = self.retriever.config.concepts, self._output(self.retriever, photo)
@@ -62,23 +57,23 @@ class Classifier:
         best = sorted(rows, key=lambda row: (not row[2], -row[1]))[:MAX_LISTED]
         return [{"concept": name, "score": score, "present": present} for name, score, present in best]
 
-    def _prediction(self, photo: Photo, label: Any, chosen: tuple[Any, ...]) -> tuple[dict[str, Any], list[str]]:
+    def _prediction(
+        self, model: ChiliClassifier, photo: Photo, label: Any, chosen: tuple[Any, ...]
+    ) -> tuple[dict[str, Any], list[str]]:
         """The prediction, and a picture for each of its reasons."""
-        model, config = self.model, self.model.config
-        names, classes = list(config.concepts), config.classes
-        settings = _interventions(chosen, names)
+        config, classes = model.config, model.config.classes
+        settings = _interventions(chosen, list(config.concepts))
         if label and label not in classes:
             raise Refusal("Choose the class to explain from the classifier's list.")
-        before = self._output(model, photo)
-        after = model.classify(before.concept_scores, {name: _SETTINGS[value] for name, value in settings.items()})
+        before, overruled = self._output(model, photo), {name: _SETTINGS[value] for name, value in settings.items()}
+        after = model.classify(before.concept_scores, overruled)
         order = after.logits[0].argsort(descending=True, stable=True).tolist()
-        row, scores = classes.index(label) if label else order[0], after.concept_scores[0]
-        # A reason that was overruled stays in view, so that it can be restored.
-        columns = [column for column, _ in model.reasons(before.concept_scores[0], row, _SHOWN_REASONS)]
-        columns += [column for name in settings if (column := names.index(name)) not in columns]
-        contributions = model.contributions(scores, row)
+        row, scores = classes.index(label) if label else order[0], before.concept_scores[0]
+        account = account_for(model, scores, row, _SHOWN_REASONS, overruled)
         _, small = prepared(photo, config.preparation)
-        heatmaps = (config.preparation.lay_over(before.object_map[0, column], *small.size)[0] for column in columns)
+        heatmaps = (
+            config.preparation.lay_over(before.object_map[0, r.column], *small.size)[0] for r in account.reasons
+        )
         prediction = {
             "label": classes[order[0]],
             "label_before": classes[int(before.logits[0].argmax())],
@@ -93,18 +88,11 @@ class Classifier:
                 if place < _SHOWN_CLASSES or index == row or after.predicted[0, index]
             ],
             "interventions": settings,
-            "explained": classes[row],
-            "logit": after.logits[0, row].item(),
-            "base_value": model.base_values[row].item(),
-            "other_concepts": (contributions.sum() - contributions[columns].sum()).item(),
+            "explained": account.label,
+            **{name: getattr(account, name) for name in ("logit", "base_value", "other_concepts")},
             "reasons": [
-                {
-                    "concept": names[column],
-                    "column": column,
-                    "contribution": contributions[column].item(),
-                    "below_average": bool(before.concept_scores[0, column] < model.score_mean[column]),
-                }
-                for column in columns
+                {**vars(reason), "below_average": bool(scores[reason.column] < model.score_mean[reason.column])}
+                for reason in account.reasons
             ],
         }
         return prediction, [data_uri(overlay(small, heatmap)) for heatmap in heatmaps]
@@ -112,24 +100,15 @@ class Classifier:
     @torch.no_grad()
     def __call__(self, upload: Any, text: Any = None, label: Any = None, *chosen: Any) -> Answer:
         photo = read_photo(upload)
-        prediction, pictures = (None, []) if self.model is None else self._prediction(photo, label, chosen)
+        prediction, pictures = (None, []) if self.model is None else self._prediction(self.model, photo, label, chosen)
         data = {"concepts": self._concepts(photo, text), "prediction": prediction}
         return answer(
             "classify", data, pictures=pictures, retriever=self.retriever, model=self.model, settings=_SETTINGS
         )
 
 
-def _toggled(names: list[str], clicked: gr.EventData, chosen: tuple[list[str], ...]) -> list[list[str]]:
-    """The lists after a click on one of a reason's buttons."""
-    name = names[clicked.column]
-    return [
-        [other for other in concepts if other != name] + [name] * (setting == clicked.setting and name not in concepts)
-        for setting, concepts in zip(_SETTINGS, chosen, strict=True)
-    ]
-
-
-def add_tab(models: Models, locator: Locator, own_photos: Sequence[str]) -> None:
-    classifier = Classifier(models, locator)
+def add_tab(models: AppModels, own_photos: Sequence[str]) -> None:
+    classifier = Classifier(models)
     config = models.classifier.config if models.classifier else None
     names, classes = (list(config.concepts), config.classes) if config else ([], [])
     photos = own_photos or list(EXAMPLES)
@@ -138,7 +117,12 @@ def add_tab(models: Models, locator: Locator, own_photos: Sequence[str]) -> None
         return classifier(photo, concepts, label, present, absent, ignored)
 
     def toggle(clicked: gr.EventData, *chosen: list[str]) -> list[list[str]]:
-        return _toggled(names, clicked, chosen)
+        """The lists after a click on one of a reason's buttons."""
+        name = names[clicked.column]
+        return [
+            [other for other in listed if other != name] + [name] * (setting == clicked.setting and name not in listed)
+            for setting, listed in zip(_SETTINGS, chosen, strict=True)
+        ]
 
     with gr.Tab("Retrieve and classify") as tab, gr.Row():
         with gr.Column(scale=1, min_width=300):

@@ -7,7 +7,7 @@ import gradio as gr
 from conceptlens.app.inputs import Refusal, read_text
 from conceptlens.app.limits import MAX_CAPTION_CHARACTERS
 from conceptlens.app.panels import Answer, Panel, answer, examples
-from conceptlens.labelling.default import default_labeller
+from conceptlens.celf.labelling.default import default_labeller
 from modeling_celf import CelfExtractor
 from modeling_celf.alignment import spans_of
 from modeling_celf.words import split_words

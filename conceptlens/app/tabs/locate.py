@@ -7,7 +7,7 @@ import gradio as gr
 
 from conceptlens.app.inputs import Refusal, prepared, read_list, read_photo
 from conceptlens.app.limits import MAX_LOCATED
-from conceptlens.app.locator import Locator
+from conceptlens.app.models import AppModels
 from conceptlens.app.panels import EXAMPLES, Answer, Panel, answer, examples, photo_input
 from conceptlens.report.drawing import data_uri, overlay
 from modeling_chili.modeling_chili import PARTS
@@ -20,11 +20,11 @@ VIEWS = {
 _FIRST_VIEW = next(iter(VIEWS))
 
 
-def locate(locator: Locator, upload: Any, text: Any, view: Any = _FIRST_VIEW) -> Answer:
+def locate(models: AppModels, upload: Any, text: Any, view: Any = _FIRST_VIEW) -> Answer:
     photo, names = read_photo(upload), read_list(text, MAX_LOCATED)
     if view not in list(VIEWS):
         raise Refusal(f"Choose the maps to show: {' or '.join(VIEWS)}.")
-    model, output = locator.model, locator(photo, names)
+    model, output = models.chili, models.locate(photo, names)
     _, small = prepared(photo, model.config.preparation)
     numbers = {key: output[key][0].tolist() for key in (*PARTS, "probability", "present")}
     found = [{"concept": name, **{key: row[j] for key, row in numbers.items()}} for j, name in enumerate(names)]
@@ -36,9 +36,9 @@ def locate(locator: Locator, upload: Any, text: Any, view: Any = _FIRST_VIEW) ->
     return answer("locate", {"concepts": found}, pictures=pictures, scale=scale, model=model)
 
 
-def add_tab(locator: Locator, on_load: Callable[..., Any]) -> None:
+def add_tab(models: AppModels, on_load: Callable[..., Any]) -> None:
     def respond(photo: Any, concepts: Any, maps: Any) -> Answer:
-        return locate(locator, photo, concepts, maps)
+        return locate(models, photo, concepts, maps)
 
     with gr.Tab("Locate"), gr.Row():
         with gr.Column(scale=1, min_width=300):

@@ -1,6 +1,5 @@
 """SCS: two lists of concepts give the score and the matches."""
 
-import logging
 from typing import Any
 
 import gradio as gr
@@ -8,9 +7,9 @@ import gradio as gr
 from conceptlens.app.inputs import Refusal, read_list
 from conceptlens.app.limits import MAX_LISTED
 from conceptlens.app.panels import Answer, Panel, answer, examples
+from conceptlens.messages import logger
 from evaluate_metrics.scs.scs import SCS, THRESHOLD
 
-logger = logging.getLogger(__name__)
 _CALLS_PER_METRIC = 500
 _EXAMPLES = {
     "Synonyms": ["big size, red, wooden texture, thin stroke", "large size, red, wood texture, vertical flip, blue"],

@@ -1,0 +1,29 @@
+from . import evaluation as evaluation
+from .app.server import launch_app as launch_app
+from .celf.labelling.default import default_labeller as default_labeller
+from .celf.labelling.labellers import ChatLabeller as ChatLabeller
+from .celf.vocabulary import Vocabulary as Vocabulary
+from .celf.vocabulary import build_vocabulary as build_vocabulary
+from .data import read_data as read_data
+from .hub.pushing import push_to_hub as push_to_hub
+from .messages import ConceptlensError as ConceptlensError
+from .messages import InputError as InputError
+from .messages import NumericalError as NumericalError
+from .messages import ResourceError as ResourceError
+from .models.openclip import convert_openclip as convert_openclip
+from .models.resolving import load_chili as load_chili
+from .storage.cache import cache_info as cache_info
+from .storage.cache import clear_cache as clear_cache
+from .workflows.building import build_dataset as build_dataset
+from .workflows.calibrating import calibrate as calibrate
+from .workflows.downloading import download_models as download_models
+from .workflows.evaluating import evaluate as evaluate
+from .workflows.explaining import Explanation as Explanation
+from .workflows.explaining import explain as explain
+from .workflows.extracting import Extraction as Extraction
+from .workflows.extracting import extract as extract
+from .workflows.fitting.fit import Fitted as Fitted
+from .workflows.fitting.fit import fit as fit
+from .workflows.predicting import predict as predict
+
+__version__: str

@@ -1,0 +1,1 @@
+"""CELF: labelling captions, the vocabulary, and training its two models."""

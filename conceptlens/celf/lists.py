@@ -1,0 +1,70 @@
+"""Concept lists: from the user, or from the vocabulary of the captions."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeAlias
+
+from conceptlens.celf.labelling.default import default_labeller
+from conceptlens.celf.phrases import labelled_phrases
+from conceptlens.celf.vocabulary import Entry, Vocabulary, build_vocabulary
+from conceptlens.data import Data
+from conceptlens.data.cells import filled
+from conceptlens.data.lists import read_list
+from conceptlens.data.text import tidy
+from conceptlens.messages import InputError, MissingFileError
+from conceptlens.storage.processes import pick_device
+from modeling_celf.words import without_negation
+from modeling_chili.processing_chili import checked_concepts
+from modeling_common.limits import check_concept_count
+
+Concepts: TypeAlias = str | os.PathLike[str] | Iterable[str]
+_FILE_NAME = re.compile(r"\.(txt|csv|tsv|json|xlsx|md)$|^(\.{0,2}|~)/", re.IGNORECASE)
+
+
+def _listed_in(path: Path) -> list[str]:
+    return Vocabulary.load(path).names if path.suffix.lower() == ".json" else read_list(path)
+
+
+def read_concepts(concepts: Concepts | Vocabulary) -> list[str]:
+    """A list, a comma-separated string, a file with one concept a line, or a vocabulary. Repeats count once."""
+    if isinstance(concepts, Vocabulary):
+        concepts = concepts.names
+    if isinstance(concepts, str | os.PathLike):
+        text = os.fspath(concepts)
+        path = os.path.expanduser(text)  # noqa: PTH111 (Path fails on a list longer than a file name)
+        if os.path.exists(path) and not os.path.isdir(path):  # noqa: PTH110, PTH112 ("bird" may name a class folder)
+            concepts = _listed_in(Path(path))
+        elif not isinstance(concepts, str) or ("," not in text and _FILE_NAME.search(text)):
+            raise MissingFileError(f"The concept file '{text}' does not exist. Check the path.")
+        else:
+            concepts = filled(text, ",\n")
+        if not concepts:
+            raise InputError('The concept list is empty. Name some, as in "beak,wing", or a file with one a line.')
+    names = list(dict.fromkeys(map(tidy, checked_concepts(concepts))))
+    check_concept_count(len(names))
+    return names
+
+
+def listed_vocabulary(concepts: Concepts | Vocabulary) -> Vocabulary:
+    """`read_concepts`, but a vocabulary keeps its members. Of names that differ in letter case, the first stays."""
+    if isinstance(concepts, str | os.PathLike) and os.fspath(concepts).lower().endswith(".json"):
+        return Vocabulary.load(Path(concepts).expanduser())
+    if isinstance(concepts, Vocabulary):
+        return concepts
+    spelt: dict[str, str] = {}
+    return Vocabulary(map(Entry, dict.fromkeys(spelt.setdefault(n.lower(), n) for n in read_concepts(concepts))))
+
+
+def commonest_concepts(data: Data, count: int, device: str | None = None) -> list[str]:
+    """The commonest entries of the vocabulary that the default labeller's phrases form."""
+    phrases = [set(found) for found in labelled_phrases(data, default_labeller())]
+    images = Counter(phrase for found in phrases for phrase in found if not without_negation(phrase)[1])
+    if not images:
+        raise InputError(f"'{data.name}' has no captions to take concepts from. Name some: --concepts \"beak,wing\".")
+    # Rarer phrases cannot reach the top, and clustering them would take longer than the photos.
+    common = set(sorted(images, key=lambda phrase: (-images[phrase], phrase))[: int(2.5 * count)])
+    vocabulary = build_vocabulary([found & common for found in phrases], min_images=1, device=str(pick_device(device)))
+    return vocabulary.names[:count]

@@ -1,0 +1,61 @@
+"""Images with their concepts, and the figure by which the retriever's training is judged."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from conceptlens.data import Sample
+from conceptlens.measures.detection import per_concept
+
+_MOST_DOUBT = 0.1  # among a few concepts, even a large and real gain is uneven
+
+
+@dataclass
+class Examples:
+    samples: list[Sample]
+    concepts: list[list[int]]  # for each sample, positions in the vocabulary
+    count: int  # the vocabulary's size
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def pick(self, rows: Sequence[int]) -> "Examples":
+        return Examples([self.samples[row] for row in rows], [self.concepts[row] for row in rows], self.count)
+
+    def at_most(self, limit: int | None) -> "Examples":
+        if limit is None or len(self) <= limit:
+            return self
+        return self.pick(sorted(random.Random(0).sample(range(len(self)), limit)))
+
+    def batches(self, size: int) -> Iterator["Examples"]:
+        return (self.pick(range(start, min(start + size, len(self)))) for start in range(0, len(self), size))
+
+    def truth(self) -> np.ndarray:
+        matrix = np.zeros((len(self), self.count), dtype=bool)
+        for row, concepts in enumerate(self.concepts):
+            matrix[row, concepts] = True
+        return matrix
+
+    def targets(self, device: torch.device) -> torch.Tensor:
+        return torch.from_numpy(self.truth()).float().to(device)
+
+    def positives(self) -> np.ndarray:
+        return np.bincount([concept for concepts in self.concepts for concept in concepts], minlength=self.count)
+
+
+class SureGain:
+    """The mean gain of a per-concept metric over a starting point, less two standard errors.
+
+    The starting point scores 0, so a few validation photos cannot talk training into a change that is only noise.
+    """
+
+    def __init__(self, metric: Callable[..., float], examples: Examples, starting_logits: torch.Tensor) -> None:
+        self.metric, self.truth = metric, examples.truth()
+        self.start = per_concept(metric, self.truth, starting_logits.detach().cpu().numpy())
+
+    def __call__(self, logits: torch.Tensor) -> float:
+        gains = per_concept(self.metric, self.truth, logits.detach().cpu().numpy()) - self.start
+        return float(gains.mean() - min(2 * gains.std() / np.sqrt(len(gains)), _MOST_DOUBT)) if len(gains) else 0.0

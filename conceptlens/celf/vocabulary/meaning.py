@@ -1,0 +1,99 @@
+"""How close two phrases are, and whether they may be one concept all the same."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from conceptlens.messages import ResourceError
+from evaluate_metrics.scs.opposites import OppositeJudge
+from modeling_celf.tagging import COLOURS
+from modeling_celf.words import CLOSED_CLASSES, NEGATIONS, STOP_WORDS, split_words, stem
+from modeling_common.offline import how_to_get, reachable_copy
+
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
+NLI_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
+Pair = tuple[str, str]
+
+# Words that pick one value out of a closed range. Embeddings put all values of a range side by side, and NLI models
+# call neighbouring grades compatible. Words joined by "/" are one value.
+_VALUES = (
+    "slight/minor/low/small/little/mild/weak/faint/tiny moderate/medium/average/middling "
+    "significant/major/high/large/big/strong/severe/heavy/huge/great "
+    "left/leftward right/rightward up/upper/upward/top down/lower/downward/bottom front/forward back/rear/backward "
+    "north south east west horizontal vertical diagonal inner outer clockwise anticlockwise/counterclockwise "
+    "first second third fourth fifth grey/gray cyan magenta"
+)
+_VALUE_OF = {stem(word): stem(word) for word in (*COLOURS, *CLOSED_CLASSES["NUM"])} | {
+    stem(word): group for group in _VALUES.split() for word in group.split("/")
+}
+
+
+@lru_cache(maxsize=2**17)
+def _parts(phrase: str) -> tuple[frozenset[str], frozenset[str]]:
+    """A phrase's closed-range values, and the stems of its other words."""
+    values, others = set(), set()
+    for word in (word.text for word in split_words(phrase.replace("-", " ")) if word.is_word):
+        if word in NEGATIONS or word.isdigit() or stem(word) in _VALUE_OF:
+            values.add("no" if word in NEGATIONS else _VALUE_OF.get(stem(word), word))
+        elif word not in STOP_WORDS:
+            others.add(stem(word))
+    return frozenset(values), frozenset(others)
+
+
+def wording(phrase: str) -> frozenset[str]:
+    """Equal for phrases that differ only in inflection, word order, little words or a value's name."""
+    values, others = _parts(phrase)
+    return values | others or frozenset([phrase])
+
+
+@lru_cache(maxsize=2)
+def sentence_encoder(name: str, device: str | None) -> Any:
+    from sentence_transformers import SentenceTransformer
+
+    source = reachable_copy(name) if "/" in name else name  # the library completes a short name itself
+    try:
+        return SentenceTransformer(source, device=device)
+    except (OSError, ValueError, RuntimeError, AssertionError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise ResourceError(
+            f"Cannot load the sentence encoder '{name}' ({cause}). Check its id and the device. {how_to_get(name)}"
+        ) from error
+
+
+@lru_cache(maxsize=1)
+def opposite_judge(name: str, device: str) -> OppositeJudge:
+    source = reachable_copy(name)
+    try:
+        return OppositeJudge(source, device)
+    except ValueError as error:
+        raise ResourceError(f"Cannot load '{name}', which tells opposites apart. {how_to_get(name)}") from error
+
+
+class Meaning:
+    def __init__(self, encoder: str = DEFAULT_ENCODER, device: str = "cpu") -> None:
+        self.encoder, self.device = encoder, device
+        self._opposed: dict[frozenset[frozenset[str]], bool] = {}
+
+    def embed(self, phrases: Sequence[str]) -> np.ndarray:
+        return sentence_encoder(self.encoder, self.device).encode(
+            list(phrases), batch_size=128, normalize_embeddings=True, show_progress_bar=len(phrases) > 5000
+        )
+
+    def compatible(self, pairs: Iterable[Pair]) -> set[Pair]:
+        """The pairs that name the same values and do not contradict each other."""
+        differences = {
+            (a, b): frozenset((_parts(a)[1] - _parts(b)[1], _parts(b)[1] - _parts(a)[1]))
+            for a, b in pairs
+            if _parts(a)[0] == _parts(b)[0]
+        }
+        # Only a swap of words can contradict, and each swap is judged once, in the first pair that has it.
+        asked: dict[frozenset[frozenset[str]], Pair] = {}
+        for pair, difference in differences.items():
+            if all(difference) and difference not in self._opposed:
+                asked.setdefault(difference, pair)
+        if asked:
+            opposed = opposite_judge(NLI_MODEL, self.device).opposed(list(asked.values()), batch_size=64)
+            self._opposed.update({difference: pair in opposed for difference, pair in asked.items()})
+        return {pair for pair, difference in differences.items() if not self._opposed.get(difference)}

@@ -1,0 +1,1 @@
+"""CHILI: calibration, explanations and the concept bottleneck."""

@@ -1,0 +1,107 @@
+"""Choosing a head's regularisation, and calibrating its probabilities, on photos that it was not fitted to."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy.optimize import minimize_scalar
+from sklearn.model_selection import StratifiedGroupKFold
+
+from conceptlens.chili.bottleneck.heads import Head, Task, discriminant, logistic, with_imagined_rows
+from conceptlens.chili.bottleneck.selection import select_concepts
+from conceptlens.messages import InputError
+
+_PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4)
+_SHRINKAGES = (0.5, 0.2, 0.07, 0.02)
+_FOLDS, _AMPLE_VALIDATION = 5, 1000
+
+
+@dataclass
+class ChosenHead:
+    head: Head  # calibrated
+    thresholds: torch.Tensor  # for several labels: the logits at which the balanced head is undecided
+    regularisation: str
+
+
+def validation_folds(targets: torch.Tensor, is_validation: Sequence[bool], groups: Sequence[str]) -> list[torch.Tensor]:
+    """The rows to hold out in turn: the validation split if it is ample, or else every row once, groups together."""
+    if sum(is_validation) >= _AMPLE_VALIDATION:
+        return [torch.tensor(is_validation)]
+    rarest_label = (targets / targets.sum(0).clamp(min=1)).argmax(1).numpy()
+    count = min(_FOLDS, len(set(groups)), int(np.bincount(rarest_label).max()))
+    if count < 2:
+        raise InputError("There are too few distinct photos or groups to validate a classifier. Bring more of each.")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")  # `fit` names such classes itself
+        splits = list(StratifiedGroupKFold(count).split(rarest_label, rarest_label, groups))
+    return [torch.from_numpy(np.isin(np.arange(len(groups)), held_out)) for _, held_out in splits if len(held_out)]
+
+
+def _candidates(task: Task, per_class: int | None, seed: int, only: str | None = None) -> dict[str, Head]:
+    support = None
+    if per_class is not None:
+        task = with_imagined_rows(task, seed)
+        support = select_concepts(task, per_class)
+    heads: dict[str, Head] = {}
+    if per_class is None and not task.multi_label:
+        heads = {f"discriminant, shrinkage {amount:g}": discriminant(task, amount) for amount in _SHRINKAGES}
+    previous = None
+    for penalty in _PENALTIES:
+        if only not in heads:
+            previous = heads[f"logistic, L2 penalty {penalty:g}"] = logistic(task, penalty, support, previous)
+    return heads
+
+
+def _best_scale(
+    held_out: Task, logits: torch.Tensor, shift: torch.Tensor, weights: torch.Tensor
+) -> tuple[float, float]:
+    """The inverse temperature with the least loss, and that loss.
+
+    Targets are softened as by Platt, so that a few photos, all answered rightly, do not give certainty.
+    """
+    doubt = 1 / (len(logits) + 2)
+    outcomes = 2 if held_out.multi_label else logits.shape[1]
+    softened = replace(held_out, targets=held_out.targets.double() * (1 - doubt) + doubt / outcomes)
+
+    def loss(log_scale: float) -> float:
+        return float((weights * softened.losses(logits.double() * float(np.exp(log_scale)) + shift)).sum())
+
+    found = minimize_scalar(loss, bounds=(-12, 5), method="bounded")
+    return float(np.exp(found.x)), float(found.fun)
+
+
+@torch.no_grad()
+def choose_head(
+    task: Task,
+    folds: Sequence[torch.Tensor],
+    per_class: int | None = None,
+    seed: int = 0,
+    augment: Callable[[torch.Tensor], Task] | None = None,
+) -> ChosenHead:
+    """Compare the candidates by their held-out balanced loss, and fit the best on all rows.
+
+    `augment` gives the rows to fit on, given a mask of those that may be used.
+    """
+    rows_of = augment or task.pick
+    parts = []
+    for fold in folds:
+        seen = task.targets[~fold].any(0)
+        # A class that lies wholly in the fold says nothing about regularisation.
+        rows = (fold if task.multi_label else fold & task.targets[:, seen].any(1)).nonzero()[:, 0]
+        if len(rows):
+            heads = _candidates(rows_of(~fold), per_class, seed)
+            parts.append((rows, {name: head(task.features[rows]) for name, head in heads.items()}))
+    if not parts:
+        raise InputError("Each class lies in one group, so nothing can be validated. Bring several groups a class.")
+    held_out = task.pick(torch.cat([rows for rows, _ in parts]))
+    logits = {name: torch.cat([found[name] for _, found in parts]) for name in parts[0][1]}
+    best = min(logits, key=lambda name: _best_scale(held_out, logits[name], torch.zeros(()), held_out.balance())[1])
+
+    # Balanced training sets each label's odds to even; its probability needs the real ones back.
+    prevalence = (task.targets.sum(0) + 0.5) / (len(task.targets) + 1)
+    shift = prevalence.logit() if task.multi_label else torch.zeros(len(prevalence))
+    scale, _ = _best_scale(held_out, logits[best], shift, torch.ones(()))
+    head = _candidates(rows_of(torch.ones(len(task.targets), dtype=torch.bool)), per_class, seed, best)[best]
+    return ChosenHead(Head(scale * head.weight, scale * head.bias + shift), shift, best)

@@ -1,0 +1,41 @@
+"""Choosing what a report draws while scores stream past, in memory that does not grow with the photos."""
+
+import torch
+
+MAX_CONCEPTS = 24
+PHOTOS_PER_CONCEPT = 4
+MAX_PHOTOS = 12
+CONCEPTS_PER_PHOTO = 4
+CONCEPTS_PER_PHOTO_IF_FEW = 12
+
+
+class Selection:
+    """Keeps each concept's best photos, and evenly spaced photos with their best concepts, all as indices."""
+
+    def __init__(self, concept_count: int, total: int) -> None:
+        self.concept_count = concept_count
+        self.count = 0
+        self.photos: dict[int, list[int]] = {}
+        self._spaced = {index * total // MAX_PHOTOS for index in range(MAX_PHOTOS)}
+        self._per_photo = CONCEPTS_PER_PHOTO_IF_FEW if total <= 3 else CONCEPTS_PER_PHOTO
+        self._ranks = torch.empty(0, concept_count)
+        self._places = torch.empty(0, concept_count, dtype=torch.long)
+
+    def add(self, places: list[int], ranks: torch.Tensor) -> torch.Tensor:
+        """Take some photos' (photos, concepts) values, and return which of those pairs may yet be drawn."""
+        own = torch.tensor(places)[:, None].expand_as(ranks)
+        merged, order = torch.cat([self._ranks, ranks]).sort(dim=0, descending=True, stable=True)
+        self._ranks = merged[:PHOTOS_PER_CONCEPT]
+        self._places = torch.cat([self._places, own]).gather(0, order[:PHOTOS_PER_CONCEPT])
+        chosen = (own[:, None] == self._places).any(1)
+        for row, place in enumerate(places):
+            if place in self._spaced:
+                self.photos[place] = ranks[row].argsort(descending=True, stable=True)[: self._per_photo].tolist()
+                chosen[row, self.photos[place]] = True
+        self.count += len(places)
+        return chosen
+
+    def top_photos(self) -> dict[int, list[int]]:
+        """The concepts to draw, in the user's order: all of them, or those whose best photo ranks highest."""
+        strongest = self._ranks[0].argsort(descending=True, stable=True)[:MAX_CONCEPTS]
+        return {concept: self._places[:, concept].tolist() for concept in sorted(strongest.tolist())}

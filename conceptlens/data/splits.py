@@ -1,0 +1,120 @@
+"""The one split that all stages share: by image, stratified by label, with groups and duplicates kept together."""
+
+import csv
+import hashlib
+import io
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import networkx as nx
+
+from conceptlens.data import Data, Sample
+from conceptlens.data.text import read_text
+from conceptlens.messages import InputError, logger
+from conceptlens.storage.keys import digest
+from conceptlens.storage.tables import from_cell, table_text
+from modeling_common.images import UnreadableImageError
+
+HELD_OUT_SHARE = 0.15
+
+
+def _content(sample: Sample) -> str:
+    """What tells a photo, or a row of captions alone, under any name."""
+    return (
+        digest([caption.text for caption in sample.captions]) if sample.source is None else sample.content_hash()[:16]
+    )
+
+
+def _units(samples: Sequence[Sample]) -> list[list[int]]:
+    """Samples that must share a split."""
+    joined = nx.utils.UnionFind()
+    for index, sample in enumerate(samples):
+        content = None if sample.source is None else sample.content_hash()
+        joined.union(index, *(f"{kind} {key}" for kind, key in (("group", sample.group), ("image", content)) if key))
+    units = defaultdict(list)
+    for index in range(len(samples)):
+        units[joined[index]].append(index)
+    return list(units.values())
+
+
+def _carve(samples: list[Sample], units: list[list[int]], wanted: list[str], seed: int) -> None:
+    """Move a share of each label's units from train into each wanted split, leaving every label some training."""
+
+    def shuffled(unit: list[int]) -> bytes:
+        return hashlib.sha256(f"{seed} {samples[unit[0]].name}".encode(errors="replace")).digest()
+
+    frequency = Counter(label for sample in samples for label in sample.labels)
+    strata = defaultdict(list)
+    for unit in sorted(units, key=shuffled):
+        labels = {label for index in unit for label in samples[index].labels}
+        strata[min(labels, key=lambda label: (frequency[label], label), default="")].append(unit)
+    owed = dict.fromkeys(wanted, 0.0)  # rounding is carried on, so that many small classes still fill a split
+    for _, stratum in sorted(strata.items()):
+        size = sum(map(len, stratum))
+        for split in wanted:
+            owed[split] += HELD_OUT_SHARE * size
+            while len(stratum) > 1 and owed[split] >= len(stratum[-1]) / 2:
+                owed[split] -= len(stratum[-1])
+                for index in stratum.pop():
+                    samples[index].split = split
+    spare = [unit for stratum in strata.values() for unit in stratum]
+    for split in wanted:
+        if len(spare) > 1 and not any(sample.split == split for sample in samples):
+            for index in spare.pop():
+                samples[index].split = split
+
+
+def assign_splits(data: Data, seed: int) -> Data:
+    """Keep DATA's own splits and carve the missing ones from train. A lone validation split serves as the test."""
+    samples = [replace(sample, split=sample.split or "train") for sample in data]
+    if "validation" in data.splits and "test" not in data.splits:
+        logger.info("There is no test split, so the validation split is held out as one.")
+        samples = [replace(sample, split="test") if sample.split == "validation" else sample for sample in samples]
+    present = {sample.split for sample in samples}
+    if "train" not in present:
+        raise InputError(f"'{data.name}' has no train split. Mark some rows as train, or remove the splits.")
+    units = _units(samples)
+    if leaks := [unit for unit in units if len({samples[index].split for index in unit}) > 1]:
+        logger.warning(
+            "%d duplicate images or groups lie in more than one split, which flatters the results; for instance %s.",
+            len(leaks),
+            " and ".join({samples[index].split: samples[index].name for index in leaks[0]}.values()),
+        )
+    training = [kept for unit in units if (kept := [index for index in unit if samples[index].split == "train"])]
+    _carve(samples, training, [split for split in ("validation", "test") if split not in present], seed)
+    result = replace(data, samples=samples)
+    if len(result.splits) < 3:
+        raise InputError(
+            f"'{data.name}' has {len(units)} distinct images or groups, too few for training, validation and test. "
+            "Bring a few dozen at least, or use `conceptlens explain`, which needs no training."
+        )
+    return result
+
+
+def splits_table(data: Data) -> str:
+    rows = ([sample.name, sample.split or "", sample.group or "", _content(sample)] for sample in data)
+    return table_text([["image", "split", "group", "content"], *rows])
+
+
+def recorded_splits(path: Path, data: Data) -> list[str | None]:
+    """Each sample's split in a `splits_table`, or None. The first release's tables have only the names to go by."""
+    rows = [
+        {k: from_cell(v or "") for k, v in row.items() if k} for row in csv.DictReader(io.StringIO(read_text(path)))
+    ]
+    if not rows or not {"image", "split"} <= rows[0].keys():
+        raise InputError(f"'{path}' is not as `fit` wrote it. Run `fit` again, or delete it to score every photo.")
+    by_name = {row["image"]: row for row in rows}
+    # Of copies in several splits, one that was trained on counts.
+    by_content = {row.get("content"): row for row in sorted(rows, key=lambda row: row["split"] != "test")}
+
+    def split_of(sample: Sample) -> str | None:
+        row = by_name.get(sample.name, {})
+        with suppress(UnreadableImageError):
+            if "content" in rows[0] and row.get("content") != (content := _content(sample)):
+                row = by_content.get(content, {})
+        return row.get("split")
+
+    return [split_of(sample) for sample in data]

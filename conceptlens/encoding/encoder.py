@@ -1,0 +1,121 @@
+"""A frozen backbone that encodes each photo and text once, into the cache."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import torch
+from tqdm.auto import tqdm
+
+from conceptlens.data import Sample
+from conceptlens.encoding.identity import encoder_identity
+from conceptlens.encoding.photos import PhotoPass
+from conceptlens.messages import logger
+from conceptlens.storage.keys import digest
+from conceptlens.storage.tensors import TensorCache
+from modeling_common.backbone import Backbone, ImageTrace, PoolingBackbone, finite
+from modeling_common.images import ImagePreparation
+
+TUNED_LAYERS = 2  # activations are kept this far below the top of the image encoder
+_MESSAGE_SCALE = 256.0  # they are tiny, and would lose their digits at the bottom of fp16's range
+_TEXT_BATCH = 32
+
+
+def compact(values: torch.Tensor) -> torch.Tensor:
+    """As stored: in fp16 where that holds them. Rounding at once makes a first run and a cached one agree."""
+    return (values.half() if finite(values).abs().max() < 65000 else values.float()).cpu()
+
+
+class Encoder:
+    """Its methods take photos that are known to be readable, and `pixels` where those are prepared already."""
+
+    def __init__(self, backbone: Backbone, preparation: ImagePreparation | None = None, batch_size: int = 8) -> None:
+        self.backbone, self.preparation = backbone, preparation or ImagePreparation.of(backbone.image_settings)
+        self.identity = encoder_identity(backbone, self.preparation)
+        self.layer = max(backbone.depth - TUNED_LAYERS, 0)
+        self.photos, self.cache = PhotoPass(batch_size, strict=True), TensorCache()
+
+    def _key(self, kind: str, item: Sample | str) -> str:
+        return f"{self.identity} {kind} {item.content_hash() if isinstance(item, Sample) else digest(item)}"
+
+    def has(self, kind: str, sample: Sample) -> bool:
+        return self._key(kind, sample) in self.cache
+
+    def remembered(
+        self, kind: str, items: Sequence[Sample | str], compute: Callable[[list[int]], Iterable[torch.Tensor]]
+    ) -> torch.Tensor:
+        """A tensor for each photo or text. `kind` must name all else that it depends on, beside this encoder."""
+        return self.cache.tensors([self._key(kind, item) for item in items], compute)
+
+    def texts(self, prompts: Sequence[str]) -> torch.Tensor:
+        """Unit text embeddings, (prompts, dim)."""
+
+        def embedded(batch: Sequence[str]) -> torch.Tensor:
+            ids = self.backbone.tokenize(self.backbone.tokenizer, batch, self.backbone.window)  # warns of a long one
+            return self.remembered("text", batch, lambda rows: self.backbone.embed_tokens(ids[rows]))
+
+        starts = tqdm(range(0, len(prompts), _TEXT_BATCH), "Encoding concepts", unit="batch", delay=2, disable=None)
+        return torch.cat([embedded(prompts[start : start + _TEXT_BATCH]) for start in starts]).to(self.backbone.device)
+
+    def pixels(self, samples: Sequence[Sample], rows: Iterable[int] | None = None) -> torch.Tensor:
+        chosen = samples if rows is None else [samples[row] for row in rows]
+        return torch.stack([self.preparation.pixels(sample.open()) for sample in chosen])
+
+    def activations(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None) -> torch.Tensor:
+        """The residual stream after `layer` encoder layers, (photos, tokens, width)."""
+
+        def compute(rows: list[int]) -> Iterable[torch.Tensor]:
+            prepared = self.pixels(samples, rows) if pixels is None else pixels[rows]
+            return map(compact, self.backbone.activations(prepared, self.layer))
+
+        return self.remembered("activations", samples, compute)
+
+    def _embeddings(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None) -> torch.Tensor:
+        def compute(rows: list[int]) -> torch.Tensor:
+            hidden = self.activations([samples[row] for row in rows], None if pixels is None else pixels[rows])
+            return self.backbone.embed_activations(hidden, self.layer)
+
+        return self.remembered("embedding", samples, compute)
+
+    def batches(self, samples: Sequence[Sample], task: str) -> Iterable[list[Sample]]:
+        return (batch.samples for batch in self.photos.loop(samples, Sample.content_hash, task))
+
+    def embeddings(self, samples: Sequence[Sample]) -> torch.Tensor:
+        """Unit image embeddings of any number of photos, (photos, dim)."""
+        return torch.cat([self._embeddings(batch) for batch in self.batches(samples, "Encoding images")])
+
+    def trace(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None) -> ImageTrace:
+        """CHILI's messages, from which any concept list is scored without the backbone."""
+
+        def compute(rows: list[int]) -> Iterable[torch.Tensor]:
+            some, prepared = [samples[row] for row in rows], None if pixels is None else pixels[rows]
+            if isinstance(self.backbone, PoolingBackbone):
+                trace = self.backbone.trace_activations(self.activations(some, prepared), self.layer)
+            else:
+                prepared = self.pixels(some) if prepared is None else prepared
+                trace, hidden = self.backbone.trace_with_activations(prepared, self.layer)
+                self.remembered("activations", some, lambda missing: map(compact, hidden[missing]))
+            for sample, embedding in zip(some, trace.embedding.cpu(), strict=True):
+                self.cache.put(self._key("embedding", sample), embedding)
+            return map(compact, trace.messages * _MESSAGE_SCALE)
+
+        messages = self.remembered("messages", samples, compute).to(self.backbone.device).float() / _MESSAGE_SCALE
+        return ImageTrace(self._embeddings(samples, pixels).to(messages.device), messages)
+
+    def lacking(self, traced: Sequence[Sample], embedded: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
+        """Of the photos that need a trace, and of those that need less, the ones that `fill` should encode."""
+        known = {id(sample) for sample in traced}
+        others, backbone = [sample for sample in embedded if id(sample) not in known], self.backbone
+        size = 2 * backbone.grid**2 * backbone.width * (len(others) + len(traced) * (1 + backbone.traced_layers))
+        if size > self.cache.cap:
+            logger.warning(
+                "These photos need %.1f GB of cache, more than its cap, so they pass the backbone whenever they are "
+                "used. Raise CONCEPTLENS_CACHE_GB to save that time.",
+                size / 1e9,
+            )
+            return [], []
+        return [s for s in traced if not self.has("messages", s)], [s for s in others if not self.has("embedding", s)]
+
+    def fill(self, traced: Sequence[Sample], embedded: Sequence[Sample]) -> None:
+        """Encode photos ahead of their use, decoding each batch while the one before is encoded."""
+        for samples, encode in ((traced, self.trace), (embedded, self._embeddings)):
+            for batch, pixels in self.photos.pixels(samples, self.preparation, "Encoding images"):
+                encode(batch, pixels)

@@ -1,0 +1,53 @@
+"""All that decides a model's numbers, as one hash. Every key of a cache, a journal or a stage starts from one."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from transformers import PreTrainedTokenizerBase
+
+from conceptlens.storage.keys import code_version, digest, file_digest
+from modeling_common.backbone import Backbone
+from modeling_common.images import ImagePreparation
+from modeling_common.modeling_base import ConceptModel
+
+_INCIDENTAL = {"_name_or_path", "architectures", "dtype", "transformers_version"}
+
+
+def tensors_digest(tensors: Iterable[torch.Tensor]) -> str:
+    return digest([hashlib.sha256(each.detach().cpu().double().numpy().tobytes()).hexdigest() for each in tensors])
+
+
+def _tokenizer_rules(tokenizer: PreTrainedTokenizerBase) -> list[object]:
+    if backend := getattr(tokenizer, "backend_tokenizer", None):
+        rules = {**json.loads(backend.to_str()), "truncation": None, "padding": None}  # each call sets those two
+    else:
+        rules = {**tokenizer.get_vocab(), "": getattr(tokenizer, "do_lower_case", None)}
+    return [type(tokenizer).__name__, sorted(rules.items()), tokenizer.pad_token_id, tokenizer.all_special_ids]
+
+
+def encoder_identity(backbone: Backbone, preparation: ImagePreparation) -> str:
+    """The weights and their architecture, the tokenizer, the preparation, the precision and the encoding code."""
+    model = backbone.model
+    # The fingerprint dates from loading. A sample of each weight shows whether they were rounded or tuned since.
+    sampled = tensors_digest(weight.flatten()[:: weight.numel() // 61 + 1] for weight in model.parameters())
+    towers = [model.config.vision_config.to_dict(), model.config.text_config.to_dict()]
+    return digest(
+        [backbone.identity.fingerprint, sampled, model.dtype, model.device.type, preparation],
+        [sorted((name, value) for name, value in tower.items() if name not in _INCIDENTAL) for tower in towers],
+        _tokenizer_rules(backbone.tokenizer),
+        code_version("modeling_common", "conceptlens/encoding"),
+    )
+
+
+def model_identity(model: ConceptModel) -> str:
+    """Its encoder's identity, its settings and all that it learnt."""
+    learnt = tensors_digest(tensor for name, tensor in model.state_dict().items() if not name.startswith("backbone."))
+    with tempfile.TemporaryDirectory() as folder:
+        model._save_extras(Path(folder))
+        extras = [file_digest(path) for path in sorted(Path(folder).iterdir())]
+    encoder = encoder_identity(model.backbone, model.config.preparation)
+    return digest(encoder, model.config.to_json_string(), learnt, extras, code_version())

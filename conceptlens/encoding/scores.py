@@ -1,0 +1,76 @@
+"""Concept scores with named axes, and the CHILI model that gives them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from conceptlens.data import Sample
+from conceptlens.encoding.encoder import Encoder
+from conceptlens.encoding.identity import tensors_digest
+from conceptlens.storage.keys import code_version, digest
+from modeling_chili import ChiliModel, ChiliOutput
+from modeling_chili.decomposition import EncodedConcepts
+from modeling_chili.score_kinds import SCORE_KINDS
+
+
+@dataclass(frozen=True)
+class ConceptScores:
+    """`values` is (photos, concepts, kinds). `scores["object"]` gives one kind, as (photos, concepts)."""
+
+    photos: Sequence[Sample]
+    concepts: Sequence[str]
+    kinds: Sequence[str]
+    values: torch.Tensor
+
+    @classmethod
+    def of(
+        cls, photos: Sequence[Sample], concepts: Sequence[str], kinds: Mapping[str, torch.Tensor]
+    ) -> "ConceptScores":
+        return cls(photos, concepts, list(kinds), torch.stack([part.float().cpu() for part in kinds.values()], -1))
+
+    def __getitem__(self, kind: str) -> torch.Tensor:
+        return self.values[..., self.kinds.index(kind)].contiguous()
+
+    def for_photos(self, photos: Sequence[Sample]) -> "ConceptScores":
+        rows = {id(photo): row for row, photo in enumerate(self.photos)}
+        return ConceptScores(photos, self.concepts, self.kinds, self.values[[rows[id(photo)] for photo in photos]])
+
+    def for_concepts(self, concepts: Sequence[str]) -> "ConceptScores":
+        columns = {name: column for column, name in enumerate(self.concepts)}
+        return ConceptScores(self.photos, concepts, self.kinds, self.values[:, [columns[name] for name in concepts]])
+
+
+class Scorer:
+    """A CHILI model with its prompt, reading photos and texts through the cache."""
+
+    def __init__(self, model: ChiliModel, batch_size: int = 8, template: str | None = None) -> None:
+        self.model, self.template = model, model.config.prompt_template if template is None else template
+        self.encoder = Encoder(model.backbone, model.config.preparation, batch_size)
+
+    @property
+    def identity(self) -> str:
+        return digest(self.encoder.identity, tensors_digest([self.model.head_weights]), self.template, code_version())
+
+    def embed(self, concepts: Sequence[str]) -> torch.Tensor:
+        return self.encoder.texts(self.model.processor.prompts(concepts, self.template))
+
+    def concepts(self, concepts: Sequence[str]) -> EncodedConcepts:
+        return self.model.fold(self.embed(concepts))
+
+    @torch.no_grad()
+    def maps(self, sample: Sample, concepts: Sequence[str]) -> ChiliOutput:
+        return self.model.decompose(self.encoder.trace([sample]), self.concepts(concepts))
+
+    def scores(self, samples: Sequence[Sample], concepts: Sequence[str]) -> ConceptScores:
+        """Every kind of score, and "context". Cached as a whole too, so that refitting on fewer reads no trace."""
+        readers = {name: kind.read for name, kind in SCORE_KINDS.items()} | {"context": lambda parts: parts.context}
+
+        def compute(_rows: list[int]) -> list[torch.Tensor]:
+            encoded, batches = self.concepts(concepts), self.encoder.batches(samples, "Scoring concepts")
+            outputs = (self.model.decompose(self.encoder.trace(batch), encoded) for batch in batches)
+            return [torch.cat([torch.stack([read(parts) for read in readers.values()], -1).cpu() for parts in outputs])]
+
+        key = digest(list(readers), list(concepts), [sample.content_hash() for sample in samples])
+        [values] = self.encoder.remembered(f"scores {self.identity}", [key], compute)
+        return ConceptScores(samples, concepts, list(readers), values)

@@ -1,0 +1,64 @@
+"""Figures for scores of shape (images, concepts). A concept with one kind of case only has none, and is named."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import precision_recall_curve, roc_auc_score
+
+from conceptlens.messages import InputError
+
+_LEAST_POSITIVES = 5
+
+
+def judgeable(truth: np.ndarray) -> np.ndarray:
+    """The columns that have both present and absent cases."""
+    return np.flatnonzero(truth.any(0) & ~truth.all(0))
+
+
+def per_concept(metric: Callable[..., float], truth: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return np.array([metric(truth[:, column], scores[:, column]) for column in judgeable(truth)])
+
+
+def fit_thresholds(truth: np.ndarray, scores: np.ndarray, prevalence: np.ndarray) -> np.ndarray:
+    """Each concept's best-F1 threshold. With too few positives, the one that fires as often as in training."""
+    thresholds = np.zeros(truth.shape[1], dtype=np.float32)
+    for column, (known, values) in enumerate(zip(truth.T, scores.T, strict=True)):
+        if known.sum() >= _LEAST_POSITIVES:
+            precision, recall, cuts = precision_recall_curve(known, values)
+            best = int((precision * recall / np.maximum(precision + recall, 1e-9))[:-1].argmax())
+            # Halfway to the next score, so that no validation image sits on the edge.
+            thresholds[column] = (cuts[best] + cuts[best - 1]) / 2 if best else cuts[0] - 1
+        elif prevalence[column]:
+            thresholds[column] = np.quantile(values, 1 - prevalence[column])
+    return thresholds
+
+
+def detection_figures(
+    names: Sequence[str],
+    truth: np.ndarray,
+    scores: np.ndarray,
+    present: np.ndarray,
+    matched: Sequence[bool] | None = None,
+) -> dict[str, Any]:
+    """Macro and per-concept AUC, precision, recall and F1. A concept that is not `matched` counts at chance."""
+    columns = judgeable(truth)
+    if not len(columns):
+        raise InputError("No concept is present in some images and absent in others. Give more varied annotations.")
+    figures = {}
+    for column in columns:
+        known, said = truth[:, column], present[:, column]
+        hits = int((known & said).sum())
+        row = {
+            "auc": roc_auc_score(known, scores[:, column]),
+            "precision": hits / max(said.sum(), 1),
+            "recall": hits / known.sum(),
+            "f1": 2 * hits / (said.sum() + known.sum()),
+        }
+        if matched is not None and not matched[column]:
+            row = {"auc": 0.5, "precision": known.mean(), "recall": known.mean(), "f1": known.mean()}
+        figures[names[column]] = {**{key: float(value) for key, value in row.items()}, "positives": int(known.sum())}
+    macro = {
+        key: float(np.mean([row[key] for row in figures.values()])) for key in ("auc", "precision", "recall", "f1")
+    }
+    return {**macro, "concepts": figures, "not_judged": [name for name in names if name not in figures]}

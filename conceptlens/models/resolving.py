@@ -1,0 +1,171 @@
+"""The one resolver of `--model`: from whatever names a model to one that is ready to run."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import torch
+from transformers.utils import cached_file
+
+from conceptlens.messages import InputError, ResourceError, logger
+from conceptlens.models.openclip import converted, is_openclip
+from conceptlens.storage.cache import cache_folder
+from conceptlens.storage.processes import pick_device
+from conceptlens.storage.workspace import RECORD, SPLITS, read_records
+from modeling_celf import CelfExtractor, CelfRetriever
+from modeling_chili import ChiliClassifier, ChiliModel
+from modeling_common.backbone import Backbone
+from modeling_common.backbone_loading import DEFAULT_BACKBONE
+from modeling_common.modeling_base import ConceptModel, as_dtype
+from modeling_common.offline import reachable_copy
+from modeling_common.staging import sweep
+
+ModelLike: TypeAlias = str | os.PathLike[str] | ConceptModel
+Dtype: TypeAlias = str | torch.dtype | None
+Model = TypeVar("Model", bound=ConceptModel)
+
+SHIPPED_WEIGHTS = Path(__file__).parent / "head_weights"
+# Each kind's stage in `fit`, which is also its folder there.
+FITTED: dict[type[ConceptModel], str] = {
+    CelfExtractor: "extractor",
+    CelfRetriever: "retriever",
+    ChiliClassifier: "classifier",
+}
+_CLASSES: dict[Any, type[ConceptModel]] = {kind.config_class.model_type: kind for kind in FITTED} | {
+    "chili": ChiliModel
+}
+
+
+def is_converted(backbone: Backbone) -> bool:
+    """A converted backbone lies in the cache, which may be cleared, so a model on it is saved self-contained."""
+    return Path(backbone.identity.id).is_relative_to(cache_folder().resolve() / "openclip")
+
+
+def _config(source: str) -> dict[str, Any]:
+    place = reachable_copy(source)
+    try:
+        return {**json.loads(Path(cached_file(place, "config.json")).read_bytes())}
+    except (OSError, ValueError, TypeError) as error:
+        raise ResourceError(
+            f"There is no saved model at '{source}'. Name a folder or Hub id that holds a valid config.json."
+        ) from error
+
+
+def _inside(folder: Path) -> list[str]:
+    """The models of a folder of `fit`, less those that its last run left over from other data."""
+    if (folder / RECORD).is_file():
+        sweep(folder)  # a killed run may have been replacing one
+    records, stages = read_records(folder), [stage for stage in FITTED.values() if (folder / stage).is_dir()]
+    outdated = records.get("results", {}).get("outdated", {})
+    current = [
+        stage for stage in stages if stage not in outdated or outdated[stage] != records.get(stage, {}).get("key")
+    ]
+    for stage in sorted({*stages} - {*current}):
+        logger.warning("'%s' is from an earlier fit on other data, so it is used only if you name it.", folder / stage)
+    return [str(folder / stage) for stage in current]
+
+
+class Models:
+    """What some `--model` values hold. Each model loads when it is asked for, and they share backbones."""
+
+    def __init__(self, *sources: ModelLike | None, device: str | None = None, dtype: Dtype = None) -> None:
+        self.device, self.dtype, self._device_named = pick_device(device), as_dtype(dtype), device is not None
+        self._found: dict[type[ConceptModel], tuple[str | ConceptModel, dict[str, Any]]] = {}
+        self._loaded: dict[type[ConceptModel], Any] = {}
+        for source in sources:
+            if isinstance(source, str | os.PathLike):
+                for place in _inside(Path(name := os.path.expanduser(source))) or [name]:  # noqa: PTH111
+                    place = str(converted(place)) if is_openclip(place) else place
+                    self._add(place, _config(place))
+            elif getattr(getattr(source, "config", None), "model_type", None) in _CLASSES and source is not None:
+                self._add(source, source.config.to_dict())
+            elif source is not None:
+                raise InputError(
+                    f"A {type(source).__name__} is not one of our models. Give a folder or a Hub id instead. "
+                    "To score a function, see conceptlens.evaluation."
+                )
+
+    def _add(self, source: str | ConceptModel, config: dict[str, Any]) -> None:
+        kind = _CLASSES.get(config.get("model_type"), ChiliModel)
+        if (other := self._found.setdefault(kind, (source, config))[0]) != source:
+            role = FITTED.get(kind, "CHILI model or backbone")
+            raise InputError(f"--model takes one {role}, and '{other}' and '{source}' are two. Name one.")
+
+    def __contains__(self, kind: type[ConceptModel]) -> bool:
+        return kind in self._found
+
+    def load(self, kind: type[Model], *others: type[Model]) -> Model:
+        """The first of these kinds that is there."""
+        if (chosen := next((each for each in (kind, *others) if each in self), None)) is None:
+            held = " and ".join(f"a '{config.get('model_type')}' model" for _, config in self._found.values())
+            wanted = " or ".join(f"{FITTED[each]}/" for each in (kind, *others))
+            raise InputError(f"--model holds {held or 'nothing'}. Name the {wanted} folder that `fit` wrote.")
+        if chosen not in self._loaded:
+            self._loaded[chosen] = self._opened(chosen, *self._found[chosen])
+        return self._loaded[chosen]
+
+    def _opened(self, kind: type[ConceptModel], source: str | ConceptModel, config: dict[str, Any]) -> ConceptModel:
+        if not isinstance(source, str):  # AutoModel's classes are copies of ours, and may be older
+            fits = isinstance(source, kind) and self.dtype in (None, source.dtype)
+            model = source if fits else kind._like(source, self.dtype)
+            return model.to(self.device) if self._device_named else model
+        if config.get("model_type") not in _CLASSES:
+            return _calibrated(ChiliModel.from_backbone(source, self.dtype)).to(self.device)
+        backbones = {model.backbone.identity.fingerprint: model.backbone for model in self._loaded.values()}
+        shared = None if config.get("fine_tuned") else backbones.get(config.get("backbone_fingerprint"))
+        return kind.from_pretrained(source, backbone=shared, dtype=self.dtype).to(self.device)
+
+    def chili(self) -> ChiliModel:
+        """The CHILI model or backbone that was named; else one on a fitted model's backbone; else the default."""
+        if ChiliModel in self:
+            return self.load(ChiliModel)
+        if not self._found:
+            return _calibrated(ChiliModel.from_backbone(DEFAULT_BACKBONE, self.dtype)).to(self.device)
+        lender = self.load(*reversed(FITTED))
+        if not isinstance(lender, ChiliClassifier):
+            return _calibrated(ChiliModel.from_backbone(lender.backbone))
+        # With the classifier's own settings, so that the object scores are those that it reads.
+        settings = {name: getattr(lender.config, name) for name in ("prompt_template", "resize")}
+        model = _calibrated(ChiliModel.from_backbone(lender.backbone, **settings))
+        if not torch.equal(model.head_weights, lender.head_weights):
+            model.head_weights, model.config.calibration = lender.head_weights, lender.config.calibration
+            model.config.refinement = None
+        return model
+
+    def splits_file(self, kind: type[ConceptModel]) -> Path | None:
+        """The `splits.csv` that a fitted model was trained by, if it still lies beside the model."""
+        source, stage = self._found[kind][0], FITTED[kind]
+        place = Path(source if isinstance(source, str) else source.name_or_path).resolve()
+        records = read_records(place.parent)
+        if place.name != stage or stage not in records or not (place.parent / SPLITS).is_file():
+            return None
+        belongs = "results" not in records or records["results"]["stages"].get(stage) == records[stage].get("key")
+        return place.parent / SPLITS if belongs else None
+
+
+def _calibrated(model: ChiliModel) -> ChiliModel:
+    """With our calibration, if one ships for exactly this backbone and image preparation."""
+    for path in SHIPPED_WEIGHTS.glob("*.json"):
+        shipped = json.loads(path.read_bytes())
+        made_for = shipped["calibration"]["backbone_fingerprint"], shipped["calibration"]["resize"]
+        if made_for == (model.config.backbone_fingerprint, model.config.resize):
+            model.set_head_weights(shipped["head_weights"], shipped["calibration"])
+            model.config.refinement = shipped.get("refinement")
+    if is_converted(model.backbone):
+        model.config.bundled_fingerprint = model.config.backbone_fingerprint
+    return model
+
+
+def load_chili(model: ModelLike | None = None, *, device: str | None = None, dtype: Dtype = None) -> ChiliModel:
+    """Open a CHILI model, or make one on a backbone.
+
+    Args:
+        model: A CHILI model; a CLIP, SigLIP or OpenCLIP backbone; or what `fit` wrote, whose backbone then serves.
+            Give a folder, a Hub id or a loaded model. The default is SigLIP B/16.
+        device: Such as "cpu", "cuda" or "mps". The default is the best one here.
+        dtype: "float32", "float16" or "bfloat16". A loaded model in another precision is copied.
+
+    >>> conceptlens.load_chili().save_pretrained("chili")
+    """
+    return Models(model, device=device, dtype=dtype).chili()

@@ -1,0 +1,1 @@
+"""Keeping work safe: atomic output, locks, the cache and the journal."""

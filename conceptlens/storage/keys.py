@@ -1,0 +1,37 @@
+"""The hashes by which stored work is found again, or known to be out of date."""
+
+import hashlib
+import json
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from conceptlens.version import __version__
+
+_ROOT = Path(__file__).parents[2]  # the checkout, or where the wheel is installed
+_LIBRARIES = ("torch", "transformers", "pillow")
+_COMPUTING = (
+    "modeling_common", "modeling_celf", "modeling_chili", "evaluate_metrics",
+    *(f"conceptlens/{part}" for part in ("data", "models", "encoding", "measures", "celf", "chili", "workflows")),
+)  # fmt: skip
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    if path.suffix == ".json":  # as the first release recorded its vocabularies
+        return digest(path.read_bytes())
+    content = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**24):
+            content.update(block)
+    return content.hexdigest()[:16]
+
+
+@cache
+def code_version(*folders: str) -> str:
+    """Our source in `folders`, by default all that computes, and the libraries. Source changes between releases too."""
+    files = [path for folder in folders or _COMPUTING for path in sorted((_ROOT / folder).rglob("*.py"))]
+    return digest(__version__, list(map(version, _LIBRARIES)), list(map(file_digest, files)))

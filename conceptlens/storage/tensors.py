@@ -1,0 +1,71 @@
+"""Cached tensors. diskcache keeps the cap and lets runs share the folder."""
+
+import shutil
+import sqlite3
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+import diskcache
+import torch
+
+from conceptlens.messages import logger
+from conceptlens.storage.cache import FEATURES, FIRST_FEATURES, cache_cap, cache_folder, our_paths
+from conceptlens.storage.sealed import seal, unseal
+
+T = TypeVar("T")
+
+# A write-ahead log fails on network disks, and mapped pages would count as our memory. Checksums stand in for syncing.
+_SQLITE = {"sqlite_journal_mode": "truncate", "sqlite_mmap_size": 0, "sqlite_synchronous": 0}
+
+
+class _BytesOnly(diskcache.Disk):
+    def fetch(self, mode: int, filename: str, value: object, read: bool) -> bytes:
+        found = None if mode == diskcache.core.MODE_PICKLE else super().fetch(mode, filename, value, read)
+        return found if isinstance(found, bytes) else b""
+
+
+class TensorCache:
+    """The least recently used go first. A damaged entry counts as missing, and a broken cache costs only time."""
+
+    def __init__(self) -> None:
+        self.folder, self.cap = cache_folder() / FEATURES, cache_cap()
+        self._store: diskcache.Cache | None = None
+        self._warned = False
+
+    def _try(self, use: Callable[[diskcache.Cache], T]) -> T | None:
+        try:
+            if self._store is None:
+                for path in our_paths(self.folder.parent, FIRST_FEATURES):  # no key finds them any more
+                    path.unlink(missing_ok=True)
+                limits = {"size_limit": self.cap, "cull_limit": 0, "eviction_policy": "least-recently-used"}
+                self._store = diskcache.Cache(self.folder, disk=_BytesOnly, **limits, **_SQLITE)
+            return use(self._store)
+        except (OSError, sqlite3.Error, diskcache.Timeout) as error:
+            self._store = None
+            if type(error) is sqlite3.DatabaseError:  # its subclasses mean a lock or a full disk, not damage
+                shutil.rmtree(self.folder, ignore_errors=True)
+            elif not self._warned:
+                logger.warning("Cannot use the cache (%s), so work is repeated. Set CONCEPTLENS_CACHE.", error)
+                self._warned = True
+            return None
+
+    def __contains__(self, key: str) -> bool:
+        return bool(self._try(lambda store: key in store))
+
+    def get(self, key: str) -> torch.Tensor | None:
+        found = unseal(self._try(lambda store: store.get(key)) or b"")
+        return None if found is None else found[0]["tensor"]
+
+    def put(self, key: str, tensor: torch.Tensor) -> None:
+        if len(content := seal({"tensor": tensor})) <= self.cap:
+            self._try(lambda store: store.set(key, content) and store.cull())
+
+    def tensors(self, keys: Sequence[str], compute: Callable[[list[int]], Iterable[torch.Tensor]]) -> torch.Tensor:
+        """The stacked entries of `keys`. `compute` makes those that are missing, given their places in `keys`."""
+        found = {place: tensor for place, key in enumerate(keys) if (tensor := self.get(key)) is not None}
+        if missing := [place for place in range(len(keys)) if place not in found]:
+            with torch.no_grad():
+                for place, tensor in zip(missing, compute(missing), strict=True):
+                    found[place] = tensor.cpu()
+                    self.put(keys[place], found[place])
+        return torch.stack([found[place] for place in range(len(keys))])

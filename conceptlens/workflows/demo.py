@@ -1,0 +1,58 @@
+"""A first result with no data: photos that scikit-image ships, and generated digits."""
+
+from pathlib import Path
+from typing import Any
+
+from conceptlens.data import read_data
+from conceptlens.data.samples import Caption, Data, Sample
+from conceptlens.messages import logger
+from conceptlens.workflows.building import build_dataset
+from conceptlens.workflows.explaining import explain
+from conceptlens.workflows.fitting.fit import fit
+from conceptlens.workflows.predicting import predict
+from modeling_common.backbone_loading import DEFAULT_BACKBONE
+
+_DIGITS = 270
+# Classes that the captions never name, so that the classifier has to explain them by colours.
+_RECIPE = {
+    "transformations": ["colour", "scale"],
+    "concepts": [2, 2],
+    "labels": {
+        "fire": ["red", "orange", "yellow"],
+        "forest": ["chartreuse", "green", "spring"],
+        "sea": ["cyan", "azure", "blue"],
+        "blossom": ["violet", "magenta", "rose"],
+    },
+}
+# The captions are model-written.
+PHOTOS = {
+    "astronaut.png": "An astronaut in an orange suit, with a helmet, a flag and a space shuttle.",
+    "chelsea.png": "A tabby cat with green eyes and a pink nose.",
+    "coffee.png": "A cup with a spoon on a wooden table.",
+    "motorcycle_left.png": "A red motorcycle with a front wheel near a bench.",
+    "rocket.jpg": "A rocket between towers under a blue sky.",
+    "camera.png": "A man with a camera on a tripod.",
+}
+
+
+def demo_photos() -> Data:
+    from skimage import data_dir
+
+    return Data("Demo photos", [Sample(name, Path(data_dir, name), [Caption(text)]) for name, text in PHOTOS.items()])
+
+
+def run_demo(out: str | Path, *, photos_only: bool = False, backbone: str | None = None, **options: Any) -> None:
+    """Explain the photos; then build a small C-MNIST, fit every stage on it, and classify its test images."""
+    out = Path(out)
+    explain(demo_photos(), out, model=backbone, **options)
+    logger.info("Concepts in real photos: %s", out / "report.html")
+    if photos_only:
+        return
+    built = build_dataset("c-mnist", out / "c-mnist", "simple", size=_DIGITS, config=_RECIPE)
+    digits = read_data(built)
+    recipe: dict[str, Any] = {"backbone": backbone or DEFAULT_BACKBONE, "preset": "trial", "concepts_per_class": 5}
+    fitted = fit(digits, out / "model", **recipe, **options)
+    predict(digits.split("test"), fitted.folder, out / "answers.csv", **options)
+    logger.info("\nConcepts in real photos: %s", out / "report.html")
+    logger.info("From captioned digits to a classifier: %s", fitted.folder / "report.html")
+    logger.info("Its answers, with reasons: %s", out / "answers.csv")

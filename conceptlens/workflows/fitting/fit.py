@@ -1,0 +1,184 @@
+"""The `fit` function."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+
+from conceptlens.celf.labelling import Labeller
+from conceptlens.celf.labelling.choice import all_region_words, choose_labeller
+from conceptlens.celf.labelling.default import default_labeller
+from conceptlens.celf.labelling.refinement import subject_words
+from conceptlens.celf.lists import Concepts, listed_vocabulary, read_concepts
+from conceptlens.celf.phrases import labelled_phrases, with_listed_concepts
+from conceptlens.celf.vocabulary import COVERAGE, DEFAULT_ENCODER, Vocabulary
+from conceptlens.chili.bottleneck.concepts import usable_concepts
+from conceptlens.chili.bottleneck.labels import labelled_data
+from conceptlens.data import Data, DataLike, Sample, read_data
+from conceptlens.data.splits import assign_splits
+from conceptlens.encoding import Encoder, PhotoPass, Scorer
+from conceptlens.messages import InputError, logger
+from conceptlens.models.resolving import FITTED, Dtype, ModelLike, is_converted, load_chili
+from conceptlens.storage.workspace import PHRASES, RECORD, SPLITS, Workspace, refuse_to_replace, workspace
+from conceptlens.workflows.fitting.config import FitConfig
+from conceptlens.workflows.fitting.plan import Plan, announce, choose_stages, estimate_seconds, useful
+from conceptlens.workflows.fitting.results import Fitted, conclude
+from conceptlens.workflows.fitting.stages import Stages
+from modeling_celf.words import split_words
+from modeling_common.backbone_loading import DEFAULT_BACKBONE
+from modeling_common.configuration_base import BACKBONE_FOLDER
+
+
+def _readable(data: Data, images: PhotoPass, encoder: Encoder) -> Data:
+    """The samples whose images open. A set of captions alone stays whole."""
+    if all(sample.source is None for sample in data):
+        return data
+
+    def check(sample: Sample) -> None:
+        if not encoder.has("activations", sample):  # what was encoded has been opened before
+            sample.open()
+
+    return replace(data, samples=[s for batch in images.batches(data, check, "Checking images") for s in batch.samples])
+
+
+def _encode(stages: Stages, plan: Plan, classified: Sequence[Sample]) -> None:
+    """Say what is ahead, and pass each photo through the backbone."""
+    encoder, processes = stages.scorer.encoder, stages.space.processes
+    traced, embedded = encoder.lacking(classified, stages.described if "retriever" in plan.stages else [])
+    sizes = len(classified), len(traced) + len(embedded)
+    seconds = estimate_seconds(encoder.backbone, stages.config, stages.described, *sizes)
+    announce(["encoding"] * bool(traced or embedded) + plan.stages, seconds, stages.space.records())
+    processes.wait()  # all have looked into the cache before any adds to it
+    encoder.fill(traced[processes.index :: processes.count], embedded[processes.index :: processes.count])
+    processes.wait()
+
+
+def _learn_concepts(stages: Stages, plan: Plan, listed: Vocabulary | None, result: Fitted) -> list[list[str]]:
+    """Run CELF's stages, and return each described photo's phrases. `listed` takes the place of clustering."""
+    config, data, named = stages.config, stages.described, stages.config.region_words
+    phrases = [sample.concepts or [] for sample in data]
+    if "extractor" in plan.stages:
+        if named is None and (named := subject_words([split_words(c.text) for _, c in data.split("train").captions()])):
+            logger.info("The captions all describe: %s. These are no concepts (see --region-words).", ", ".join(named))
+        named, device = all_region_words(named), str(stages.scorer.model.device)
+        labeller = choose_labeller(config.labeller, data, named, config.labeller_url, device)
+        result.extractor = stages.extractor(labeller, named)
+        if "vocabulary" in plan.stages:
+            phrases = with_listed_concepts(stages.phrases(labeller, result.extractor), listed.names if listed else [])
+    elif not plan.known_concepts:
+        phrases = labelled_phrases(data, default_labeller())
+    if "vocabulary" in plan.stages:
+        listed = listed or (stages.annotated_vocabulary() if plan.known_concepts else None)
+        result.vocabulary = stages.vocabulary(phrases, listed)
+        if "retriever" in plan.stages:
+            result.retriever = stages.retriever(result.vocabulary, phrases, all_region_words(named))
+    return phrases
+
+
+def _run(data: Data, plan: Plan, config: FitConfig, scorer: Scorer, images: PhotoPass, space: Workspace) -> Fitted:
+    data = assign_splits(_readable(useful(data, plan), images, scorer.encoder), config.seed)
+    sizes = Counter(sample.split for sample in data)
+    logger.info("Splits: %s.", ", ".join(f"{count} {split}" for split, count in sizes.items()))
+    stages = Stages(space, config, scorer, described := data.where(plan.describes))
+    labelled = labelled_data(data) if "classifier" in plan.stages else None
+    if plan.stages != ["classifier"] and not {"train", "validation"} <= described.splits:
+        raise InputError(
+            f"Only {len(described)} images of '{data.name}' are described, too few for training and validation. "
+            "Describe more, or fit a classifier alone: --stage classifier --concepts LIST."
+        )
+    if labelled and config.concepts is not None:  # so that a mistake in it does not show only after the long stages
+        usable_concepts(config.concepts.names, labelled.classes, config.keep_class_names, config.drop)
+    _encode(stages, plan, labelled.data if labelled else [])
+    result, test = Fitted(space.folder, {"splits": dict(sizes), "skipped": images.skipped}), None
+    phrases = _learn_concepts(stages, plan, None if labelled else config.concepts, result)
+    if labelled and (offered := config.concepts or result.vocabulary) is not None:
+        phrases = with_listed_concepts(phrases, offered.names)
+        result.classifier, scores = stages.classifier(labelled, offered, phrases, plan.known_concepts)
+        test = scores.for_photos(labelled.where(test=True))
+    conclude(result, stages, plan, data, test)
+    return result
+
+
+def fit(
+    data: DataLike,
+    out: str | Path,
+    *,
+    concepts: Concepts | Vocabulary | None = None,
+    known_concepts: bool = False,
+    backbone: ModelLike = DEFAULT_BACKBONE,
+    preset: str = "quick",
+    stage: str | None = None,
+    scores: str = "object",
+    concepts_per_class: int | None = None,
+    keep_class_names: bool = False,
+    drop: Concepts | None = None,
+    template: str | None = None,
+    labeller: str | Labeller | None = None,
+    labeller_url: str | None = None,
+    region_words: str | Iterable[str] | None = None,
+    min_images: int = 2,
+    coverage: float = COVERAGE,
+    max_concepts: int = 1000,
+    blocklist: Concepts | None = None,
+    encoder: str = DEFAULT_ENCODER,
+    full: bool = False,
+    registers: int = 0,
+    self_contained: bool = False,
+    photos: bool = True,
+    strict: bool = False,
+    seed: int = 0,
+    device: str | None = None,
+    dtype: Dtype = None,
+    batch_size: int = 8,
+) -> Fitted:
+    """From captions an extractor, a vocabulary and a retriever; from labels a classifier that explains itself.
+
+    Run again, finished stages are kept, an interrupted one resumes, and edits to `vocabulary.json` are used.
+
+    Args:
+        data: Photos with captions, labels or both, in any form that `read_data` takes.
+        out: The folder for the models, the metrics and the report.
+        concepts: A list or a file, for the classifier; where none is fitted, for the vocabulary.
+        known_concepts: Learn from DATA's own concept annotations instead of its captions.
+        backbone: Anything that `load_chili` takes.
+        preset: The training schedule: "trial", "quick" or "paper".
+        stage: Run only "extractor", "vocabulary", "retriever" or "classifier", after the stages that it needs.
+        scores: What the classifier reads: CHILI's "object" scores, or the "plain" cosine.
+        concepts_per_class: Makes its head sparse.
+        keep_class_names: Allow concepts that name a class.
+        drop: Concepts to leave out of the classifier.
+        template: Its prompt, with {} for the concept.
+        labeller: "default", "given" for the concept column, "none", a chat model's name, or any function from
+            captions to lists of phrases.
+        labeller_url: An OpenAI-compatible endpoint that serves that chat model.
+        region_words: Further words that are never concepts.
+        min_images: The images that a phrase needs.
+        coverage: The share of all mentions that the vocabulary keeps.
+        blocklist: Words and phrases to keep out of the vocabulary, as a list or a file.
+        encoder: The sentence-transformers model that clusters phrases.
+        seed: The same seed gives the same result.
+        max_concepts: The most entries in the vocabulary.
+        full: Fine-tune the whole backbone instead of using LoRA.
+        registers: Register tokens in the image encoder while the extractor trains.
+        self_contained: Save the backbone with each model.
+        photos: False leaves the photos out of the report.
+        strict: Stop at an unreadable image instead of skipping it.
+        device: Such as "cpu", "cuda" or "mps". The default is the best one here.
+        dtype: The backbone's precision: "float32", "float16" or "bfloat16".
+        batch_size: Items in one forward pass.
+
+    >>> conceptlens.fit("labelled-photos", "birds", concepts=["red crown", "long tail"]).metrics["classifier"]["test"]
+    """
+    given = dict(locals())
+    given |= {name: read_concepts(given[name]) if given[name] else [] for name in ("blocklist", "drop")}
+    given["concepts"] = None if concepts is None else listed_vocabulary(concepts)
+    config = FitConfig(**{option.name: given[option.name] for option in fields(FitConfig)})
+    data, images = read_data(data), PhotoPass(batch_size, strict)
+    plan = choose_stages(data, config)
+    refuse_to_replace(Path(out), [SPLITS, PHRASES, RECORD, "metrics.json"], [concepts, drop, blocklist], data.sources())
+    with workspace(out, "concepts", device) as space:
+        chili = load_chili(backbone, device=space.processes.device, dtype=dtype)
+        bundles = [f"{name}/{BACKBONE_FOLDER}" for name in FITTED.values() if name in plan.stages]
+        refuse_to_replace(space.folder, bundles, [chili.backbone.identity.id])
+        config = replace(config, self_contained=self_contained or is_converted(chili.backbone))
+        return _run(data, plan, config, Scorer(chili, batch_size, template), images, space)

@@ -1,0 +1,132 @@
+"""Which stages of `fit` the data allows, and how long each may take."""
+
+import math
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from conceptlens.celf.training import extractor, retriever
+from conceptlens.chili.bottleneck.labels import require_classes, with_labels
+from conceptlens.data import Data, Sample
+from conceptlens.messages import InputError, logger
+from conceptlens.workflows.fitting.config import STAGES, FitConfig
+from modeling_common.backbone import Backbone
+
+_PURPOSES = {
+    "encoding": "pass each photo through the backbone",
+    "extractor": "learn to find concepts in captions",
+    "vocabulary": "extract and cluster the concepts",
+    "retriever": "learn to find them in photos",
+    "classifier": "predict the labels from concepts",
+}
+_CLUSTERING_SECONDS, _HEAD_SECONDS, _USUAL_CONCEPTS = 45, 10, 200
+
+
+def _has_captions(sample: Sample) -> bool:
+    return any(caption.text for caption in sample.captions)
+
+
+@dataclass
+class Plan:
+    stages: list[str]
+    possible: list[str]  # all that the data allows
+    known_concepts: bool  # whether DATA's annotations take the captions' place
+
+    def describes(self, sample: Sample) -> bool:
+        return sample.concepts is not None if self.known_concepts else _has_captions(sample)
+
+
+def useful(data: Data, plan: Plan) -> Data:
+    """The same whatever the stage, since all stages share one split."""
+    labelled = {id(sample) for sample in with_labels(data)}
+    kept = data.where(lambda sample: id(sample) in labelled or plan.describes(sample))
+    if left_out := len(data) - len(kept):
+        logger.info("%d of %d images are neither described nor labelled, and are left out.", left_out, len(data))
+    return kept
+
+
+def choose_stages(data: Data, config: FitConfig) -> Plan:
+    """All that the data allows, or the named stage with those that it needs."""
+    stage, has_list, known_concepts = config.stage, config.concepts is not None, config.known_concepts
+    annotated, captioned = any(sample.concepts for sample in data), any(map(_has_captions, data))
+    if known_concepts and not annotated:
+        raise InputError(f"'{data.name}' has no known concepts: --known-concepts needs a concept column or instances.")
+    known_concepts = known_concepts or (annotated and not captioned)
+    celf = ["vocabulary", "retriever"] if known_concepts else list(STAGES[:3]) if captioned else []
+    if celf and all(sample.source is None for sample in data):
+        celf.remove("retriever")
+    labelled = with_labels(data)
+    possible = allowed = [*celf, "classifier"] if labelled else celf
+    if not allowed:
+        raise InputError(
+            f"'{data.name}' has nothing to learn from: `fit` needs captions (see --caption-column), or labels (class "
+            "folders or --label-column) with --concepts. `conceptlens explain` needs neither."
+        )
+    if stage is not None and stage not in allowed:
+        need = {"classifier": "photos with labels", "retriever": "photos with captions"}.get(stage, "captions")
+        raise InputError(f"The {stage} needs {need}, which '{data.name}' lacks. It allows the stages {allowed}.")
+    if stage == "classifier":
+        allowed = [stage] if has_list else [name for name in allowed if name != "retriever"]
+    elif stage is not None:
+        allowed = allowed[: allowed.index(stage) + 1]
+    if "classifier" in allowed:
+        require_classes(labelled)
+        if not has_list and "vocabulary" not in allowed:
+            raise InputError(
+                f"'{data.name}' has labels, but no captions to take concepts from. Add captions, or name what tells "
+                'the classes apart: --concepts "red crown,long tail", or a file with one concept a line.'
+            )
+    return Plan(allowed, possible, known_concepts)
+
+
+@torch.no_grad()
+def _unit_seconds(backbone: Backbone) -> tuple[float, float]:
+    """What one photo and one text cost here, from the time of a single layer."""
+    hidden, times = torch.zeros(4, backbone.grid**2, backbone.width), []
+    for _ in range(2):
+        start = time.perf_counter()
+        backbone.finish(hidden, backbone.depth - 1).cpu()
+        times.append(time.perf_counter() - start)
+    token_in_layer = min(times) / len(hidden) / backbone.grid**2
+    text_tokens = backbone.padded_length([20], backbone.window) * (backbone.text_width / backbone.width) ** 2
+    return token_in_layer * backbone.grid**2 * backbone.depth, token_in_layer * text_tokens * backbone.text_depth
+
+
+def estimate_seconds(
+    backbone: Backbone, config: FitConfig, described: Data, photos: int, unencoded: int
+) -> dict[str, float]:
+    """Passes counted from the schedules, with a backward pass as two forward ones. Early stopping takes less."""
+    (photo, text), preset, full = _unit_seconds(backbone), config.preset, config.full
+    top = photo if full else 2 * photo / backbone.depth
+    training = [sample for sample in described if sample.split == "train"]
+    captions = sum(len(sample.captions) for sample in described)
+    concepts = len(config.concepts or ()) or _USUAL_CONCEPTS
+    reading, finding = extractor.PRESETS[preset].schedule, retriever.PRESETS[preset]
+    read = reading.steps(sum(len(sample.captions) for sample in training)) * reading.batch_size
+    aligned = finding.alignment.steps(len(training)) * finding.alignment.batch_size
+    attended = finding.head.steps(len(training)) * finding.head.batch_size
+    return {
+        "encoding": unencoded * photo,
+        "extractor": read * 3 * (text + photo * full),
+        "vocabulary": captions * text + _CLUSTERING_SECONDS * bool(captions),
+        "retriever": aligned * (3 * top + text) + len(described) * 1.5 * top + attended * photo / 12 + concepts * text,
+        "classifier": concepts * text + photos * photo * concepts / 6000 + _HEAD_SECONDS,
+    }
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 60:
+        return "under a minute"
+    return f"about {math.ceil(seconds / 60)} min" if seconds < 7200 else f"about {seconds / 3600:.0f} hours"
+
+
+def announce(steps: Sequence[str], seconds: dict[str, float], finished: Collection[str]) -> None:
+    lines = [
+        f"  {step}: {_PURPOSES[step]} ({'kept if unchanged, else ' * (step in finished)}{_duration(seconds[step])})"
+        for step in steps
+    ]
+    total = sum(seconds[step] for step in steps if step not in finished)
+    more = ", plus any stage whose inputs changed" if set(steps) & set(finished) else ""
+    logger.info("Plan:\n%s\nExpected time on this machine: %s%s.", "\n".join(lines), _duration(total), more)

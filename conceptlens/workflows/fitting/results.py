@@ -1,0 +1,86 @@
+"""What a run of `fit` ends with: its result in Python, the report, and which stages now belong together."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from conceptlens.celf.showing import read_captions, retrieved_photos
+from conceptlens.celf.vocabulary import Meaning, Vocabulary
+from conceptlens.chili.bottleneck.examples import explained_answers
+from conceptlens.data import Data
+from conceptlens.data.splits import splits_table
+from conceptlens.encoding import ConceptScores
+from conceptlens.messages import logger
+from conceptlens.models.resolving import FITTED
+from conceptlens.report.pages import inline_page, render
+from conceptlens.report.plots import vocabulary_map, word_graph_image
+from conceptlens.storage.workspace import SPLITS
+from conceptlens.workflows.fitting.plan import Plan
+from conceptlens.workflows.fitting.stages import Stages, data_key
+from modeling_celf import CelfExtractor, CelfRetriever
+from modeling_chili import ChiliClassifier
+from modeling_common.staging import staged
+
+_GRAPHS, _ENTRIES = 3, 150
+
+
+@dataclass(repr=False)
+class Fitted:
+    """The result of `fit`; what this run did not involve is None. In a notebook it shows the report inline."""
+
+    folder: Path
+    metrics: dict[str, Any]
+    extractor: CelfExtractor | None = None
+    vocabulary: Vocabulary | None = None
+    retriever: CelfRetriever | None = None
+    classifier: ChiliClassifier | None = None
+
+    def _repr_html_(self) -> str:
+        return inline_page(self.folder / "report.html")
+
+
+def _page(result: Fitted, stages: Stages, test: ConceptScores | None) -> str:
+    data, pictures, classifier = stages.described, stages.config.photos, result.classifier
+    captions = read_captions(data, result.extractor) if result.extractor else []
+    vocabulary = result.vocabulary or Vocabulary([])
+    entries = vocabulary.entries[:_ENTRIES]
+    for number, caption in enumerate(captions):
+        caption["graph"] = word_graph_image(*caption["graph"]) if caption["graph"] and number < _GRAPHS else None
+    vectors = Meaning(vocabulary.encoder).embed([e.name for e in entries]) if len(entries) > 3 else None
+    return render(
+        "fit.html",
+        title=data.name,
+        metrics=result.metrics,
+        skipped=result.metrics["skipped"],
+        answers=explained_answers(classifier, test, stages.scorer, pictures) if classifier and test else None,
+        multi_label=classifier and classifier.config.multi_label,
+        calibration_note=stages.scorer.model.calibration_note,
+        threshold=result.extractor and result.extractor.config.threshold,
+        captions=captions,
+        entries=entries,
+        entry_count=len(vocabulary),
+        vocabulary_map=None if vectors is None else vocabulary_map(entries, vectors),
+        test=result.metrics.get("retriever", {}).get("test"),
+        photos=retrieved_photos(data, result.retriever, pictures) if result.retriever else [],
+    )
+
+
+def conclude(result: Fitted, stages: Stages, plan: Plan, data: Data, test: ConceptScores | None) -> None:
+    """Complete the metrics, and write them with the splits and the report. Models of other data become outdated."""
+    space, key, records = stages.space, data_key(data, "captions", "labels", "concepts"), stages.space.records()
+    for name in (name for name in plan.stages if name != "vocabulary"):
+        result.metrics[name] = {k: v for k, v in records[name].items() if k not in ("key", "files")}
+    keys = {name: records.get(name, {}).get("key") for name in FITTED.values() if (space.folder / name).is_dir()}
+    # Without an earlier record of the data, as from the first release, a model counts if this data allows it.
+    earlier = records.get("results", {"data": key, "stages": {name: keys.get(name) for name in plan.possible}})
+    kept = earlier["stages"] if earlier["data"] == key else {}
+    current = {name: known for name, known in keys.items() if name in plan.stages or (name, known) in kept.items()}
+    outdated = {name: known for name, known in keys.items() if name not in current}
+    space.write("results", {SPLITS: splits_table(data)}, {"data": key, "stages": current, "outdated": outdated})
+    if space.processes.is_main:
+        for name in outdated:
+            logger.warning("'%s' is from other data. It stays, and is used only if you name it.", space.folder / name)
+        with staged(space.folder, last="report.html") as folder:
+            (folder / "metrics.json").write_text(json.dumps(result.metrics, indent=1) + "\n", encoding="utf-8")
+            (folder / "report.html").write_text(_page(result, stages, test), encoding="utf-8", errors="replace")

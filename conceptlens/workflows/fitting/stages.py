@@ -1,0 +1,183 @@
+"""The stages of `fit`. Each names its inputs to the workspace, which runs it only if those changed."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+import torch
+
+from conceptlens.celf.labelling import Labeller
+from conceptlens.celf.labelling.choice import label_all, log_counts
+from conceptlens.celf.lists import listed_vocabulary
+from conceptlens.celf.phrases import Phrases, caption_phrases, examples_of, json_lines, phrase_rows, phrases_by_image
+from conceptlens.celf.training import extractor as extractor_training
+from conceptlens.celf.training import retriever as retriever_training
+from conceptlens.celf.training.results import held_out_results
+from conceptlens.celf.vocabulary import Vocabulary, build_vocabulary
+from conceptlens.chili.bottleneck.concepts import usable_concepts
+from conceptlens.chili.bottleneck.labels import LabelledData
+from conceptlens.chili.bottleneck.results import classifier_results
+from conceptlens.chili.bottleneck.training import Training, train_classifier
+from conceptlens.data import Data, Sample
+from conceptlens.encoding import ConceptScores, Scorer
+from conceptlens.encoding.identity import encoder_identity
+from conceptlens.messages import InputError, logger
+from conceptlens.models.resolving import FITTED, Model
+from conceptlens.storage.keys import digest
+from conceptlens.storage.workspace import PHRASES, VOCABULARY, Facts, Products, Workspace
+from conceptlens.workflows.fitting.config import FitConfig
+from modeling_celf import CelfExtractor, CelfRetriever
+from modeling_chili import ChiliClassifier
+from modeling_common.images import ImagePreparation
+
+
+def data_key(data: Data, *fields: str) -> str:
+    """The photos with their splits, and these fields of theirs."""
+    contents = (sample.source is not None and sample.content_hash() for sample in data)
+    rows = ([getattr(sample, name) for name in ("name", "split", *fields)] for sample in data)
+    return digest(list(contents), list(rows))
+
+
+@dataclass
+class Stages:
+    """`described` are the photos that have captions, or annotations in their place."""
+
+    space: Workspace
+    config: FitConfig
+    scorer: Scorer
+    described: Data
+
+    def _model(
+        self, kind: type[Model], inputs: list[object], train: Callable[[Path], tuple[Model, Facts]], full: bool = False
+    ) -> Model:
+        """A stage that saves a model, and that model as it then opens."""
+        name, backbone, config = FITTED[kind], self.scorer.model.backbone, self.config
+
+        def make(checkpoints: Path) -> tuple[Products, Facts]:
+            model, facts = train(checkpoints)
+            return {name: partial(model.save_pretrained, self_contained=config.self_contained)}, facts
+
+        self.space.stage(name, [*inputs, config.seed, config.self_contained], make)
+        saved = kind.from_pretrained(self.space.folder / name, backbone=None if full else backbone)
+        return saved.to(backbone.device).requires_grad_(False)
+
+    @cached_property
+    def _celf_inputs(self) -> list[str]:
+        """CELF prepares photos in its own way, whatever the CHILI model's."""
+        backbone = self.scorer.model.backbone
+        return [encoder_identity(backbone, ImagePreparation.of(backbone.image_settings)), data_key(self.described)]
+
+    def extractor(self, labeller: Labeller, region_words: list[str]) -> CelfExtractor:
+        config, processes = self.config, self.space.processes
+        recipe = replace(extractor_training.PRESETS[config.preset], full=config.full, registers=config.registers)
+        if config.full and config.preset != "paper":
+            recipe = replace(recipe, schedule=recipe.schedule.for_full_tuning())
+        pairs = [(sample, caption.text) for sample, caption in self.described.captions() if sample.split != "test"]
+        texts, options = [text for _, text in pairs], config.values("min_images", "blocklist", "seed")
+        labels = processes.gather(label_all(labeller, texts) if processes.is_main else [])[0]
+        log_counts(labeller)
+
+        def train(checkpoints: Path) -> tuple[CelfExtractor, Facts]:
+            captions = extractor_training.labelled_captions(pairs, labels, region_words)
+            model, facts = extractor_training.train_extractor(
+                self.scorer.model.backbone,
+                [caption for caption in captions if caption.sample.split == "train"],
+                [caption for caption in captions if caption.sample.split == "validation"],
+                region_words,
+                recipe,
+                batch_size=config.batch_size,
+                checkpoints=checkpoints,
+                **options,
+            )
+            return model, {**facts, "region_words": region_words, "labeller": dict(getattr(labeller, "counts", {}))}
+
+        inputs = [self._celf_inputs, data_key(self.described, "captions"), recipe, labels, region_words, options]
+        return self._model(CelfExtractor, inputs, train, config.full)
+
+    def phrases(self, labeller: Labeller, extractor: CelfExtractor) -> list[list[str]]:
+        """Each described sample's extracted phrases."""
+        data, space, regions = self.described, self.space, extractor.config.region_words
+
+        def make(_checkpoints: Path) -> tuple[Products, Facts]:
+            found = caption_phrases(space.journal, data, labeller, extractor, regions, self.config.batch_size)
+            return {PHRASES: json_lines(phrase_rows(data, found))}, {}
+
+        space.stage("extraction", [space.records()["extractor"]["key"]], make)
+        with (space.folder / PHRASES).open(encoding="utf-8") as file:  # the stage has checked that it is this data's
+            return phrases_by_image(data, [json.loads(line)["concepts"] for line in file])
+
+    def vocabulary(self, phrases: Phrases, listed: Vocabulary | None) -> Vocabulary:
+        """As it then stands on disk, so with the user's edits. `listed` takes the place of clustering."""
+        training = [found for sample, found in zip(self.described, phrases, strict=True) if sample.split == "train"]
+        settings = self.config.values("min_images", "coverage", "blocklist", "encoder", "seed")
+
+        def save(path: Path) -> None:
+            if listed is None:
+                built = build_vocabulary(training, device=str(self.scorer.model.device), **settings)
+                Vocabulary(built.entries[: self.config.max_concepts], built.encoder).save(path)
+            else:
+                counts = examples_of(self.described, phrases, listed, "train").positives().tolist()
+                entries = [replace(entry, images=count) for entry, count in zip(listed, counts, strict=True)]
+                Vocabulary(entries, listed.encoder).save(path)
+
+        inputs = [training, listed and listed.to_dict(), self.config.max_concepts, settings]
+        self.space.stage("vocabulary", inputs, lambda _: ({VOCABULARY: save}, {}))
+        return Vocabulary.load(self.space.folder / VOCABULARY)
+
+    def annotated_vocabulary(self) -> Vocabulary:
+        counts = Counter(name for sample in self.described.split("train") for name in sample.concepts or [])
+        names = sorted(counts, key=lambda name: (-counts[name], name))[: self.config.max_concepts]
+        return listed_vocabulary(names) if names else Vocabulary([])
+
+    def retriever(self, vocabulary: Vocabulary, phrases: Phrases, region_words: list[str]) -> CelfRetriever:
+        if not len(vocabulary):
+            raise InputError("The vocabulary is empty, so nothing can be retrieved. Lower --min-images, or edit it.")
+        config, backbone = self.config, self.scorer.model.backbone
+        recipe = replace(retriever_training.PRESETS[config.preset], full=config.full)
+        if config.full and config.preset != "paper":
+            recipe = replace(recipe, alignment=recipe.alignment.for_full_tuning())
+
+        def train(checkpoints: Path) -> tuple[CelfRetriever, Facts]:
+            examples = partial(examples_of, self.described, phrases, vocabulary)
+            options = {**config.values("batch_size", "seed"), "checkpoints": checkpoints}
+            model, facts = retriever_training.train_retriever(
+                backbone, vocabulary, examples("train"), examples("validation"), recipe, **options
+            )
+            model.config.region_words = region_words
+            return model, {**facts, **held_out_results(model, backbone, examples("test"), config.batch_size)}
+
+        inputs = [self._celf_inputs, recipe, vocabulary.to_dict(), phrases, region_words]
+        return self._model(CelfRetriever, inputs, train, config.full)
+
+    @torch.no_grad()
+    def classifier(
+        self, labelled: LabelledData, offered: Vocabulary, phrases: Phrases, known: bool
+    ) -> tuple[ChiliClassifier, ConceptScores]:
+        """With its photos' scores. `phrases` say what the described photos show, and are annotations if `known`."""
+        config, scorer = self.config, self.scorer
+        concepts, class_names = usable_concepts(offered.names, labelled.classes, config.keep_class_names, config.drop)
+        scores = scorer.scores(labelled.data, offered.names).for_concepts(concepts)
+        said = examples_of(self.described, phrases, offered)
+        names, settings = offered.names, config.values("scores", "concepts_per_class")
+        mentioned = {id(s): {names[i] for i in row} for s, row in zip(said.samples, said.concepts, strict=True)}
+
+        def annotated(sample: Sample) -> set[str | None]:
+            return {name for name, present in map(offered.look_up, sample.concepts or ()) if present}
+
+        def train(_checkpoints: Path) -> tuple[ChiliClassifier, Facts]:
+            if not scorer.model.config.calibration:
+                logger.warning(scorer.model.calibration_note)
+            training, options = Training.of(labelled, config.seed), {"known": annotated} if known else {}
+            model, regularisation = train_classifier(
+                scorer, labelled, training, scores, kind=config.scores, per_class=config.concepts_per_class, **options
+            )
+            facts = {**settings, "concepts": len(concepts), "regularisation": regularisation}
+            facts["class_names_left_out"] = class_names
+            return model, {**facts, **classifier_results(model, scorer, labelled, training, scores, mentioned)}
+
+        photos = data_key(labelled.data, "labels", "group", "concepts")
+        inputs = [scorer.identity, photos, offered.to_dict(), concepts, said.concepts, known, settings]
+        return self._model(ChiliClassifier, inputs, train), scores

@@ -1,0 +1,90 @@
+"""`predict`: the class or the concepts of new photos."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from conceptlens.data import DataLike, read_data
+from conceptlens.encoding import KeptPass, PhotoPass
+from conceptlens.messages import InputError, logger
+from conceptlens.models.resolving import Dtype, ModelLike, Models
+from conceptlens.storage.keys import digest
+from conceptlens.storage.tables import table_text
+from conceptlens.storage.workspace import refuse_to_replace, workspace
+from modeling_celf import CelfRetriever
+from modeling_chili import ChiliClassifier
+from modeling_chili.reasons import account_for
+from modeling_common.staging import staged
+
+Answer = tuple[str, float, list[str]]  # label, score, concepts
+_COLUMNS = ["image", "label", "score", "concepts"]
+
+
+def _retrieved(model: CelfRetriever, pixels: torch.Tensor, top: int) -> Iterator[Answer]:
+    output, names = model(pixels), model.config.concepts
+    for logits, scores, present in zip(output.logits, output.scores, output.present, strict=True):
+        order = logits.argsort(descending=True, stable=True)
+        yield names[order[0]], scores[order[0]].item(), [names[index] for index in order[present[order]][:top]]
+
+
+def _classified(model: ChiliClassifier, pixels: torch.Tensor, top: int) -> Iterator[Answer]:
+    output = model(pixels)
+    for logits, predicted, scores in zip(output.logits, output.predicted, output.concept_scores, strict=True):
+        order = logits.argsort(descending=True, stable=True)
+        labels = order[predicted[order]].tolist()
+        account = account_for(model, scores, labels[0] if labels else int(order[0]), top)
+        reasons = [reason.text for reason in account.reasons if reason.contribution > 0]
+        yield "; ".join(model.config.classes[label] for label in labels), account.probability, reasons
+
+
+@torch.no_grad()
+def predict(
+    data: DataLike,
+    model: ModelLike,
+    out: str | Path | None = None,
+    *,
+    top: int = 5,
+    strict: bool = False,
+    device: str | None = None,
+    dtype: Dtype = None,
+    batch_size: int = 8,
+) -> pd.DataFrame:
+    """One row per image: `label`, its `score`, and its `concepts`, best first.
+
+    Args:
+        data: Photos, in any form that `read_data` takes.
+        model: A classifier, which gives its class and the concepts that speak for it; a retriever, which gives its
+            best and its present concepts; or a folder of `fit`.
+        out: A CSV file to write. With it, a killed run resumes and processes share the work.
+        top: The most concepts to list for a photo.
+        strict: Stop at an unreadable image instead of skipping it.
+        device: Such as "cpu", "cuda" or "mps". The default is the best one here.
+        dtype: The backbone's precision: "float32", "float16" or "bfloat16".
+        batch_size: Items in one forward pass.
+
+    >>> conceptlens.predict("new-photos", "birds", "answers.csv")
+    """
+    if top < 1:
+        raise InputError(f"top must be 1 or more, not {top}.")
+    data, images = read_data(data).with_images(), PhotoPass(batch_size, strict)
+    path = None if out is None else Path(out)
+    if path and path.is_dir():
+        raise InputError(f"'{out}' is a folder. Name a file, such as answers.csv.")
+    if path:
+        refuse_to_replace(path.parent, [path.name], data.sources())
+    with workspace(path and path.parent, f"predict-{digest(path and path.name)}", device) as space:
+        loaded = Models(model, device=space.processes.device, dtype=dtype).load(ChiliClassifier, CelfRetriever)
+        answers = partial(_classified, loaded) if isinstance(loaded, ChiliClassifier) else partial(_retrieved, loaded)
+        work = KeptPass(images, data, space.journal)
+        work.run(loaded, lambda _, pixels: (list(answers(pixels, top)), {}), "Predicting", top)
+        rows = [(data[at].name, *row) for places, chunk in work for at, row in zip(places, chunk.facts, strict=True)]
+        if path and space.processes.is_main:
+            text = table_text([_COLUMNS, *([name, label, f"{s:.6f}", "; ".join(c)] for name, label, s, c in rows)])
+            with staged(path.parent) as folder:
+                (folder / path.name).write_text(text, encoding="utf-8", errors="replace", newline="")
+        if space.processes.is_main:
+            logger.info("Predicted %d images; skipped %d.", len(rows), len(images.skipped))
+    return pd.DataFrame(rows, columns=_COLUMNS)

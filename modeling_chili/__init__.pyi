@@ -1,0 +1,9 @@
+from .configuration_bottleneck import ChiliClassifierConfig as ChiliClassifierConfig
+from .configuration_chili import ChiliConfig as ChiliConfig
+from .decomposition import ChiliOutput as ChiliOutput
+from .modeling_bottleneck import ChiliClassifier as ChiliClassifier
+from .modeling_bottleneck import ChiliClassifierOutput as ChiliClassifierOutput
+from .modeling_chili import ChiliModel as ChiliModel
+from .pipeline_classification import ConceptClassificationPipeline as ConceptClassificationPipeline
+from .pipeline_localization import ConceptLocalizationPipeline as ConceptLocalizationPipeline
+from .processing_chili import ChiliProcessor as ChiliProcessor
