@@ -4,8 +4,6 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from conceptlens import calibrate, load_chili
 from conceptlens.data import Data
 from modeling_chili import ChiliModel
@@ -46,7 +44,7 @@ def thinned(data: Data, limit: int | None) -> Data:
     """At most `limit` samples, evenly spaced so that sorted classes all take part."""
     if not limit or limit >= len(data):
         return data
-    return Data(f"{data.name}, {limit} photos", [data[index] for index in np.arange(limit) * len(data) // limit])
+    return Data(f"{data.name}, {limit} photos", [data[index * len(data) // limit] for index in range(limit)])
 
 
 def rounded(figures: Any, digits: int = 4) -> Any:

@@ -43,7 +43,7 @@ def main() -> None:
     parser.add_argument("--data", default="../shared/data/coco/val2017", help="a folder of 40 photos or more")
     parser.add_argument("--backbone")
     args = parser.parse_args()
-    photos = [sample.source for sample in read_data(args.data)[:MANY]]
+    photos = [sample.source for sample in read_data(args.data).samples[:MANY]]
     with tempfile.TemporaryDirectory() as folder:
         for photo in photos[: 2 * BATCH]:
             (Path(folder) / photo.name).symlink_to(photo.resolve())

@@ -80,7 +80,7 @@ def rival_figures(locator: Locator, data: Data, rivals: dict[str, Rival], args: 
 def costs(model: ChiliModel, data: Data, jobs: dict[str, Callable[[torch.Tensor, Any], Any]]) -> dict[str, Any]:
     """Each job alone, from pixels to patch maps, as a multiple of plain encoding timed beside it."""
     clock = time.process_time if model.device.type == "cpu" else time.perf_counter
-    photos = [model.config.preparation.pixels(sample.open()).to(model.device) for sample in data[:TIMED_PHOTOS]]
+    photos = [model.config.preparation.pixels(sample.open()).to(model.device) for sample in data.samples[:TIMED_PHOTOS]]
     concepts = {count: model.encode_concepts(TIMED_CONCEPTS[:count]) for count in (1, len(TIMED_CONCEPTS))}
 
     def plain(pixels: torch.Tensor) -> torch.Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -174,11 +174,10 @@ class ChiliModel(ConceptModel):
         output_head_maps: bool = False,
     ) -> ChiliOutput:
         """Score every image against every concept. Give the processor's `input_ids`, or `concepts`."""
-        if (input_ids is None) == (concepts is None):
+        if input_ids is not None and concepts is None:
+            concepts = self.fold(torch.cat([self.backbone.embed_tokens(ids) for ids in input_ids.split(_TEXT_BATCH)]))
+        elif input_ids is not None or concepts is None:
             raise InputError("Give either input_ids (from the processor) or concepts, and not both.")
-        encoded: Any = concepts
-        if input_ids is not None:
-            encoded = self.fold(torch.cat([self.backbone.embed_tokens(ids) for ids in input_ids.split(_TEXT_BATCH)]))
-        elif not hasattr(concepts, "directions"):
-            encoded = self.encode_concepts(encoded)
-        return self.locate(self.encode_images(pixel_values), encoded, output_head_maps)
+        # Not by its class, since a loaded model's are copies.
+        encoded = concepts if hasattr(concepts, "directions") else self.encode_concepts(concepts)
+        return self.locate(self.encode_images(pixel_values), cast(EncodedConcepts, encoded), output_head_maps)

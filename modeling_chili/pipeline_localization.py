@@ -50,7 +50,7 @@ class ConceptLocalizationPipeline(ImagePipeline):
         return {}, {name: value for name, value in during.items() if value is not None}, after
 
     def _forward(
-        self, batch: list[dict], concepts: list[str] | None = None, method: str = "refined", template: Any = None
+        self, batch: list[dict], concepts: list[str] | None = None, method: str = "refined", template: str | None = None
     ) -> list[dict]:
         prompts = self.model.processor.prompts(concepts, template)
         encoded = self._encode(tuple(prompts), self.model.device, self.model.dtype)

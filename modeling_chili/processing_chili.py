@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoTokenizer, BatchFeature
+from transformers import AutoTokenizer, BatchFeature, PreTrainedTokenizerBase
 
 from modeling_chili.configuration_chili import ChiliConfig
 from modeling_common.backbone_loading import ADAPTERS
@@ -34,7 +34,7 @@ def checked_concepts(concepts: str | Iterable[str] | None) -> list[str]:
 class ChiliProcessor:
     """`processor(images=..., concepts=...)` gives `pixel_values` and `input_ids` for `ChiliModel.forward`."""
 
-    def __init__(self, config: ChiliConfig, tokenizer: Any) -> None:
+    def __init__(self, config: ChiliConfig, tokenizer: PreTrainedTokenizerBase) -> None:
         self.config = config
         self.tokenizer = tokenizer
 

@@ -48,12 +48,13 @@ def account_for(
     output = model.classify(scores[None], overruled)
     columns += [column for column in map(model.config.concepts.index, overruled or ()) if column not in columns]
     reasons = [Reason(column, **model.describe(output.concept_scores[0], label, column)) for column in columns]
-    total = model.contributions(output.concept_scores[0], label).sum().item()
+    others = model.contributions(output.concept_scores[0], label)
+    others[columns] = 0
     return Account(
         label=model.config.classes[label],
         probability=output.probabilities[0, label].item(),
         logit=output.logits[0, label].item(),
         base_value=model.base_values[label].item(),
-        other_concepts=total - sum(reason.contribution for reason in reasons),
+        other_concepts=others.sum().item(),
         reasons=reasons,
     )

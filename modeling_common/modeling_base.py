@@ -15,7 +15,7 @@ from transformers import PreTrainedModel
 from modeling_common.backbone import Backbone, BackboneIdentity
 from modeling_common.backbone_loading import ADAPTERS, DEFAULT_BACKBONE, fingerprint, load_backbone, save_backbone
 from modeling_common.cards import CARD, keep_users_card
-from modeling_common.configuration_base import BACKBONE_FOLDER
+from modeling_common.configuration_base import BACKBONE_FOLDER, ConceptConfig
 from modeling_common.errors import InputError, ResourceError
 from modeling_common.hub_upload import Destination, logger
 from modeling_common.model_card import model_card
@@ -30,7 +30,7 @@ def hub_options(kwargs: dict[str, Any]) -> dict[str, Any]:
     return {name: kwargs[name] for name in HUB_OPTIONS if kwargs.get(name) is not None}
 
 
-def as_dtype(dtype: Any) -> torch.dtype | None:
+def as_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
     if dtype in (None, "auto"):
         return None
     resolved = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
@@ -46,7 +46,7 @@ class ConceptModel(PreTrainedModel):
     fitted_on: torch.Tensor
     _supports_sdpa = True
 
-    def __init__(self, config: Any, backbone: Backbone | None = None) -> None:
+    def __init__(self, config: ConceptConfig, backbone: Backbone | None = None) -> None:
         super().__init__(config)
         # Kept with the weights, so that weights copied in from another model are recognised.
         self.register_buffer("fitted_on", torch.tensor(list(bytes.fromhex(config.backbone_fingerprint))))
@@ -87,7 +87,10 @@ class ConceptModel(PreTrainedModel):
 
     @classmethod
     def from_backbone(
-        cls: type[Model], backbone: str | Path | Backbone = DEFAULT_BACKBONE, dtype: Any = None, **settings: Any
+        cls: type[Model],
+        backbone: str | Path | Backbone = DEFAULT_BACKBONE,
+        dtype: str | torch.dtype | None = None,
+        **settings: Any,
     ) -> Model:
         """A new, unfitted model on a Hub id or folder. `settings` are fields of its config."""
         if unknown := set(settings) - set(cls.config_class.__dataclass_fields__):
@@ -119,7 +122,9 @@ class ConceptModel(PreTrainedModel):
         return new.to(model.device).eval()
 
     @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike, *args: Any, **kwargs: Any) -> Any:
+    def from_pretrained(
+        cls: type[Model], pretrained_model_name_or_path: str | os.PathLike, *args: Any, **kwargs: Any
+    ) -> Model:
         """Open either saved form. `backbone=` gives a slim model's backbone if that has moved or is loaded."""
         source = pretrained_model_name_or_path
         moved = kwargs.pop("backbone", None)
@@ -141,9 +146,8 @@ class ConceptModel(PreTrainedModel):
                 f"'{model.config.backbone_id}'. Restore the model's own files, or calibrate or fit it again."
             )
         location, hub = (moved, {}) if moved else model.config.backbone_location(source, hub_options(kwargs))
-        backbone: Any = (
-            moved if isinstance(moved, torch.nn.Module) else load_backbone(location, dtypes[0] or dtypes[1], **hub)
-        )
+        loaded = isinstance(moved, torch.nn.Module)
+        backbone: Backbone = moved if loaded else load_backbone(location, dtypes[0] or dtypes[1], **hub)
         if moved:
             model.config.backbone_id, model.config.backbone_revision = backbone.identity.id, backbone.identity.revision
         elif model.config.bundled_fingerprint and backbone.identity.revision:
@@ -151,7 +155,7 @@ class ConceptModel(PreTrainedModel):
             backbone.identity.id, backbone.identity.revision = model.config.backbone_id, model.config.backbone_revision
         model._attach(backbone.to(model.device) if backbone is not moved else backbone)
         model._load_extras(source, hub_options(kwargs))
-        return (model, report) if wants_report else model
+        return (model, report) if wants_report else model  # type: ignore[return-value]
 
     @classmethod
     def register_for_auto_class(cls, auto_class: Any = None) -> None:

@@ -37,7 +37,7 @@ class Answer(NamedTuple):
     data: dict[str, Any]
 
 
-def answer(template: str, data: dict[str, Any], **shown: Any) -> Answer:
+def answer(template: str, data: dict[str, Any], **shown: object) -> Answer:
     return Answer(_TEMPLATES.get_template(f"{template}.html").render(**data, **shown), data)
 
 

@@ -123,7 +123,7 @@ class Data(Sequence[Sample]):
     def __len__(self) -> int:
         return len(self.samples)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: int) -> Sample:  # type: ignore[override]
         return self.samples[index]
 
     def __iter__(self) -> Iterator[Sample]:
@@ -140,7 +140,7 @@ class Data(Sequence[Sample]):
         """Every file behind it, which no output may replace."""
         return chain(self.files, (sample.source for sample in self))
 
-    def where(self, keep: Callable[[Sample], Any]) -> "Data":
+    def where(self, keep: Callable[[Sample], object]) -> "Data":
         return replace(self, samples=[sample for sample in self if keep(sample)])
 
     def split(self, name: str | None) -> "Data":

@@ -65,7 +65,7 @@ def _top_class_figures(locator: Locator, data: Data, classes: Concepts | None) -
     return experiment.figures()
 
 
-def _require(found: Any, otherwise: str) -> None:
+def _require(found: Data, otherwise: str) -> None:
     if not found:
         raise NothingToJudgeError(otherwise)
 

@@ -64,10 +64,10 @@ class Locator:
     images: PhotoPass = field(default_factory=PhotoPass)
 
     @torch.no_grad()
-    def head_scores(self, samples: Sequence[Sample], names: list[str]) -> Iterator[tuple[Sample, Any, Any]]:
+    def head_scores(self, photos: list[Sample], names: list[str]) -> Iterator[tuple[Sample, np.ndarray, np.ndarray]]:
         """Each readable photo with its plain scores (concepts) and their parts (concepts, layers * heads)."""
         concepts, encoder = self.scorer.concepts(names), self.scorer.encoder
-        for batch in self.images.loop(samples, lambda sample: encoder.pixels([sample]), "Finding spurious heads"):
+        for batch in self.images.loop(photos, lambda sample: encoder.pixels([sample]), "Finding spurious heads"):
             if batch.samples:
                 trace = encoder.backbone.trace(torch.cat([pixels for _, pixels in batch]))
                 scores = trace.embedding @ concepts.embeddings.T, _head_scores(trace, concepts)

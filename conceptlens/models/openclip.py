@@ -17,7 +17,6 @@ from transformers.utils import cached_file
 from conceptlens.messages import InputError, MissingFileError, ResourceError, logger
 from conceptlens.storage.cache import cache_folder
 from conceptlens.storage.keys import digest, file_digest
-from modeling_common.offline import reachable_copy
 from modeling_common.staging import staged
 
 _CONFIG = "open_clip_config.json"
@@ -195,8 +194,8 @@ def is_openclip(source: str) -> bool:
     if Path(source).is_file():
         return Path(source).suffix in (".safetensors", ".bin", ".pt", ".pth")
     try:
-        return not _file(reachable_copy(source), "config.json") and bool(_file(source, _CONFIG))
-    except (OSError, ValueError):  # whoever loads it says why it cannot be found
+        return bool(_file(source, _CONFIG))
+    except (OSError, ValueError):  # not a repository at all
         return False
 
 

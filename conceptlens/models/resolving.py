@@ -32,9 +32,7 @@ FITTED: dict[type[ConceptModel], str] = {
     CelfRetriever: "retriever",
     ChiliClassifier: "classifier",
 }
-_CLASSES: dict[Any, type[ConceptModel]] = {kind.config_class.model_type: kind for kind in FITTED} | {
-    "chili": ChiliModel
-}
+_CLASSES: dict[object, type[ConceptModel]] = {"chili": ChiliModel, **{k.config_class.model_type: k for k in FITTED}}
 
 
 def is_converted(backbone: Backbone) -> bool:
@@ -42,14 +40,18 @@ def is_converted(backbone: Backbone) -> bool:
     return Path(backbone.identity.id).is_relative_to(cache_folder().resolve() / "openclip")
 
 
-def _config(source: str) -> dict[str, Any]:
-    place = reachable_copy(source)
-    try:
-        return {**json.loads(Path(cached_file(place, "config.json")).read_bytes())}
-    except (OSError, ValueError, TypeError) as error:
-        raise ResourceError(
-            f"There is no saved model at '{source}'. Name a folder or Hub id that holds a valid config.json."
-        ) from error
+def _located(source: str) -> tuple[str, dict[str, Any]]:
+    """Where a model lies in transformers' format, and its config."""
+    cause = None
+    if not Path(place := source).is_file():
+        place = reachable_copy(source)
+        try:
+            return source, {**json.loads(Path(cached_file(place, "config.json")).read_bytes())}
+        except (OSError, ValueError, TypeError) as error:
+            cause = error
+    if is_openclip(place):
+        return _located(str(converted(source)))
+    raise ResourceError(f"There is no saved model at '{source}'. Name a folder or Hub id that has one.") from cause
 
 
 def _inside(folder: Path) -> list[str]:
@@ -76,8 +78,7 @@ class Models:
         for source in sources:
             if isinstance(source, str | os.PathLike):
                 for place in _inside(Path(name := os.path.expanduser(source))) or [name]:  # noqa: PTH111
-                    place = str(converted(place)) if is_openclip(place) else place
-                    self._add(place, _config(place))
+                    self._add(*_located(place))
             elif getattr(getattr(source, "config", None), "model_type", None) in _CLASSES and source is not None:
                 self._add(source, source.config.to_dict())
             elif source is not None:

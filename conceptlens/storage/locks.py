@@ -4,7 +4,7 @@ import random
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -12,14 +12,15 @@ from filelock import FileLock, Timeout
 
 from conceptlens.messages import logger
 
+_NO_LOCK = (FileNotFoundError, NotImplementedError)  # the folder went just now, or the disk has no locks
+
 
 def _is_held(path: Path) -> bool:
-    try:
-        with suppress(FileNotFoundError), FileLock(path, timeout=0):
+    with suppress(Timeout):
+        with suppress(*_NO_LOCK), FileLock(path, timeout=0):
             pass
-    except Timeout:
-        return True
-    return False
+        return False
+    return True
 
 
 @contextmanager
@@ -31,8 +32,9 @@ def exclusive(folder: Path) -> Iterator[None]:
     own = folder / f"{uuid.uuid4().hex}.lock"
     try:
         for attempt in count():
-            folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(own):
+            with ExitStack() as held:
+                with suppress(*_NO_LOCK):
+                    held.enter_context(FileLock(own))
                 others = [path for path in folder.glob("*.lock") if path != own]
                 if not any(map(_is_held, others)) and own.exists():  # a run that ended just now may have swept ours
                     for path in others:

@@ -6,10 +6,13 @@ import tempfile
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from conceptlens.messages import InputError, as_our_errors, logger
 from modeling_common.staging import staged
+
+if TYPE_CHECKING:
+    from dataset_scripts.base import Builder
 
 BUILDERS = {
     "c-mnist": "dataset_scripts.cmnist.builder:CMnist",
@@ -93,7 +96,7 @@ def build_dataset(
     return out
 
 
-def _builder(name: str) -> Any:
+def _builder(name: str) -> "type[Builder]":
     key = name.lower().replace("_", "-")
     key = _ALIASES.get(key, key)
     if key not in BUILDERS:
@@ -101,7 +104,7 @@ def _builder(name: str) -> Any:
     return resolve_name(BUILDERS[key])
 
 
-def _embed(name: str, device: str | None, batch_size: int, texts: list[str]) -> Any:
+def _embed(name: str, device: str | None, batch_size: int, texts: list[str]) -> object:
     """Loads its model on first use, so that a wrong source is reported before a download."""
     from conceptlens.celf.vocabulary.meaning import sentence_encoder
 
