@@ -1,6 +1,7 @@
 """The whole `explain` run: its cost per further photo beside plain encoding, and its memory with 1,000 concepts."""
 
 import argparse
+import os
 import resource
 import subprocess
 import sys
@@ -33,7 +34,8 @@ def peak_gb(photos: str, backbone: str | None) -> float:
             "--concepts",
             ",".join(CONCEPTS),
         ]
-        subprocess.run([*command, *(["--model", backbone] if backbone else [])], check=True)
+        empty_cache = {**os.environ, "CONCEPTLENS_CACHE": out}
+        subprocess.run([*command, *(["--model", backbone] if backbone else [])], check=True, env=empty_cache)
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
 
 
@@ -59,6 +61,7 @@ def main() -> None:
     }
     torch.set_num_threads(1)  # so that CPU time is work, and holds on a busy machine
     jobs["plain"]()
+    run(photos[:1])  # the concepts go into the cache, so that no timed run pays for them alone
     seconds = dict.fromkeys(jobs, 0.0)
     for name in [*jobs] * 2:
         start = time.process_time()

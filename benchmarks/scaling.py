@@ -34,7 +34,7 @@ CONCEPTS = [
 def run_case(arguments: list[str]) -> None:
     from conceptlens.cli import main
 
-    importlib.import_module(f"conceptlens.{arguments[0]}ing")
+    importlib.import_module(f"conceptlens.workflows.{arguments[0]}ing")
     for late in ("models.siglip.modeling_siglip", "models.auto.tokenization_auto"):
         importlib.import_module(f"transformers.{late}")
     start = time.process_time()
@@ -48,7 +48,7 @@ def run_case(arguments: list[str]) -> None:
 def measured(*arguments: Any) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as out:
         command = [*map(str, arguments), "--out", f"{out}/result", "--device", "cpu"]
-        one_thread = {**os.environ, "OMP_NUM_THREADS": "1"}
+        one_thread = {**os.environ, "OMP_NUM_THREADS": "1", "CONCEPTLENS_CACHE": f"{out}/cache"}
         done = subprocess.run(
             [sys.executable, "-m", "benchmarks.scaling", "--case", *command],
             env=one_thread,

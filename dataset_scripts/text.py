@@ -10,6 +10,7 @@ from pathlib import Path
 
 logger = logging.getLogger("conceptlens.datasets")
 
+_EMPTY = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)
 _encoding: ContextVar[str | None] = ContextVar("encoding", default=None)
 _files: ContextVar[set[str] | None] = ContextVar("files", default=None)
 
@@ -40,9 +41,10 @@ def file_text(path: Path) -> str:
     from bs4 import UnicodeDammit  # here, so that `--help` does not wait for it
 
     note_read(path)
-    if not (content := path.read_bytes()).strip(codecs.BOM_UTF8 + codecs.BOM_UTF32):
+    if (content := path.read_bytes()) in _EMPTY:
         return ""
-    unicode, other = json.detect_encoding(content), _encoding.get() or "cp1252"
+    start = 2 * (content.find(0, 0, 4) >= 2)  # UTF-16 without a mark shows in a Latin letter, which may come second
+    unicode, other = json.detect_encoding(content[start:]), _encoding.get() or "cp1252"
     found = UnicodeDammit(content, user_encodings=[unicode, other])
     used = None if found.contains_replacement_characters else found.original_encoding
     marked = found.detector.sniffed_encoding

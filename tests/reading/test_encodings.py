@@ -69,3 +69,9 @@ def test_the_flag_holds_for_concept_lists_and_spares_unicode(siglip, tmp_path):
 def test_text_that_does_not_fit_is_refused(content, encoding, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         read_data(write(tmp_path, {"t.csv": content}) / "t.csv", encoding=encoding)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_mark_may_start_with_a_curly_quote(encoding, tmp_path):
+    write(tmp_path, {"a.jpg": b"", "a.txt": "“Owl” on a sign".encode(encoding)})
+    assert summary(read_data(tmp_path)) == [("a.jpg", ["“Owl” on a sign"], [])]
