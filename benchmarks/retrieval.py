@@ -15,8 +15,8 @@ from benchmarks.common import celf_arguments, celf_parser, cmnist_folder, percen
 from benchmarks.probes import linear_probe
 from conceptlens import build_vocabulary, fit, read_data
 from conceptlens.celf.lists import listed_vocabulary
-from conceptlens.celf.phrases import examples_of, phrases_by_image
-from conceptlens.celf.training.examples import Examples
+from conceptlens.celf.phrases import phrases_by_image
+from conceptlens.celf.training.examples import Examples, examples_of
 from conceptlens.celf.training.results import zero_shot_scores
 from conceptlens.celf.training.retriever import PRESETS, TunedFeatures, train_retriever
 from conceptlens.celf.vocabulary import Vocabulary

@@ -8,8 +8,6 @@ from tqdm.auto import tqdm
 
 from conceptlens.celf.labelling import Labeller
 from conceptlens.celf.labelling.choice import label_all
-from conceptlens.celf.training.examples import Examples
-from conceptlens.celf.vocabulary import Vocabulary
 from conceptlens.data import Data
 from conceptlens.encoding.identity import model_identity
 from conceptlens.messages import InputError
@@ -101,14 +99,3 @@ def with_listed_concepts(phrases: Phrases, names: Sequence[str]) -> list[list[st
         return [name for name, stems in listed.items() if stems in line]
 
     return [[*found, *(name for phrase in found for name in contained(phrase))] for found in phrases]
-
-
-def examples_of(data: Data, phrases: Phrases, vocabulary: Vocabulary, split: str | None = None) -> Examples:
-    """The images of one split or of all, each with the entries that its phrases affirm."""
-    position = {name: index for index, name in enumerate(vocabulary.names)}
-    rows = [(s, found) for s, found in zip(data, phrases, strict=True) if split in (None, s.split)]
-    concepts = [
-        sorted({position[name] for name, present in map(vocabulary.look_up, found) if name and present})
-        for _, found in rows
-    ]
-    return Examples([sample for sample, _ in rows], concepts, len(vocabulary))

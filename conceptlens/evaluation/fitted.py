@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from conceptlens.celf.labelling.default import default_labeller
-from conceptlens.celf.phrases import examples_of, extracted, labelled_phrases
+from conceptlens.celf.phrases import extracted, labelled_phrases
+from conceptlens.celf.training.examples import examples_of
 from conceptlens.celf.vocabulary import Vocabulary
 from conceptlens.data import Data
 from conceptlens.data.samples import split_named

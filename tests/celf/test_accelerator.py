@@ -3,8 +3,8 @@ import torch
 
 from conceptlens import default_labeller, read_data
 from conceptlens.celf.lists import listed_vocabulary
-from conceptlens.celf.phrases import examples_of
 from conceptlens.celf.training import extractor, retriever
+from conceptlens.celf.training.examples import examples_of
 from modeling_celf import CelfRetriever, ConceptRetrievalPipeline
 from modeling_common.backbone_loading import load_backbone
 

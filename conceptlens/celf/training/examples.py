@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from conceptlens.data import Sample
+from conceptlens.celf.vocabulary import Vocabulary
+from conceptlens.data import Data, Sample
 from conceptlens.measures.detection import per_concept
 
 _MOST_DOUBT = 0.1  # among a few concepts, even a large and real gain is uneven
@@ -44,6 +45,17 @@ class Examples:
 
     def positives(self) -> np.ndarray:
         return np.bincount([concept for concepts in self.concepts for concept in concepts], minlength=self.count)
+
+
+def examples_of(data: Data, phrases: Sequence[Sequence[str]], vocabulary: Vocabulary, split: str = "") -> Examples:
+    """The images of one split or of all, each with the entries that its phrases affirm."""
+    position = {name: index for index, name in enumerate(vocabulary.names)}
+    rows = [(s, found) for s, found in zip(data, phrases, strict=True) if split in ("", s.split)]
+    concepts = [
+        sorted({position[name] for name, present in map(vocabulary.look_up, found) if name and present})
+        for _, found in rows
+    ]
+    return Examples([sample for sample, _ in rows], concepts, len(vocabulary))
 
 
 class SureGain:

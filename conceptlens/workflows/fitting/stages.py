@@ -12,9 +12,10 @@ import torch
 from conceptlens.celf.labelling import Labeller
 from conceptlens.celf.labelling.choice import label_all, log_counts
 from conceptlens.celf.lists import listed_vocabulary
-from conceptlens.celf.phrases import Phrases, caption_phrases, examples_of, json_lines, phrase_rows, phrases_by_image
+from conceptlens.celf.phrases import Phrases, caption_phrases, json_lines, phrase_rows, phrases_by_image
 from conceptlens.celf.training import extractor as extractor_training
 from conceptlens.celf.training import retriever as retriever_training
+from conceptlens.celf.training.examples import examples_of
 from conceptlens.celf.training.results import held_out_results
 from conceptlens.celf.vocabulary import Vocabulary, build_vocabulary
 from conceptlens.chili.bottleneck.concepts import usable_concepts
