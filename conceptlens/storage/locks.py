@@ -44,9 +44,8 @@ def exclusive(folder: Path) -> Iterator[None]:
             own.unlink(missing_ok=True)
             if attempt == 0:
                 logger.warning("Waiting for another run that writes to '%s'.", folder.parent)
-            time.sleep(
-                random.SystemRandom().uniform(0.1, 0.5)
-            )  # uneven, so that two which wait do not block each other
+            # Uneven, so that two which wait do not block each other.
+            time.sleep(random.SystemRandom().uniform(0.1, 0.5))
     finally:
         with suppress(OSError):
             own.unlink(missing_ok=True)

@@ -64,9 +64,8 @@ class Workspace:
         """Call `make` with a folder for checkpoints, unless the inputs, the code and the files are as they were."""
         key, record = digest(code_version(), inputs), self.records().get(name, {})
         done = self.processes.is_main and record.get("key") == key
-        done = self.processes.gather(done and all(_is_intact(self.folder / n, h) for n, h in record["files"].items()))[
-            0
-        ]
+        done = done and all(_is_intact(self.folder / file, known) for file, known in record["files"].items())
+        done = self.processes.gather(done)[0]
         logger.info("%s: %s", name.capitalize(), "unchanged, so kept." if done else "working...")
         if not done:
             checkpoints = self.folder / ".checkpoints" / name
