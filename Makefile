@@ -16,10 +16,13 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
-# Remakes the weights that ship for the default backbone.
+# Remakes the weights that ship.
 head-weights: .venv/installed
-	$(BIN)/conceptlens calibrate $(COCO) --split train --out build/chili
-	cp build/chili/head_weights.json conceptlens/models/head_weights/siglip-base-patch16-224.json
+	for name in siglip-base-patch16-224 siglip2-base-patch16-224; do \
+		$(BIN)/conceptlens calibrate $(COCO) --split train --backbone google/$$name --out build/$$name && \
+		cp build/$$name/head_weights.json conceptlens/models/head_weights/$$name.json && \
+		cp build/$$name/model.safetensors conceptlens/models/head_weights/$$name.safetensors || exit 1; \
+	done
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -52,7 +52,7 @@ class Encodings:
             kept = self.scorer.encoder.remembered(f"{name} {code_version()}", [content], lambda _: parts()[name])
             return kept.to(self.model.device)
 
-        content, views = Sample("", image).content_hash(), ("patches", "regions", "likeness", "plainness")
+        content, views = Sample("", image).content_hash(), ("patches", "regions", "likeness", "plainness", "rgb")
         return EncodedImages(ImageTrace(part("embedding"), part("messages")), *map(part, views))
 
     def locate(self, model: ChiliModel, image: Image.Image, names: list[str]) -> ChiliOutput:

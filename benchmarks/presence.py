@@ -22,6 +22,7 @@ from conceptlens.evaluation.hallucination import probe_figures
 from conceptlens.evaluation.segmentation import MIN_AREA
 from conceptlens.measures.auroc import Contrast, macro_aurocs
 from modeling_chili import ChiliModel
+from modeling_chili.presence import PRESENT_FROM
 
 TRAINING_EDITS, SCORED_EDITS = 80, 100
 KINDS = ("removed", "swapped", "unrelated")
@@ -34,8 +35,12 @@ def scores(encodings: Encodings, models: dict[str, ChiliModel], image: Image.Ima
     return found | {f"probability, {name}": output.probability[0] for name, output in outputs.items()}
 
 
-def calibration_figures(truth: np.ndarray, probability: np.ndarray, present_from: float) -> dict[str, Any]:
-    """The error is the mean gap between probability and frequency over ten equal ranges."""
+def calibration_figures(truth: np.ndarray, reported: np.ndarray, present_from: float) -> dict[str, Any]:
+    """The error is the mean gap between probability and frequency over ten equal ranges.
+
+    The probabilities are first taken back to the calibration set's prior, by which `present_from` is a half.
+    """
+    probability = reported * present_from / (reported * present_from + (1 - reported) * (1 - present_from))
     bins = np.minimum(probability * 10, 9).astype(int)
     ranges = [
         {"pairs": int(inside.sum()), "probability": probability[inside].mean(), "frequency": truth[inside].mean()}
@@ -122,7 +127,7 @@ def main() -> None:
     args = comparing_parser(__doc__).parse_args()
     data, models = held_out(args.data, args.split).where(says_presence), compared_models(args)
     scorer = partial(scores, Encodings(models["masks"]), models)
-    presence, present_from = Presence(data), models["masks"].refinement.present_from
+    presence, present_from = Presence(data), PRESENT_FROM
     table = ScoreTable(presence.names)
     for sample in data:
         table.add(sample, sample.open(), scorer)
@@ -134,8 +139,10 @@ def main() -> None:
         "data": data.name,
         "detection": {"concepts": len(detection["concepts"]), "methods": detection["methods"]},
         "calibration": {
-            name: calibration_figures(presence.present.ravel(), found[f"probability, {name}"], present_from)
-            for name in models
+            name: calibration_figures(
+                presence.present.ravel(), found[f"probability, {name}"], m.refinement.present_from
+            )
+            for name, m in models.items()
         },
         "small_objects": small_objects(table, presence),
         "usual_scene": {"triplets": len(probe["triplets"]), "methods": probe["methods"]},

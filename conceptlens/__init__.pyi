@@ -18,12 +18,13 @@ from .workflows.building import build_dataset as build_dataset
 from .workflows.calibrating import calibrate as calibrate
 from .workflows.downloading import download_models as download_models
 from .workflows.evaluating import evaluate as evaluate
-from .workflows.explaining import Explanation as Explanation
 from .workflows.explaining import explain as explain
+from .workflows.explanation import Explanation as Explanation
 from .workflows.extracting import Extraction as Extraction
 from .workflows.extracting import extract as extract
 from .workflows.fitting.fit import Fitted as Fitted
 from .workflows.fitting.fit import fit as fit
 from .workflows.predicting import predict as predict
+from .workflows.teaching import teach as teach
 
 __version__: str

@@ -102,7 +102,8 @@ def read_splits(folder: Path) -> dict[str, str]:
 def read_own_classes(folder: Path) -> list[tuple[str, tuple[int, ...] | None]]:
     """The masks' classes in order, with their colours if known: CVAT's `labelmap.txt`, or one name a line."""
     if not (lines := _lines(folder / "labelmap.txt")):
-        return [(in_words(name), None) for name in _lines(folder / "class_names.txt") if name != "__ignore__"]
+        names = _lines(folder / "class_names.txt") or _lines(folder / "classes.txt")
+        return [(in_words(name), None) for name in names if name != "__ignore__"]
     try:
         rows = [[*line.split(":"), ""] for line in lines]
         return [(in_words(row[0]), tuple(map(int, row[1].split(","))) if row[1] else None) for row in rows]

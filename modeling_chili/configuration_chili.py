@@ -12,7 +12,9 @@ if TYPE_CHECKING:
 class ChiliConfig(ConceptConfig):
     """`calibration` says where the head weights came from; without one, every weight is 1.
 
-    `refinement` holds the fields of `Refinement` that were fitted with them.
+    `refinement` holds the fields of `Refinement` that were fitted with them. `tensor_shapes` names what else was
+    fitted or taught, which lies with the weights. `presence_version` 1 reads every concept literally, and calls it
+    present from a probability of 0.2; version 2 reads descriptions and negations, and calls it present from 0.5.
     """
 
     model_type = "chili"
@@ -30,3 +32,8 @@ class ChiliConfig(ConceptConfig):
     prompt_template: str = "a photo of a {}."
     calibration: dict | None = None
     refinement: dict | None = None
+    presence_version: int = 1
+    tensor_shapes: dict | None = None
+    taught: list | None = None
+    guide: dict | None = None
+    guide_bundled: bool = False

@@ -10,6 +10,7 @@ import torch
 from transformers.utils import ModelOutput
 
 from modeling_chili.median import median_filter
+from modeling_chili.wording import Wording
 from modeling_common.backbone import ImageTrace, finite
 
 # Map values filtered at a time: small enough for a CPU's cache, large enough to keep a GPU busy.
@@ -23,7 +24,7 @@ class ChiliOutput(ModelOutput):
     Maps are (images, concepts, rows, columns). `head_maps`, on request, holds the unfiltered A[l, h] as
     (images, concepts, layers, heads, rows, columns).
 
-    `locate` adds `refined_map`, the `probability` that the concept is in the image, and the verdict `present`.
+    `locate` adds `refined_map`, the `probability` that the concept is in the image, and whether it counts as `present`.
     """
 
     score: Any = None
@@ -46,6 +47,7 @@ class EncodedConcepts:
 
     embeddings: torch.Tensor  # (concepts, dim)
     directions: torch.Tensor  # (layers * heads, head_dim, concepts)
+    wording: Wording | None = None  # None for embeddings whose words are unknown
 
 
 def _blocks(trace: ImageTrace, concepts: int) -> Iterator[tuple[slice, ...]]:

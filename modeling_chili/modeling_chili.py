@@ -1,37 +1,51 @@
 """The CHILI model (section 4 of the paper)."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from modeling_chili.configuration_chili import ChiliConfig
 from modeling_chili.decomposition import ChiliOutput, EncodedConcepts, decompose
 from modeling_chili.edges import follow_edges
-from modeling_chili.processing_chili import ChiliProcessor
-from modeling_chili.refinement import NEUTRAL_CONCEPTS, EncodedImages, Refinement, encode_images, find_cues, probability
+from modeling_chili.everyday import Everyday
+from modeling_chili.finding import Finder
+from modeling_chili.presence import PRESENT_FROM
+from modeling_chili.processing_chili import ChiliProcessor, checked_concepts
+from modeling_chili.refinement import NEUTRAL_CONCEPTS, EncodedImages, Refinement, encode_images
+from modeling_chili.sharpening import Sharpener
+from modeling_chili.taught import Taught
+from modeling_chili.views import MASK_FLOOR, MASK_SHARE
+from modeling_chili.wording import Wording, warn_of_negations
 from modeling_common.backbone import Backbone, ImageTrace
 from modeling_common.errors import InputError
 from modeling_common.images import open_image
-from modeling_common.modeling_base import ConceptModel
+from modeling_common.modeling_guided import GuidedModel
 
 PARTS = ("score", "object", "context", "register", "remainder")
 _METHOD_MAPS = {"raw": "raw_map", "chili": "object_map", "refined": "refined_map"}
-METHODS = tuple(_METHOD_MAPS)
+PATCH_METHODS = tuple(_METHOD_MAPS)  # whose maps come with the scores
+METHODS = (*PATCH_METHODS, "sharp")
 _TEXT_BATCH = _DRAWING_BATCH = 32
+_BLANK = 1e-6
+
+
+def checked_method(method: str) -> str:
+    if method not in METHODS:
+        raise InputError(f"method must be one of {list(METHODS)}, not {method!r}.")
+    return method
 
 
 def map_of(method: str) -> str:
-    """The field of `ChiliOutput` that a method draws."""
-    if method not in _METHOD_MAPS:
-        raise InputError(f"method must be one of {list(_METHOD_MAPS)}, not {method!r}.")
-    return _METHOD_MAPS[method]
+    """The field of `ChiliOutput` that one of `PATCH_METHODS` draws."""
+    return _METHOD_MAPS[checked_method(method)]
 
 
-class ChiliModel(ConceptModel):
+class ChiliModel(GuidedModel):
     """Splits each image-concept score by layer, head and patch, and regroups it:
 
         object = Σ w · median(A),  context = Σ (1 - w) · median(A),  register = Σ A - median(A)
@@ -49,6 +63,8 @@ class ChiliModel(ConceptModel):
 
     def _build(self) -> None:
         self.register_buffer("head_weights", torch.ones(self.config.traced_layers, self.config.traced_heads))
+        for name, shape in (self.config.tensor_shapes or {}).items():
+            self.register_buffer(name, torch.zeros(shape))
         self._neutral: dict[tuple[str, torch.dtype], list[float]] = {}
 
     @classmethod
@@ -58,7 +74,14 @@ class ChiliModel(ConceptModel):
             "text_window": backbone.window,
             "traced_layers": backbone.traced_layers,
             "traced_heads": backbone.heads,
+            "presence_version": 2,
         }
+
+    def _keep(self, **tensors: torch.Tensor) -> None:
+        """Add fitted tensors to the weights."""
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor.detach().float().contiguous().to(self.device))
+            self.config.tensor_shapes = {**(self.config.tensor_shapes or {}), name: list(tensor.shape)}
 
     @property
     def processor(self) -> ChiliProcessor:
@@ -114,7 +137,22 @@ class ChiliModel(ConceptModel):
 
     def encode_concepts(self, concepts: str | Iterable[str], template: str | None = None) -> EncodedConcepts:
         """Encode a concept list once, to pass as `concepts=` with any number of image batches."""
-        return self.fold(self.embed_prompts(self.processor.prompts(concepts, template)))
+        return self._worded(concepts, lambda texts: self.embed_prompts(self.processor.prompts(texts, template)))
+
+    def _worded(
+        self,
+        concepts: str | Iterable[str],
+        embed: Callable[[list[str]], torch.Tensor],
+        embeddings: torch.Tensor | None = None,
+    ) -> EncodedConcepts:
+        """`encode_concepts` through any function that embeds concepts, such as one with a cache."""
+        names = checked_concepts(concepts)
+        encoded = self.fold(embed(names) if embeddings is None else embeddings)
+        if self.config.presence_version > 1:
+            encoded.wording = Wording.of(names, encoded.embeddings, embed, self.config.taught or [])
+        else:
+            warn_of_negations(names)
+        return encoded
 
     def decompose(self, trace: ImageTrace, concepts: EncodedConcepts, output_head_maps: bool = False) -> ChiliOutput:
         """Split the scores of traced images."""
@@ -129,42 +167,66 @@ class ChiliModel(ConceptModel):
 
     def against_neutral(self, concepts: EncodedConcepts) -> torch.Tensor:
         """The embeddings less that of the neutral prompts."""
-        neutral = self.refinement.neutral or self._neutral_embedding()
-        return concepts.embeddings - torch.tensor(neutral, device=self.device)
+        return concepts.embeddings - self._finder().neutral
+
+    def _finder(self) -> Finder:
+        fitted, held = self.refinement, dict(self.named_buffers(recurse=False))
+        neutral = torch.tensor(fitted.neutral or self._neutral_embedding(), device=self.device)
+        everyday = taught = None
+        if "blank" in held:
+            everyday = Everyday(torch.cat([held["stuff"], held["things"]]), held["blank"], neutral, len(held["stuff"]))
+        if self.config.taught:
+            taught = Taught(self.config.taught, held["taught_where"], held["taught_rivals"], held["taught_whether"])
+        shift = math.log(1 / fitted.present_from - 1) if self.config.presence_version > 1 else 0
+        sharpener = Sharpener(everyday, held.get("sharp_inner"), held.get("sharp_outer"))
+        return Finder(self.backbone, self._loaded_guide, neutral, fitted, shift, everyday, sharpener, taught)
 
     def encode_images(self, pixel_values: torch.Tensor) -> EncodedImages:
         """All the work that does not depend on the concepts, to pass to `locate`."""
         return encode_images(self.backbone, pixel_values)
 
     def locate(self, images: EncodedImages, concepts: EncodedConcepts, output_head_maps: bool = False) -> ChiliOutput:
-        """The scores, every method's maps and the presence verdict."""
+        """The scores, the maps of every method but "sharp", and presence."""
         output = self.decompose(images.trace, concepts, output_head_maps)
-        texts, fitted = self.against_neutral(concepts), self.refinement
-        where, whether = find_cues(images, texts)
-        output.refined_map = probability(where, fitted.cue_weights).view_as(output.raw_map)
-        output.probability = probability(whether, fitted.presence_weights)
-        output.present = output.probability >= fitted.present_from
+        maps, output.probability = self._finder().concepts(images, concepts)
+        output.refined_map = maps.view_as(output.raw_map)
+        present_from = PRESENT_FROM if self.config.presence_version > 1 else self.refinement.present_from
+        output.present = output.probability >= present_from
         return output
+
+    @torch.no_grad()
+    def sharp_maps(
+        self, image: Image.Image, concepts: EncodedConcepts, encoded: EncodedImages | None = None
+    ) -> list[torch.Tensor]:
+        """Each concept's map of one photo, for `draw` with the method "sharp". `encoded` spares encoding it again."""
+        image = open_image(image)
+        if self.config.resize == "crop":
+            image = ImageOps.fit(image, (min(image.size),) * 2)
+        return self._finder().sharp_maps(image, concepts, encoded)
 
     def draw(self, grid: torch.Tensor, image: Image.Image, method: str = "refined") -> tuple[np.ndarray, np.ndarray]:
         """One of a method's maps as a heatmap and a mask, at the size of the upright image or its thumbnail."""
         return next(self.draw_all(grid[None], image, method))
 
     def draw_all(
-        self, grids: torch.Tensor, image: Image.Image, method: str = "refined"
+        self, grids: torch.Tensor | list[torch.Tensor], image: Image.Image, method: str = "refined"
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """`draw` for each of an image's maps, which share the search for its edges."""
         preparation = self.config.preparation
-        if map_of(method) != "refined_map":
+        if checked_method(method) in ("raw", "chili"):
             yield from (preparation.lay_over(grid, *image.size) for grid in grids)
             return
-        unscaled = replace(preparation, mean=(0, 0, 0), std=(1, 1, 1))
-        colours = unscaled.pixels(image if image.mode == "RGB" else open_image(image))
-        for some in grids.detach().float().cpu().split(_DRAWING_BATCH):
-            for grid in follow_edges(some.logit(1e-7), colours).sigmoid():
-                heatmap, _ = preparation.lay_over(grid, *image.size)
-                # Cropped margins have the lowest value, and must stay out of a close-up's mask.
-                yield heatmap, heatmap > max(self.refinement.mask_share * heatmap.max(), heatmap.min())
+        maps: Iterable[torch.Tensor] = grids
+        share, floor = (MASK_SHARE, MASK_FLOOR) if method == "sharp" else (self.refinement.mask_share, _BLANK)
+        if method == "refined":
+            unscaled = replace(preparation, mean=(0, 0, 0), std=(1, 1, 1))
+            colours = unscaled.pixels(image if image.mode == "RGB" else open_image(image))
+            batches = torch.stack(list(grids)).detach().float().cpu().split(_DRAWING_BATCH)
+            maps = (grid for some in batches for grid in follow_edges(some.logit(1e-7), colours).sigmoid())
+        for grid in maps:
+            heatmap, _ = preparation.lay_over(grid, *image.size)
+            # Cropped margins have the lowest value, and must stay out of a close-up's mask.
+            yield heatmap, heatmap > max(share * heatmap.max(), heatmap.min(), floor)
 
     def forward(
         self,
@@ -175,7 +237,10 @@ class ChiliModel(ConceptModel):
     ) -> ChiliOutput:
         """Score every image against every concept. Give the processor's `input_ids`, or `concepts`."""
         if input_ids is not None and concepts is None:
-            concepts = self.fold(torch.cat([self.backbone.embed_tokens(ids) for ids in input_ids.split(_TEXT_BATCH)]))
+            processor = self.processor
+            embeddings = torch.cat([self.backbone.embed_tokens(ids) for ids in input_ids.split(_TEXT_BATCH)])
+            names = processor._concepts_of(input_ids)
+            concepts = self._worded(names, lambda texts: self.embed_prompts(processor.prompts(texts)), embeddings)
         elif input_ids is not None or concepts is None:
             raise InputError("Give either input_ids (from the processor) or concepts, and not both.")
         # Not by its class, since a loaded model's are copies.

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from modeling_chili.decomposition import EncodedConcepts
-from modeling_chili.modeling_chili import PARTS, ChiliModel, map_of
+from modeling_chili.modeling_chili import PARTS, ChiliModel, checked_method, map_of
+from modeling_chili.presence import verdict
 from modeling_chili.processing_chili import checked_concepts
 from modeling_common.pipeline_base import ImagePipeline
 
@@ -28,8 +29,8 @@ class ConceptLocalizationPipeline(ImagePipeline):
             warnings.warn(model.calibration_note, stacklevel=2)
 
         @lru_cache(maxsize=2)
-        def encode(prompts: tuple[str, ...], device: torch.device, dtype: torch.dtype) -> EncodedConcepts:
-            return model.fold(model.embed_prompts(list(prompts)))
+        def encode(concepts: tuple[str, ...], template: str, *_placement: object) -> EncodedConcepts:
+            return model.encode_concepts(concepts, template)
 
         self._encode = encode
 
@@ -40,36 +41,48 @@ class ConceptLocalizationPipeline(ImagePipeline):
         self, concepts: Any = None, method: str | None = None, template: str | None = None, heatmaps: bool | None = None
     ) -> tuple[dict, dict, dict]:
         if method is not None:
-            map_of(method)
+            checked_method(method)
         during = {
             "concepts": None if concepts is None else checked_concepts(concepts),
             "method": method,
             "template": template,
+            "heatmaps": heatmaps,
         }
-        after = {} if heatmaps is None else {"heatmaps": heatmaps}
-        return {}, {name: value for name, value in during.items() if value is not None}, after
+        return {}, {name: value for name, value in during.items() if value is not None}, {}
 
     def _forward(
-        self, batch: list[dict], concepts: list[str] | None = None, method: str = "refined", template: str | None = None
+        self,
+        batch: list[dict],
+        concepts: list[str] | None = None,
+        method: str = "refined",
+        template: str | None = None,
+        heatmaps: bool = True,
     ) -> list[dict]:
-        prompts = self.model.processor.prompts(concepts, template)
-        encoded = self._encode(tuple(prompts), self.model.device, self.model.dtype)
-        output = self.model(torch.stack([item["pixels"] for item in batch]), concepts=encoded)
+        model, names = self.model, checked_concepts(concepts)
+        template = model.config.prompt_template if template is None else template
+        prompts = model.processor.prompts(names, template)
+        encoded = self._encode(tuple(names), template, model.device, model.dtype)
+        images = model.encode_images(torch.stack([item["pixels"] for item in batch]))
+        output = model.locate(images, encoded)
         numbers = {name: output[name].tolist() for name in (*PARTS, "probability", "present")}
         results = []
         for row, item in enumerate(batch):
             found = [
                 {"concept": concept, "prompt": prompt, **{name: rows[row][column] for name, rows in numbers.items()}}
-                for column, (concept, prompt) in enumerate(zip(concepts or [], prompts, strict=True))
+                for column, (concept, prompt) in enumerate(zip(names, prompts, strict=True))
             ]
-            results.append(
-                {"found": found, "maps": output[map_of(method)][row], "image": item["image"], "method": method}
-            )
+            for result in found:
+                result["verdict"] = verdict(result["probability"])
+            if heatmaps:
+                sharp = method == "sharp"
+                maps = model.sharp_maps(item["image"], encoded, images[row]) if sharp else output[map_of(method)][row]
+                item = {"image": item["image"], "maps": maps, "method": method}
+            results.append({"found": found, "drawn": item if heatmaps else None})
         return results
 
     def postprocess(self, output: dict[str, Any], heatmaps: bool = True) -> list[dict[str, Any]]:
-        if heatmaps:
-            drawings = self.model.draw_all(output["maps"], output["image"], output["method"])
+        if heatmaps and (drawn := output["drawn"]):
+            drawings = self.model.draw_all(drawn["maps"], drawn["image"], drawn["method"])
             for result, drawing in zip(output["found"], drawings, strict=True):
                 result["heatmap"], result["mask"] = drawing
         return output["found"]

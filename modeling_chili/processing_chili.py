@@ -64,6 +64,13 @@ class ChiliProcessor:
     def tokenize(self, prompts: list[str]) -> torch.Tensor:
         return ADAPTERS[self.config.backbone_type].tokenize(self.tokenizer, prompts, self.config.text_window)
 
+    def _concepts_of(self, input_ids: torch.Tensor) -> list[str]:
+        """The concepts that these prompts hold. A prompt from another template is quoted, and so taken as a whole."""
+        pieces = [" *".join(map(re.escape, re.findall(r"\w+", piece))) for piece in self.prompts("\0")[0].split("\0")]
+        pattern = re.compile(rf"\W*{pieces[0]}\W*?\b(.+?)[ .]*{pieces[1]}[ .]*", re.IGNORECASE)
+        texts = self.tokenizer.batch_decode(input_ids, skip_special_tokens=True)
+        return [match[1] if (match := pattern.fullmatch(text)) else f'"{text}"' for text in texts]
+
     def __call__(
         self,
         images: Any = None,

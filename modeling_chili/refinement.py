@@ -27,7 +27,8 @@ class Refinement:
     cue_weights: dict[str, float] = field(default_factory=_CUE_WEIGHTS.copy)
     mask_share: float = 0.35  # of the heatmap's peak
     presence_weights: dict[str, float] = field(default_factory=_PRESENCE_WEIGHTS.copy)
-    # Not a half: probabilities hold where one concept in twenty is there, and users ask for likelier ones.
+    # The fitted probability that is reported as a half. The fit holds where one concept in twenty is there, and
+    # users ask for likelier ones.
     present_from: float = 0.2
 
 
@@ -40,9 +41,16 @@ class EncodedImages:
     regions: torch.Tensor  # (images, patches, dim): the unit embedding of each patch's surroundings
     likeness: torch.Tensor  # (images, patches, patches): how alike two patches look; 0 for a patch and itself
     plainness: torch.Tensor  # (images, patches): how much a patch looks like all the others
+    rgb: torch.Tensor | None = None  # (images, 3, size, size): the pixels, from 0 to 1
+
+    def __getitem__(self, row: int) -> "EncodedImages":
+        """A batch of one of the images."""
+        trace = ImageTrace(self.trace.embedding[row : row + 1], self.trace.messages[row : row + 1])
+        views = (view[row : row + 1] for view in (self.patches, self.regions, self.likeness, self.plainness))
+        return EncodedImages(trace, *views, rgb=None if self.rgb is None else self.rgb[row : row + 1])  # type: ignore[misc]
 
 
-def _squared_distances(grid: int, device: torch.device) -> torch.Tensor:
+def squared_distances(grid: int, device: torch.device) -> torch.Tensor:
     steps = torch.arange(grid, device=device, dtype=torch.float32)
     places = torch.cartesian_prod(steps, steps)
     return (places[:, None] - places).square().sum(-1)
@@ -50,26 +58,28 @@ def _squared_distances(grid: int, device: torch.device) -> torch.Tensor:
 
 def _blur(grid: int, sigma: float, device: torch.device) -> torch.Tensor:
     """A Gaussian filter as a (patches, patches) matrix. Noise is per patch, so it widens slowly with the grid."""
-    return _without_dust((-_squared_distances(grid, device) / (2 * sigma**2 * grid / _TUNED_GRID)).softmax(-1))
+    return without_dust((-squared_distances(grid, device) / (2 * sigma**2 * grid / _TUNED_GRID)).softmax(-1))
 
 
-def _without_dust(weights: torch.Tensor) -> torch.Tensor:
+def without_dust(weights: torch.Tensor) -> torch.Tensor:
     """Subnormal numbers slow a CPU's matrix product many times over."""
     return weights.masked_fill(weights < _TINY, 0)
 
 
-def _standardised(maps: torch.Tensor) -> torch.Tensor:
+def standardised(maps: torch.Tensor) -> torch.Tensor:
     return (maps - maps.mean(-1, keepdim=True)) / (maps.std(-1, keepdim=True) + _TINY)
 
 
 def encode_images(backbone: Backbone, pixel_values: torch.Tensor) -> EncodedImages:
+    mean, std = (pixel_values.new_tensor(backbone.image_settings[name])[:, None, None] for name in ("mean", "std"))
     trace, views = backbone.trace_patches(pixel_values, _blur(backbone.grid, 0.8, backbone.device))
     looks = normalize(layer_norm(views.looks, views.looks.shape[-1:]), dim=-1)
     usual = looks.mean(1, keepdim=True)
     distinct = normalize(looks - usual, dim=-1)
     likeness = distinct @ distinct.mT * (1 - torch.eye(looks.shape[1], device=looks.device))
-    plainness = _standardised((looks * usual).sum(-1))
-    return EncodedImages(trace, views.patches, normalize(views.regions, dim=-1), likeness, plainness)
+    plainness = standardised((looks * usual).sum(-1))
+    rgb = (pixel_values * std + mean).float()
+    return EncodedImages(trace, views.patches, normalize(views.regions, dim=-1), likeness, plainness, rgb)
 
 
 def find_cues(images: EncodedImages, texts: torch.Tensor) -> tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]:
@@ -80,18 +90,18 @@ def find_cues(images: EncodedImages, texts: torch.Tensor) -> tuple[dict[str, tor
     grid, device = round(images.patches.shape[1] ** 0.5), texts.device
     matches = texts @ images.patches.mT
     evidence = matches @ _blur(grid, 1.0, device).T
-    standard = _standardised(evidence)
+    standard = standardised(evidence)
     low, high = evidence.aminmax(dim=-1, keepdim=True)
     evidence = (evidence - low) / (high - low + _TINY)
     regions = 10 * texts @ images.regions.mT  # cosines are small, and weights are easier to fit on one scale
 
     # A random walk between near patches that look alike carries evidence over an object, and seldom off it.
     reach = 3 * grid / _TUNED_GRID
-    step = _without_dust((10 * images.likeness - _squared_distances(grid, device) / (2 * reach**2)).softmax(-1)).mT
+    step = without_dust((10 * images.likeness - squared_distances(grid, device) / (2 * reach**2)).softmax(-1)).mT
     where = {
         "evidence": evidence,
         "spread": evidence @ step @ step @ step,
-        "likeness": _without_dust((2 * standard).softmax(-1)) @ images.likeness @ _blur(grid, 0.5, device).T,
+        "likeness": without_dust((2 * standard).softmax(-1)) @ images.likeness @ _blur(grid, 0.5, device).T,
         "regions": regions @ step @ step,
         "plainness": images.plainness[:, None].expand_as(evidence),
         # A sharp peak means a small object, and a flat map a close-up.
@@ -101,6 +111,7 @@ def find_cues(images: EncodedImages, texts: torch.Tensor) -> tuple[dict[str, tor
     return where, {"best_region": regions.amax(-1), "best_patches": best_patches}
 
 
-def probability(cues: dict[str, torch.Tensor], weights: dict[str, float]) -> torch.Tensor:
-    """A logistic model of the cues."""
-    return finite(torch.stack([weights[name] * cue for name, cue in cues.items()]).sum(0) + weights["bias"]).sigmoid()
+def probability(cues: dict[str, torch.Tensor], weights: dict[str, float], shift: float = 0) -> torch.Tensor:
+    """A logistic model of the cues that have a weight."""
+    terms = [weights[name] * cue for name, cue in cues.items() if name in weights]
+    return finite(torch.stack(terms).sum(0) + weights["bias"] + shift).sigmoid()

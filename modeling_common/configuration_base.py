@@ -12,7 +12,7 @@ from modeling_common.errors import InputError
 from modeling_common.images import ImagePreparation
 
 FORMAT_VERSION = 1
-BACKBONE_FOLDER = "backbone"
+BACKBONE_FOLDER, GUIDE_FOLDER = "backbone", "guide"
 
 
 class ConceptConfig(PreTrainedConfig):

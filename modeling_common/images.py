@@ -4,6 +4,7 @@ import io
 import os
 import re
 import struct
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -82,9 +83,30 @@ def _unknown_format(source: Any) -> str:
     return "is empty or not an image. Replace it, or save it as JPEG."
 
 
+def is_tensor(source: object) -> bool:
+    return "torch" in sys.modules and isinstance(source, sys.modules["torch"].Tensor)
+
+
+def _tensor_pixels(tensor: "torch.Tensor") -> np.ndarray:
+    tensor = tensor.detach().cpu()
+    tensor = tensor[0] if tensor.ndim == 4 and len(tensor) == 1 else tensor
+    if tensor.is_floating_point():
+        tensor = tensor.float()
+        if tensor.numel() and not -0.01 <= tensor.min() <= tensor.max() <= 1.01:
+            raise InputError(
+                f"An image tensor of floats must lie between 0 and 1, and this one runs from {tensor.min():.3g} to "
+                f"{tensor.max():.3g}. Leave out its normalisation, or give uint8."
+            )
+        tensor = (255 * tensor.clamp(0, 1)).round().byte()
+    if tensor.ndim == 3:
+        tensor = (tensor.permute(1, 2, 0) if len(tensor) in (1, 3, 4) else tensor).squeeze(2)
+    return tensor.contiguous().numpy()
+
+
 @contextmanager
 def _opened(source: Any) -> Iterator[Image.Image]:
     """The image with its pixels not yet decoded. Whatever fails inside becomes an `UnreadableImageError`."""
+    source = _tensor_pixels(source) if is_tensor(source) else source
     if isinstance(source, np.ndarray):
         if source.dtype != np.uint8 or not (source.ndim == 2 or (source.ndim == 3 and source.shape[2] in (3, 4))):
             raise InputError(
@@ -164,7 +186,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 
 
 def open_image(source: Any) -> Image.Image:
-    """Return the upright sRGB image of a path, encoded bytes, a PIL image or a (height, width[, channels]) array."""
+    """Return the upright sRGB image of a path, encoded bytes, a PIL image, an array or a tensor."""
     with _opened(source) as image:
         return _to_rgb(_upright(image))
 

@@ -9,7 +9,9 @@ from modeling_common.cards import SOURCE_LINE, as_text, join_card, sealed
 from modeling_common.model_kinds import KINDS, ModelKind
 
 _LISTED = 40
-_BACKBONE_TERMS = {"google/siglip-base-patch16-224": "is by Google, under the Apache-2.0 licence"}
+_BACKBONE_TERMS = dict.fromkeys(
+    ("google/siglip-base-patch16-224", "google/siglip2-base-patch16-224"), "is by Google, under the Apache-2.0 licence"
+)
 
 
 def last_name(path: str) -> str:
@@ -34,10 +36,12 @@ def model_card(config: Mapping[str, Any], tags: Iterable[str] = ()) -> str:
         f"{kind.about} Made with conceptlens, which it does not need to run.",
         *_names("Classes", classes),
         *_names("Concepts", config.get("concepts") or vocabulary),
+        *_names("Taught concepts", config.get("taught") or []),
         "## Usage",
         *_usage(kind),
         "## Base model",
         _base_model(config),
+        *_guide(config),
         "## Measured results",
         *_results(config),
         "## Limits",
@@ -88,6 +92,14 @@ def _base_model(config: Mapping[str, Any]) -> str:
     if config["bundled_fingerprint"]:
         return f"Built on {origin}. This is the self-contained form: an unchanged copy lies in `backbone/`."
     return f"Built on {origin}. This is the slim form, which holds only what was learnt and loads that model as well."
+
+
+def _guide(config: Mapping[str, Any]) -> list[str]:
+    if "guide_bundled" not in config:
+        return []
+    name = as_text((config.get("guide") or {}).get("id", "facebook/dinov2-small"))
+    place = "A copy lies in `guide/`." if config["guide_bundled"] else "It downloads on first use."
+    return [f"Sharp maps and taught concepts also need {name}, a DINOv2 (by Meta, under Apache-2.0). {place}"]
 
 
 def _results(config: Mapping[str, Any]) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 from modeling_common.backbone_loading import load_backbone, save_backbone
 from modeling_common.cards import CARD, read_card, split_card, users_card
 from modeling_common.code_export import flat_sources
-from modeling_common.configuration_base import BACKBONE_FOLDER
+from modeling_common.configuration_base import BACKBONE_FOLDER, GUIDE_FOLDER
 from modeling_common.errors import InputError
 from modeling_common.hub_upload import Upload
 from modeling_common.model_card import last_name, model_card
@@ -30,6 +30,8 @@ def model_upload(folder: Path, scratch: Path) -> Upload:
         paths = _weights(folder) + [folder / name for name in KINDS[config["model_type"]].extra_files]
         if config["bundled_fingerprint"]:
             paths += _backbone_files(folder / BACKBONE_FOLDER)
+        if config.get("guide_bundled"):
+            paths += _backbone_files(folder / GUIDE_FOLDER)
         if empty := [path for path in paths if not path.stat().st_size]:
             raise InputError(f"{empty[0].name} is empty")
     except (OSError, ValueError, LookupError) as error:

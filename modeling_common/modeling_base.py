@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import tempfile
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -155,6 +156,7 @@ class ConceptModel(PreTrainedModel):
             backbone.identity.id, backbone.identity.revision = model.config.backbone_id, model.config.backbone_revision
         model._attach(backbone.to(model.device) if backbone is not moved else backbone)
         model._load_extras(source, hub_options(kwargs))
+        model._load_bundled(source, hub_options(kwargs))
         return (model, report) if wants_report else model  # type: ignore[return-value]
 
     @classmethod
@@ -173,6 +175,13 @@ class ConceptModel(PreTrainedModel):
 
     def _save_extras(self, folder: Path) -> None:
         """Write any further files that the model needs."""
+
+    def _load_bundled(self, source: str | os.PathLike, hub: dict[str, Any]) -> None:
+        """Read what `_bundling` wrote."""
+
+    def _bundling(self, folder: Path, self_contained: bool | None) -> AbstractContextManager[None]:
+        """Write any pretrained model besides the backbone, and say so in the config while that is saved."""
+        return nullcontext()
 
     def save_pretrained(
         self, save_directory: str | os.PathLike, self_contained: bool | None = None, **kwargs: Any
@@ -208,7 +217,7 @@ class ConceptModel(PreTrainedModel):
         weights = kwargs.pop("state_dict", None) or self.state_dict()
         own = {name: weight for name, weight in weights.items() if not name.startswith("backbone.")}
         try:
-            with staged(out, last="config.json") as folder:
+            with staged(out, last="config.json") as folder, self._bundling(folder, self_contained):
                 config.bundled_fingerprint = fingerprint(self.backbone.model) if bundle else None
                 if bundle:
                     save_backbone(self.backbone, folder / BACKBONE_FOLDER)

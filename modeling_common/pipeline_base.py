@@ -45,7 +45,7 @@ class ConceptPipeline(Pipeline):
 
 
 class ImagePipeline(ConceptPipeline):
-    """Takes a path, a URL, encoded bytes, a PIL image or an array."""
+    """Takes a path, a URL, encoded bytes, a PIL image, an array or a tensor."""
 
     def preprocess(self, source: Any) -> dict[str, Any]:
         is_url = isinstance(source, str) and source.startswith(("http://", "https://"))

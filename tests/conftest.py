@@ -22,6 +22,19 @@ def not_the_users_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def tiny_guide(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CONCEPTLENS_GUIDE", str(folder := tiny.save_guide(tmp_path_factory.mktemp("guide"))))
+        yield folder
+
+
+@pytest.fixture(autouse=True)
+def real_guide_when_pretrained(request, monkeypatch):
+    if request.node.get_closest_marker("pretrained"):
+        monkeypatch.delenv("CONCEPTLENS_GUIDE")
+
+
 @pytest.fixture(autouse=True)
 def empty_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("CONCEPTLENS_CACHE", str(tmp_path_factory.mktemp("cache")))

@@ -7,7 +7,15 @@ import numpy as np
 import torch
 from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
-from transformers import CLIPConfig, CLIPModel, PreTrainedTokenizerFast, SiglipConfig, SiglipModel
+from transformers import (
+    CLIPConfig,
+    CLIPModel,
+    Dinov2Config,
+    Dinov2Model,
+    PreTrainedTokenizerFast,
+    SiglipConfig,
+    SiglipModel,
+)
 
 TEXT = "a an the photo of is has with and no its on red green blue square circle bird crown belly wing beak"
 TOWER = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 3, "num_attention_heads": 4}
@@ -46,6 +54,16 @@ def save_backbone(folder, family, patch=16, seed=0):
         model.logit_scale.fill_(2.3)
     model.save_pretrained(folder)
     words.save_pretrained(folder)
+    return folder
+
+
+def save_guide(folder, seed=0):
+    torch.manual_seed(seed)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 2, "image_size": 8}
+    model = Dinov2Model(Dinov2Config(**sizes))
+    with torch.no_grad():  # so that a patch's features follow from its colour, not its place
+        model.embeddings.patch_embeddings.projection.weight.mul_(20)
+    model.save_pretrained(folder)
     return folder
 
 

@@ -4,9 +4,9 @@ from functools import lru_cache
 
 import torch
 
-from conceptlens.app.inputs import KEPT_PHOTOS, Photo, prepared
+from conceptlens.app.inputs import KEPT_PHOTOS, Photo, prepared, untiled
 from conceptlens.encoding import Scorer
-from conceptlens.models.resolving import Models
+from conceptlens.models.resolving import Models, best_method
 from modeling_celf import CelfExtractor, CelfRetriever
 from modeling_chili import ChiliClassifier, ChiliOutput
 
@@ -21,7 +21,14 @@ class AppModels:
         self.classifier = models.load(ChiliClassifier) if ChiliClassifier in models else None
         self._scorer, preparation = Scorer(chili), chili.config.preparation
         self._images = lru_cache(KEPT_PHOTOS)(lambda photo: chili.encode_images(prepared(photo, preparation)[0]))
+        self.method, self._sharp = best_method(chili), lru_cache(KEPT_PHOTOS)(self._draw_sharp)
 
     @torch.no_grad()
     def locate(self, photo: Photo, concepts: list[str]) -> ChiliOutput:
-        return self.chili.locate(self._images(photo), self._scorer.concepts(concepts))
+        return self.chili.locate(self._images(photo), self._scorer.worded(concepts))
+
+    def sharp_maps(self, photo: Photo, concepts: list[str]) -> list[torch.Tensor]:
+        return self._sharp(photo, tuple(concepts))
+
+    def _draw_sharp(self, photo: Photo, concepts: tuple[str, ...]) -> list[torch.Tensor]:
+        return self.chili.sharp_maps(untiled(photo), self._scorer.worded(concepts), self._images(photo))

@@ -25,7 +25,10 @@ def explain(parser: ArgumentParser) -> Run:
     parser.add_argument("--concepts", metavar="LIST_OR_FILE", help='"beak,wing" or a file (default: from captions)')
     parser.add_argument("--max-concepts", type=int, metavar="N", help="how many to take from captions (default: 20)")
     parser.add_argument("--model", "--backbone", metavar="ID_OR_DIR", help=ANY_BACKBONE)
-    parser.add_argument("--method", help="the heatmaps to draw: refined (the default), chili or raw")
+    parser.add_argument("--method", help="the heatmaps to draw: sharp (the default), refined, chili or raw")
+    parser.add_argument(
+        "--export", metavar="FORMATS", help="also write what is present at full size: coco, png or both"
+    )
     parser.add_argument("--template", help='the prompt (default: "a photo of a {}.")')
     running_options(parser)
     return lambda given: conceptlens.explain(**given).folder / "report.html"
@@ -42,9 +45,23 @@ def calibrate(parser: ArgumentParser) -> Run:
     parser.add_argument("--min-area", type=float, help="the least share of its image that a region covers (0.02)")
     parser.add_argument("--template", help='the prompt (default: "a photo of a {}.")')
     parser.add_argument("--resize", choices=("squash", "crop"), help="keep the whole photo (default), or its centre")
-    parser.add_argument("--self-contained", action="store_true", help="save the backbone too")
+    parser.add_argument("--self-contained", action="store_true", help="save the backbone and DINOv2 too")
     running_options(parser)
     return _calling("calibrate")
+
+
+@command
+def teach(parser: ArgumentParser) -> Run:
+    """Teach a model where your concepts are, from a few marked photos or many unmarked ones."""
+    data_options(parser, "points (image, concept, x, y), boxes, masks, or unmarked photos of one kind")
+    parser.add_argument("--out", required=True, metavar="DIR", help="where the model goes")
+    parser.add_argument("--concepts", metavar="LIST_OR_FILE", help="what to teach (default: all that is marked)")
+    parser.add_argument("--model", "--backbone", metavar="ID_OR_DIR", help=ANY_BACKBONE)
+    parser.add_argument("--split", help='the split to use, or "all" (default: train, where there is one)')
+    parser.add_argument("--template", help='for unmarked photos, a prompt such as "a photo of a bird\'s {}."')
+    parser.add_argument("--self-contained", action="store_true", help="save the backbone and DINOv2 too")
+    running_options(parser)
+    return _calling("teach")
 
 
 @command

@@ -7,7 +7,7 @@ from typing import Any
 import conceptlens
 from conceptlens.messages import InputError
 
-ANY_BACKBONE = "a CLIP, SigLIP or OpenCLIP, or what calibrate or fit wrote (default: SigLIP B/16)"
+ANY_BACKBONE = "a CLIP, SigLIP or OpenCLIP, or what calibrate, teach or fit wrote (default: SigLIP B/16)"
 _ROLES = ("image", "caption", "label", "split", "concept", "mask", "group")
 
 

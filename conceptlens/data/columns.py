@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from conceptlens.data.cells import is_blank, items
+from conceptlens.data.marks import mark_form
 from conceptlens.data.text import tidy
 from conceptlens.messages import InputError
 
@@ -67,6 +68,10 @@ class Columns:
                 if len(twins) > 1:
                     raise InputError(f"'{source}' has two columns named '{name}'. Rename one.")
         self.ours = [name for name in _OUR_COLUMNS if name in header]
+        bulky = {name for role in ("image", "mask", "concept") for name in self.names.get(role, ())}
+        self.kept = [name for name in header if name not in bulky and not is_blank(name)]
+        headings = {plain(name): name for name in self.kept}
+        self._mark = {name: headings[name] for name in mark_form(headings)}
         self._several_labels = any(plain(name).endswith(("labels", "classes")) for name in self.names.get("label", ()))
 
     @property
@@ -80,4 +85,6 @@ class Columns:
             cells[role] = [row[name] for name in names if not is_blank(row.get(name))] if several else row.get(names[0])
         if self._several_labels and isinstance(cells["label"], str):
             cells["label"] = items(cells["label"], ";|")
+        cells["kept"] = {name: row[name] for name in self.kept if name in row}
+        cells["mark"] = {name: row.get(heading) for name, heading in self._mark.items()}
         return cells

@@ -19,6 +19,7 @@ IMAGE_FOLDERS = (
     "images", "image", "imgs", "img", "photos", "pictures", "jpegimages",
     "flicker8k_dataset", "flickr8k_dataset", "flickr30k_images", "flickr30k-images",
 )  # fmt: skip
+OURS = ".conceptlens-export"  # marks a folder of exported masks, which are no photos
 _CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 
 
@@ -51,7 +52,7 @@ def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
     for top in tops:
         for name, children, files in os.walk(top, onerror=unreadable):
             folder = Path(name)
-            if (real := folder.resolve()) in visited:
+            if (real := folder.resolve()) in visited or (OURS in files and folder != root):
                 children.clear()
                 continue
             visited.add(real)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from conceptlens.data.class_masks import read_class_masks
 from conceptlens.data.coco import read_coco_samples
 from conceptlens.data.columns import Named
 from conceptlens.data.masks import box_mask
@@ -48,6 +49,7 @@ FORMATS: dict[str, Callable[[Path], list[Sample] | None]] = {
     "CUB-200-2011": _cub_samples,
     "Pascal VOC": read_voc_samples,
     "COCO": read_coco_samples,
+    "images with class masks": read_class_masks,
     "ImageNet-segmentation": _segmentation_samples,
 }
 

@@ -72,13 +72,15 @@ def _split_rows(source: str, store: Store, split: str, named: Named, locate: Loc
     features = store.features
     columns = _columns(source, features, named)
     pictured = [name for role in ("image", "mask") for name in columns.names.get(role, ())]
+    simple = [name for name in columns.kept if isinstance(features[name], datasets.Value | datasets.ClassLabel)]
+    wanted = dict.fromkeys([*columns.used, *(name for name in simple if not _holds_pictures(features[name].pa_type))])
     for start in range(0, len(store), ROWS_AT_ONCE):
         table = store[start : start + ROWS_AT_ONCE]
         cells = {
             name: _picture_cells(table[name], start, partial(_Picture, store, locate, name))
             if name in pictured and _holds_pictures(table[name].type)
             else _plain_cells(table[name], features[name])
-            for name in columns.used
+            for name in wanted
         }
         for index, row in enumerate(zip(*cells.values(), strict=True), start):
             name = f"{split}/{index}" if split else f"row {index + 1}"

@@ -24,7 +24,7 @@ from conceptlens.data.samples import Data, Sample
 from conceptlens.data.tables import TABLE_SUFFIXES, check_readable, read_table, refuse_columns, table_rows
 from conceptlens.messages import InputError, MissingFileError, as_our_errors, logger
 from dataset_scripts.text import reading
-from modeling_common.images import printable
+from modeling_common.images import is_tensor, printable
 from modeling_common.limits import check_caption
 
 DataLike: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | Iterable[Any]  # as `read_data` lists them
@@ -79,6 +79,8 @@ def _read_frame(frame: Any, named: Named) -> list[Sample]:
 
 
 def _read_object(data: Any, named: Named) -> list[Sample]:
+    if is_tensor(data):
+        return _read_items([data] if data.ndim < 4 else list(data), named)
     if isinstance(data, Image.Image | bytes) or (isinstance(data, np.ndarray) and data.ndim in (2, 3)):
         return _read_items([data], named)
     if isinstance(data, list | tuple | np.ndarray | Iterator):
@@ -95,6 +97,10 @@ def _read_object(data: Any, named: Named) -> list[Sample]:
         data, datasets.Dataset | datasets.IterableDataset | datasets.DatasetDict | datasets.IterableDatasetDict
     ):
         return read_dataset(data, named)
+    from conceptlens.data.torch_sets import Dataset, torch_records
+
+    if isinstance(data, Dataset):
+        return _read_items(list(torch_records(data, named)), named)
     raise InputError(f"Cannot read a {type(data).__name__} as data. Give a path, images, a Dataset or a DataFrame.")
 
 
@@ -132,7 +138,8 @@ def read_data(
     """Read any form of DATA, opening no image. Every function that takes `data` also takes the result.
 
     Args:
-        data: An image, a folder, a table, a Hub data set's id, a list of images or dicts, a DataFrame or a `Dataset`.
+        data: An image, a folder, a table, a Hub data set's id, a list of images or dicts, a DataFrame, a tensor, or a
+            `Dataset` of datasets or torch.
         variant: The configuration of a data set that has several.
         columns: Unusual column names by role, as in `{"caption": "notes"}`. "none" leaves a role without a column.
         encoding: That of text files which are not Unicode, such as "cp1251". The default is Windows-1252.

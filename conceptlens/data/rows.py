@@ -12,6 +12,7 @@ import numpy as np
 
 from conceptlens.data.cells import filled, is_blank, items, texts
 from conceptlens.data.files import Locator
+from conceptlens.data.marks import Mark
 from conceptlens.data.masks import cell_mask, union
 from conceptlens.data.samples import Caption, Sample, split_named
 from conceptlens.messages import InputError, logger
@@ -83,6 +84,12 @@ class _Collector:
         sample.group = group or sample.group
         self._add_split(sample, ", ".join(filled(cells.get("split"))), row.split)
         self._add_masks(key, row, concepts or [], labels)
+        if mark := cells.get("mark"):
+            names = (concepts if "concept" in cells else labels) or [""]
+            sample.marks = [*sample.marks, *(Mark(name, (*mark,), (*mark.values(),), row.place) for name in names)]
+        for heading, cell in cells.get("kept", {}).items():
+            sample.columns = sample.columns or {}
+            sample.columns.setdefault(heading, []).extend([] if is_blank(cell) else [cell])
 
     @staticmethod
     def _add_split(sample: Sample, text: str, default: str | None) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from conceptlens.data.marks import Mark
 from conceptlens.messages import InputError
 from dataset_scripts.coco import same_shape
 from modeling_common.images import UnreadableImageError, open_image, stored_turn
@@ -65,6 +66,8 @@ class Sample:
     regions: dict[str, Callable[[], np.ndarray]] = field(default_factory=dict)
     points: dict[str, tuple[float, float] | None] = field(default_factory=dict)  # a part's (x, y), None if hidden
     relabelled: str | None = None  # names the row that added another label to an earlier row's
+    marks: Sequence[Mark] = ()  # a table's points and boxes
+    columns: dict[Any, list[Any]] | None = None  # its rows' cells, by their table's heading
     _hashed: tuple[Any, str] | None = field(default=None, repr=False, compare=False)  # a stamp, and its content hash
 
     def _resolved(self) -> Any:
@@ -94,6 +97,13 @@ class Sample:
         digest = hashlib.sha256(content).hexdigest()
         self._hashed = None if stamp is None else (stamp, digest)
         return digest
+
+    def parts(self) -> dict[str, list[tuple[float, float]]]:
+        """Each part's visible `points`. Left and right count as one part, since a prompt cannot tell them apart."""
+        parts: dict[str, list[tuple[float, float]]] = {}
+        for name, point in self.points.items():
+            parts.setdefault(re.sub(r"^(left|right) ", "", name), []).extend([point] if point else [])
+        return parts
 
     def mask(self, concept: str, size: tuple[int, int]) -> np.ndarray:
         """A region as a bool array for the upright image, whose (width, height) is `size`.

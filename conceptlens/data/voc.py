@@ -33,7 +33,7 @@ def report_dropped(count: int) -> None:
 
 
 def _class_map(path: Path, classes: Classes) -> np.ndarray:
-    image = open_mask(path, "SegmentationClass")
+    image = open_mask(path, path.parent.name)
     if len(image.getbands()) == 1:
         return np.asarray(image).astype(np.int32)
     if not any(colour for _, colour in classes):
@@ -46,7 +46,7 @@ def _class_mask(path: Path, classes: Classes, index: int) -> np.ndarray:
     return _class_map(path, classes) == index
 
 
-def _add_outlines(sample: Sample, path: Path, classes: Classes) -> None:
+def add_outlines(sample: Sample, path: Path, classes: Classes) -> None:
     if classes is _OFFICIAL and sample.concepts is not None:  # the XML names them, so the mask can stay closed
         present = [CLASSES.index(name) for name in sample.concepts if name in CLASSES]
     else:
@@ -54,7 +54,7 @@ def _add_outlines(sample: Sample, path: Path, classes: Classes) -> None:
     if present and max(present) >= len(classes):
         raise InputError(
             f"'{path}' has class {max(present)}, which has no name. "
-            "List the classes from 0 on, one a line, in class_names.txt beside JPEGImages."
+            "List the classes from 0 on, one a line, in class_names.txt beside the folder of images."
         )
     for index in present:
         if (name := classes[index][0]).strip("_").lower() != "background":
@@ -76,7 +76,7 @@ def read_voc_samples(root: Path) -> list[Sample] | None:
                 if boxes := finder.find(year, "Annotations", *below, f"{path.stem}.xml"):
                     dropped += add_boxes(sample, boxes)
                 if outlines := finder.find(year, "SegmentationClass", *below, f"{path.stem}.png"):
-                    _add_outlines(sample, outlines, classes)
+                    add_outlines(sample, outlines, classes)
                 samples.append(sample)
     report_dropped(dropped)
     return samples if folders else None

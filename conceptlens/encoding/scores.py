@@ -1,9 +1,11 @@
 """Concept scores with named axes, and the CHILI model that gives them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from PIL import Image
 
 from conceptlens.data import Sample
 from conceptlens.encoding.encoder import Encoder
@@ -11,6 +13,7 @@ from conceptlens.encoding.identity import tensors_digest
 from conceptlens.storage.keys import code_version, digest
 from modeling_chili import ChiliModel, ChiliOutput
 from modeling_chili.decomposition import EncodedConcepts
+from modeling_chili.modeling_chili import map_of
 from modeling_chili.score_kinds import SCORE_KINDS
 
 
@@ -56,7 +59,23 @@ class Scorer:
         return self.encoder.texts(self.model.processor.prompts(concepts, self.template))
 
     def concepts(self, concepts: Sequence[str]) -> EncodedConcepts:
+        """For scores alone."""
         return self.model.fold(self.embed(concepts))
+
+    def worded(self, concepts: Sequence[str]) -> EncodedConcepts:
+        """For presence and maps too, which read descriptions and negations."""
+        return self.model._worded(concepts, self.embed)
+
+    @torch.no_grad()
+    def drawings(
+        self, image: Image.Image, concepts: Sequence[str], method: str, onto: Image.Image | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each concept's heatmap and mask as the pipeline gives them, at the size of the photo or of its thumbnail."""
+        model, worded = self.model, self.worded(concepts)
+        if method == "sharp":
+            return model.draw_all(model.sharp_maps(image, worded), onto or image, method)
+        output = model(model.config.preparation.pixels(image)[None], concepts=worded)
+        return model.draw_all(output[map_of(method)][0], onto or image, method)
 
     @torch.no_grad()
     def maps(self, sample: Sample, concepts: Sequence[str]) -> ChiliOutput:

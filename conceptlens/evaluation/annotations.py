@@ -1,6 +1,5 @@
 """What DATA says is present, absent and where, in the shape that the experiments need."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,14 +23,6 @@ def training_beside(everything: Data, scored: Data) -> Data | None:
     return everything.split("train") if "train" in everything.splits - scored.splits else None
 
 
-def parts_of(sample: Sample) -> dict[str, list[tuple[float, float]]]:
-    """Each part's visible points. Left and right count as one part, since a prompt cannot tell them apart."""
-    parts: dict[str, list[tuple[float, float]]] = {}
-    for name, point in sample.points.items():
-        parts.setdefault(re.sub(r"^(left|right) ", "", name), []).extend([point] if point else [])
-    return parts
-
-
 def says_presence(sample: Sample) -> bool:
     return sample.source is not None and (sample.concepts is not None or bool(sample.points))
 
@@ -43,7 +34,7 @@ class Presence:
     """
 
     def __init__(self, samples: Sequence[Sample], names: Sequence[str] | None = None) -> None:
-        parts = [parts_of(sample) for sample in samples]
+        parts = [sample.parts() for sample in samples]
         listed = {name for sample in samples for name in sample.concepts or []}
         self.samples = samples
         self.names = sorted(listed.union(*parts)) if names is None else list(names)

@@ -1,7 +1,7 @@
 """Every experiment that DATA allows for a CHILI model, from one pass over the photos."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from conceptlens.evaluation.pointing import NO_POINTS, PartPointing, visible_par
 from conceptlens.evaluation.segmentation import MIN_AREA, NO_REGIONS, AlignedSegmentation
 from conceptlens.evaluation.triplets import Triplet
 from conceptlens.messages import InputError, logger
+from conceptlens.models.resolving import best_method
 
 EXPERIMENTS = ("detection", "hallucination", "segmentation", "part_pointing")
 PROTOCOLS = ("aligned", "gandelsman")
@@ -109,6 +110,8 @@ def chili_figures(locator: Locator, data: Data, training: Data | None, settings:
     if names := sorted({name for sample in data for name in wanted(sample)}):
         if table.names and training:
             spurious = _spurious_heads(locator, training.where(says_presence), table.names, settings.seed)
+        drawing = segmenting or "part_pointing" in possible
+        locator = replace(locator, sharp=drawing and best_method(locator.scorer.model) == "sharp")
         for photo in locator.photos(data.where(wanted), names):
             if table.names and says_presence(photo.sample):
                 table.add(photo.sample, photo.image, partial(photo.scores, spurious=spurious))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from conceptlens.data import Sample
 from conceptlens.encoding import PhotoPass, Scorer
 from modeling_chili import ChiliModel, ChiliOutput
 from modeling_chili.decomposition import EncodedConcepts
-from modeling_chili.modeling_chili import METHODS, map_of
+from modeling_chili.modeling_chili import PATCH_METHODS, map_of
+from modeling_chili.refinement import EncodedImages
 from modeling_common.backbone import ImageTrace
 
 _LARGEST_DRAWING = 640  # maps are judged at 224 pixels, so larger photos would only cost time
@@ -29,6 +31,7 @@ class Located:
     row: int
     columns: dict[str, int]
     head_scores: torch.Tensor  # (concepts, layers * heads)
+    sharp_maps: Callable[[Image.Image, list[str]], list[torch.Tensor]] | None
 
     def _of(self, name: str, concepts: list[str]) -> torch.Tensor:
         return self.output[name][self.row, [self.columns[concept] for concept in concepts]]
@@ -43,13 +46,16 @@ class Located:
         return {**scores, "probability": self._of("probability", concepts)}
 
     def grids(self, _image: Image.Image, concepts: list[str]) -> dict[str, np.ndarray]:
-        return {method: self._of(map_of(method), concepts).cpu().numpy() for method in METHODS}
+        return {method: self._of(map_of(method), concepts).cpu().numpy() for method in PATCH_METHODS}
 
     def drawings(self, _image: Image.Image, concepts: list[str]) -> dict[str, list[tuple[np.ndarray, np.ndarray]]]:
         image = self.image
         if max(image.size) > _LARGEST_DRAWING:
             image = ImageOps.contain(image, (_LARGEST_DRAWING, _LARGEST_DRAWING))
-        return {m: list(self.model.draw_all(self._of(map_of(m), concepts), image, m)) for m in METHODS}
+        maps: dict[str, Any] = {method: self._of(map_of(method), concepts) for method in PATCH_METHODS}
+        if self.sharp_maps:
+            maps["sharp"] = self.sharp_maps(self.image, concepts)
+        return {method: list(self.model.draw_all(grids, image, method)) for method, grids in maps.items()}
 
 
 def _head_scores(trace: ImageTrace, concepts: EncodedConcepts) -> torch.Tensor:
@@ -62,6 +68,7 @@ class Locator:
 
     scorer: Scorer
     images: PhotoPass = field(default_factory=PhotoPass)
+    sharp: bool = False  # whether drawings include the sharp maps
 
     @torch.no_grad()
     def head_scores(self, photos: list[Sample], names: list[str]) -> Iterator[tuple[Sample, np.ndarray, np.ndarray]]:
@@ -77,7 +84,7 @@ class Locator:
     def photos(
         self, samples: Sequence[Sample], names: list[str], crop: Callable[[Image.Image], Image.Image] | None = None
     ) -> Iterator[Located]:
-        model, concepts = self.scorer.model, self.scorer.concepts(names)
+        model, concepts = self.scorer.model, self.scorer.worded(names)
         columns = {name: index for index, name in enumerate(names)}
 
         def read(sample: Sample) -> tuple[Image.Image, torch.Tensor]:
@@ -88,4 +95,8 @@ class Locator:
             encoded = model.encode_images(torch.stack([pixels for _, (_, pixels) in batch]))
             output, heads = model.locate(encoded, concepts), _head_scores(encoded.trace, concepts)
             for row, (sample, (image, _)) in enumerate(batch):
-                yield Located(sample, image, model, output, row, columns, heads[row])
+                sharp = partial(self._sharp_maps, encoded[row]) if self.sharp else None
+                yield Located(sample, image, model, output, row, columns, heads[row], sharp)
+
+    def _sharp_maps(self, encoded: EncodedImages, image: Image.Image, names: list[str]) -> list[torch.Tensor]:
+        return self.scorer.model.sharp_maps(image, self.scorer.worded(names), encoded)

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from conceptlens.data import Sample
-from conceptlens.evaluation.annotations import NothingToJudgeError, parts_of
+from conceptlens.evaluation.annotations import NothingToJudgeError
 from conceptlens.evaluation.answers import Method, as_map, ask
 from conceptlens.measures.pixels import peak, squared
 
@@ -16,7 +16,7 @@ NO_POINTS = "There are no visible part points. Give data in CUB-200-2011's layou
 
 
 def visible_parts(sample: Sample) -> dict[str, list[tuple[float, float]]]:
-    return {part: points for part, points in parts_of(sample).items() if points}
+    return {part: points for part, points in sample.parts().items() if points}
 
 
 def _means(rows: list[tuple[bool, bool]]) -> dict[str, float]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import torch
+from safetensors.torch import load_file
 from transformers.utils import cached_file
 
 from conceptlens.messages import InputError, ResourceError, logger
@@ -129,9 +130,9 @@ class Models:
         # With the classifier's own settings, so that the object scores are those that it reads.
         settings = {name: getattr(lender.config, name) for name in ("prompt_template", "resize")}
         model = _calibrated(ChiliModel.from_backbone(lender.backbone, **settings))
-        if not torch.equal(model.head_weights, lender.head_weights):
-            model.head_weights, model.config.calibration = lender.head_weights, lender.config.calibration
-            model.config.refinement = None
+        if not torch.allclose(model.head_weights, lender.head_weights, atol=1e-3):  # processors differ that much
+            model.config.calibration, model.config.refinement = lender.config.calibration, None
+        model.head_weights = lender.head_weights
         return model
 
     def splits_file(self, kind: type[ConceptModel]) -> Path | None:
@@ -153,9 +154,24 @@ def _calibrated(model: ChiliModel) -> ChiliModel:
         if made_for == (model.config.backbone_fingerprint, model.config.resize):
             model.set_head_weights(shipped["head_weights"], shipped["calibration"])
             model.config.refinement = shipped.get("refinement")
+            tensors = load_file(path.with_suffix(".safetensors"))
+            model._keep(**{name: tensor for name, tensor in tensors.items() if not hasattr(model, name)})
     if is_converted(model.backbone):
         model.config.bundled_fingerprint = model.config.backbone_fingerprint
     return model
+
+
+def best_method(model: ChiliModel, named: str | None = None) -> str:
+    """The method that was named, once it is sure to run; else "sharp", or "refined" where its guide cannot be had."""
+    try:
+        if named in (None, "sharp"):
+            model._loaded_guide()
+    except ResourceError as error:
+        if named or model.config.taught:
+            raise
+        logger.warning("The maps are refined ones, not sharp. %s", error)
+        return "refined"
+    return named or "sharp"
 
 
 def load_chili(model: ModelLike | None = None, *, device: str | None = None, dtype: Dtype = None) -> ChiliModel:

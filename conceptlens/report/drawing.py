@@ -2,6 +2,8 @@
 
 import base64
 import io
+import textwrap
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib import colormaps
@@ -9,6 +11,10 @@ from PIL import Image
 
 from conceptlens.data.pictures import Picture
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PANELS_ACROSS = 3
 _HEAT = colormaps["inferno"]
 
 
@@ -30,3 +36,23 @@ def data_uri(picture: Picture | Image.Image, kind: str = "JPEG") -> str:
     image, buffer = image if heatmap is None else overlay(image, heatmap, mask), io.BytesIO()
     image.save(buffer, kind, quality=78)
     return f"data:image/{kind.lower()};base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def figure_of(panels: list[tuple[str, Picture, bool]]) -> "Figure":
+    """Titled pictures of one photo, some of them faded."""
+    from matplotlib.figure import Figure
+
+    class Shown(Figure):
+        def _repr_png_(self) -> bytes:  # a notebook shows other figures only once pyplot is in use
+            self.savefig(buffer := io.BytesIO(), format="png")
+            return buffer.getvalue()
+
+    across, (width, height) = min(len(panels), _PANELS_ACROSS), panels[0][1].image.size
+    down = -(-len(panels) // across)
+    figure = Shown((3.2 * across, (3.2 * min(height / width, 2) + 0.5) * down), layout="constrained")
+    for number, (title, (image, heatmap, mask), faded) in enumerate(panels, 1):
+        axes = figure.add_subplot(down, across, number)
+        axes.imshow(image if heatmap is None else overlay(image, heatmap, mask), alpha=0.45 if faded else 1)
+        axes.set_title(textwrap.fill(title, 38, max_lines=2), fontsize=10, parse_math=False)
+        axes.set_axis_off()
+    return figure

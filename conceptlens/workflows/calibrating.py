@@ -43,7 +43,7 @@ def calibrate(
         min_area: The least share of its image that a region covers.
         template: The prompt, with {} for the concept.
         resize: "squash" keeps the whole photo, and "crop" its centre.
-        self_contained: Save the backbone too.
+        self_contained: Save the backbone and the guide of the sharp maps too.
         strict: Stop at an unreadable image instead of skipping it.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
         dtype: The backbone's precision: "float32", "float16" or "bfloat16".
@@ -54,6 +54,7 @@ def calibrate(
     if not (math.isfinite(alpha) and alpha > 0):
         raise InputError(f"alpha must be a positive number, not {alpha}.")
     images = PhotoPass(batch_size, strict)
+    real = data is not None
     data = collages() if data is None else read_data(data)
     if out is not None:
         ChiliModel.check_destination(out)
@@ -67,7 +68,7 @@ def calibrate(
     base = load_chili(backbone, device=device, dtype=dtype)
     template, resize = template or base.config.prompt_template, resize or base.config.resize
     model = ChiliModel.from_backbone(base.backbone, prompt_template=template, resize=resize)
-    fit_calibration(model, data, images, alpha, min_area)
+    fit_calibration(model, data, images, alpha, min_area, real)
     if out is not None:
         with staged(out, last="config.json") as folder:
             model.save_pretrained(folder, self_contained=self_contained or is_converted(model.backbone))

@@ -10,7 +10,7 @@ from conceptlens.cli import main
 from conceptlens.workflows import explaining
 from conceptlens.workflows.demo import demo_photos
 from modeling_chili import ConceptLocalizationPipeline
-from modeling_chili.modeling_chili import METHODS, map_of
+from modeling_chili.modeling_chili import PATCH_METHODS, map_of
 from tests import tiny
 
 
@@ -106,7 +106,7 @@ def test_the_report_is_bounded_and_leads_with_the_top_photo(siglip):
     assert page.split('alt="')[1].startswith(f'Heatmap of {concept} in {best}"')
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PATCH_METHODS)
 def test_the_table_and_the_report_show_what_the_model_says(photos, siglip, method, monkeypatch):
     monkeypatch.setattr(scoring, "_CONCEPT_BLOCK", 2)
     model, concepts, drawn = conceptlens.load_chili(siglip), ["beak", "wing", "crown"], []

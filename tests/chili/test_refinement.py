@@ -6,7 +6,7 @@ from skimage import data as photos
 
 import conceptlens
 from modeling_chili import ChiliModel, ConceptLocalizationPipeline
-from modeling_chili.modeling_chili import METHODS, map_of
+from modeling_chili.modeling_chili import PATCH_METHODS, map_of
 from modeling_chili.refinement import EncodedImages, Refinement, find_cues, probability
 from tests import tiny
 
@@ -24,13 +24,13 @@ def test_kept_images_and_embeddings_give_the_pipelines_results(model):
     model.locate(images, model.encode_concepts("crown"))
     output = model.locate(images, model.fold(model.embed_prompts(model.processor.prompts(names))))
     pipe = ConceptLocalizationPipeline(model, device="cpu")
-    for method in (*METHODS, None):
+    for method in (*PATCH_METHODS, None):
         result = pipe(image, names, method=method)[1]
         heatmap, mask = model.draw(output[map_of(method or "refined")][0, 1], image, method or "refined")
         np.testing.assert_allclose(result["heatmap"], heatmap, atol=1e-6)
         assert (result["mask"] == mask).all()
     assert result["probability"] == pytest.approx(output.probability[0, 1].item())
-    assert result["present"] is (result["probability"] >= 0.2)
+    assert result["present"] is (result["probability"] >= 0.5)
 
 
 def test_a_region_is_what_the_backbone_makes_of_that_patch_alone(model):

@@ -11,29 +11,38 @@ from conceptlens.app.models import AppModels
 from conceptlens.app.panels import EXAMPLES, Answer, Panel, answer, examples, photo_input
 from conceptlens.report.drawing import data_uri, overlay
 from modeling_chili.modeling_chili import PARTS
+from modeling_chili.presence import verdict
+from modeling_chili.wording import remark
 
 # Each view's maps, with the method that draws them.
 VIEWS = {
+    "Sharp": {"sharp": "sharp"},
     "Raw and refined": {"raw": "raw", "refined": "refined"},
     "Object and context": {"object": "chili", "context": "chili"},
 }
-_FIRST_VIEW = next(iter(VIEWS))
 
 
-def locate(models: AppModels, upload: Any, text: Any, view: Any = _FIRST_VIEW) -> Answer:
+def _views(models: AppModels) -> list[str]:
+    return list(VIEWS)[models.method != "sharp" :]
+
+
+def locate(models: AppModels, upload: Any, text: Any, view: Any = None) -> Answer:
     photo, names = read_photo(upload), read_list(text, MAX_LOCATED)
-    if view not in list(VIEWS):
-        raise Refusal(f"Choose the maps to show: {' or '.join(VIEWS)}.")
+    if (view := _views(models)[0] if view is None else view) not in _views(models):
+        raise Refusal(f"Choose the maps to show: {' or '.join(_views(models))}.")
     model, output = models.chili, models.locate(photo, names)
     _, small = prepared(photo, model.config.preparation)
     numbers = {key: output[key][0].tolist() for key in (*PARTS, "probability", "present")}
     found = [{"concept": name, **{key: row[j] for key, row in numbers.items()}} for j, name in enumerate(names)]
-    pictures = {
-        name: [data_uri(overlay(small, *drawn)) for drawn in model.draw_all(output[f"{name}_map"][0], small, method)]
-        for name, method in VIEWS[view].items()
-    }
+    for concept in found:
+        concept["verdict"] = verdict(concept["probability"])
+    pictures = {}
+    for name, method in VIEWS[view].items():
+        maps = models.sharp_maps(photo, names) if method == "sharp" else output[f"{name}_map"][0]
+        pictures[name] = [data_uri(overlay(small, *drawn)) for drawn in model.draw_all(maps, small, method)]
+    remarks = [remark(name, model.config.presence_version > 1) for name in names]
     scale = max(abs(concept[part]) for concept in found for part in ("object", "context")) or 1
-    return answer("locate", {"concepts": found}, pictures=pictures, scale=scale, model=model)
+    return answer("locate", {"concepts": found}, pictures=pictures, scale=scale, remarks=remarks, model=model)
 
 
 def add_tab(models: AppModels, on_load: Callable[..., Any]) -> None:
@@ -51,7 +60,7 @@ def add_tab(models: AppModels, on_load: Callable[..., Any]) -> None:
                 [list(row) for row in EXAMPLES.items()], [photo, concepts], visible_columns=[0], elem_id="locate-photos"
             )
         with gr.Column(scale=2, min_width=300):
-            view = gr.Radio(list(VIEWS), value=_FIRST_VIEW, label="Maps", show_label=False, container=False)
+            view = gr.Radio(_views(models), value=_views(models)[0], label="Maps", show_label=False, container=False)
             panel = Panel("locate")
     triggers = [button.click, concepts.submit, photo.change, view.change, chosen, on_load]
     panel.connect(respond, [photo, concepts, view], triggers)

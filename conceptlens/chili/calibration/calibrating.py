@@ -10,12 +10,14 @@ from functools import partial
 import torch
 
 from conceptlens.chili.calibration.refining import Examples
+from conceptlens.chili.calibration.sharpening import LEAST_MASKS, fit_sharpening
 from conceptlens.data import Data, Sample
 from conceptlens.encoding import PhotoPass, Scorer
-from conceptlens.messages import InputError
+from conceptlens.messages import InputError, ResourceError, logger
 from modeling_chili import ChiliModel
+from modeling_chili.everyday import BLANK_PROMPT, STUFF, THINGS
 from modeling_chili.median import median_filter
-from modeling_chili.refinement import NEUTRAL_CONCEPTS, find_cues
+from modeling_chili.refinement import NEUTRAL_CONCEPTS
 
 _KEPT_PHOTOS = 2000  # ample for a dozen numbers, and it bounds the memory
 
@@ -44,18 +46,25 @@ def _read(model: ChiliModel, min_area: float, sample: Sample) -> tuple[torch.Ten
 
 
 @torch.no_grad()
-def fit_calibration(model: ChiliModel, data: Data, images: PhotoPass, alpha: float, min_area: float) -> None:
+def fit_calibration(
+    model: ChiliModel, data: Data, images: PhotoPass, alpha: float, min_area: float, real: bool
+) -> None:
+    """Enough masks in `real` photos also fit what rests on the everyday words: sharp maps, and more of presence."""
     names = sorted({name for sample in data for name in sample.regions})
     column = {name: index for index, name in enumerate(names)}
     scorer = Scorer(model)
     model.config.refinement = {"neutral": [round(x, 7) for x in scorer.embed(NEUTRAL_CONCEPTS).mean(0).tolist()]}
     concepts = scorer.concepts(names)
-    texts, examples = model.against_neutral(concepts), Examples()
+    if ample := real and sum(len(sample.regions) for sample in data) >= LEAST_MASKS:
+        model._keep(
+            stuff=scorer.embed(STUFF), things=scorer.embed(THINGS), blank=scorer.encoder.texts([BLANK_PROMPT])[0]
+        )
+    finder, examples = model._finder(), Examples()
     total, pairs, photos = torch.zeros(model.head_weights.numel(), dtype=torch.float64), 0, 0
     stride = math.ceil(len(data) / _KEPT_PHOTOS)
     for batch in images.batches(data, partial(_read, model, min_area), "Calibrating"):
         encoded = model.encode_images(torch.stack([pixels for _, (pixels, _) in batch]))
-        where, whether = find_cues(encoded, texts)
+        where, whether = finder.cues(encoded, concepts.embeddings)
         for row, (sample, (_, regions)) in enumerate(batch):
             if not regions:
                 continue
@@ -85,3 +94,10 @@ def fit_calibration(model: ChiliModel, data: Data, images: PhotoPass, alpha: flo
     }
     model.set_head_weights((total / pairs).view_as(model.head_weights), record)
     model.config.refinement = asdict(examples.fit(model.refinement))
+    if ample and pairs >= LEAST_MASKS:
+        try:
+            model._loaded_guide()
+        except ResourceError as error:
+            logger.warning("Sharp maps keep their default weights. %s", error)
+        else:
+            fit_sharpening(scorer, data.samples, images, min_area)

@@ -58,13 +58,17 @@ def _collage(name: str, subjects: dict[str, Image.Image], backdrop: Image.Image,
     return Sample(name, canvas, concepts=list(regions), regions=dict(regions))
 
 
+def backdrops() -> list[Image.Image]:
+    """Pictures of nothing in particular."""
+    photos = {name: _photo(name) for name, _ in _BACKDROPS}
+    return [photos[name].crop(tuple(np.array(box) * (photos[name].size * 2) // 100)) for name, box in _BACKDROPS]
+
+
 def collages(count: int = 120) -> Data:
     """The same `count` pictures on every call, each with one to four subjects and their masks."""
-    photos = {name: _photo(name) for name, _ in _BACKDROPS}
     subjects = {name: _cut_out(_photo(photo), outline) for name, photo, outline in _SUBJECTS}
-    backdrops = [photos[name].crop(tuple(np.array(box) * (photos[name].size * 2) // 100)) for name, box in _BACKDROPS]
-    random, samples = np.random.default_rng(0), []
+    behind, random, samples = backdrops(), np.random.default_rng(0), []
     for index in range(count):
         chosen = {str(name): subjects[name] for name in random.choice(list(subjects), 1 + index % 4, replace=False)}
-        samples.append(_collage(f"collage {index}", chosen, backdrops[random.integers(len(backdrops))], random))
+        samples.append(_collage(f"collage {index}", chosen, behind[random.integers(len(behind))], random))
     return Data("collages of sample photos", samples)

@@ -24,7 +24,7 @@ def _logistic(cues: Cues, truth: torch.Tensor, defaults: dict[str, float], pull:
     """Logistic regression on shares, with a ridge around `defaults`. scikit-learn's offers neither."""
     inputs = torch.stack([*cues.values(), torch.ones_like(truth)], -1).flatten(0, -2).double().numpy()
     targets, names = truth.flatten().double().numpy(), [*cues, "bias"]
-    start = np.array([defaults[name] for name in names])
+    start = np.array([defaults.get(name, 0) for name in names])
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logits, moved = inputs @ weights, weights - start

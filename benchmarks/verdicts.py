@@ -1,0 +1,99 @@
+"""Whether a person would agree with the verdicts: generic words, colours, denials, and German."""
+
+import re
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from benchmarks.chili_common import chili_parser, described, result_name, rounded, thinned
+from benchmarks.common import save_result
+from conceptlens import load_chili
+from conceptlens.data import Data
+from conceptlens.encoding import Scorer
+from conceptlens.evaluation.annotations import Presence, held_out, says_presence
+from conceptlens.evaluation.segmentation import MIN_AREA
+from modeling_chili.colours import COLOURS
+from modeling_chili.presence import PRESENT_FROM
+from modeling_chili.refinement import EncodedImages
+
+HUES = [colour for colour in COLOURS if colour not in ("black", "grey", "white")]
+# Model-translated.
+GERMAN = {
+    "person": "Person", "dog": "Hund", "cat": "Katze", "horse": "Pferd", "bird": "Vogel", "car": "Auto",
+    "bicycle": "Fahrrad", "train": "Zug", "airplane": "Flugzeug", "chair": "Stuhl", "bed": "Bett", "bottle": "Flasche",
+}  # fmt: skip
+GERMAN_TEMPLATE = "ein Foto von einem {}."
+
+
+def chances(scorer: Scorer, images: EncodedImages, names: list[str]) -> np.ndarray:
+    return scorer.model.locate(images, scorer.worded(names)).probability[0].cpu().numpy()
+
+
+def shares(rows: dict[str, list[float]]) -> dict[str, Any]:
+    return {
+        name: {"cases": len(row), "present": np.mean(np.array(row) >= PRESENT_FROM)}
+        for name, row in rows.items()
+        if row
+    }
+
+
+@torch.no_grad()
+def figures(scorer: Scorer, data: Data) -> dict[str, Any]:
+    presence, finder = Presence(data), scorer.model._finder()
+    names, german = presence.names, Scorer(scorer.model, template=GERMAN_TEMPLATE)
+    said = re.compile(rf"\b({'|'.join(HUES)}) ({'|'.join(map(re.escape, names))})(?:e?s)?\b")
+    found: list[np.ndarray] = []
+    rows: dict[str, list[float]] = {}
+
+    def note(case: str, values: Any) -> None:
+        rows.setdefault(case, []).extend(np.atleast_1d(values).tolist())
+
+    for sample in data:
+        image: Image.Image = sample.open()
+        images, areas = finder.encoded(image), {name: sample.regions[name]().mean() for name in sample.regions}
+        found.append(chances(scorer, images, names))
+        large = {name: area for name, area in areas.items() if area >= MIN_AREA}
+        if "person" in names and ("person" in large or "person" not in areas):
+            note("person, covering 2%" if "person" in large else "person, absent", found[-1][names.index("person")])
+        for prompt, each in (("English", scorer), ("German", german)):
+            for name, chance in zip(GERMAN, chances(each, images, list(GERMAN.values())), strict=True):
+                if name in large or name not in areas:
+                    note(f"German word, {prompt} prompt, {'there' if name in large else 'absent'}", chance)
+        if not large:
+            continue
+        grey, thing = finder.encoded(image.convert("L").convert("RGB")), max(large, key=large.__getitem__)
+        note("largest thing", found[-1][names.index(thing)])
+        note("no largest thing", chances(scorer, images, [f"no {thing}"]))
+        note("grey photo, largest thing", chances(scorer, grey, [thing]))
+        note(
+            "grey photo, largest thing with its likeliest hue",
+            chances(scorer, grey, [f"{hue} {thing}" for hue in HUES]).max(),
+        )
+        pairs = {match.groups() for caption in sample.captions for match in said.finditer(caption.text.lower())}
+        for hue, name in sorted(pairs):
+            wrong = [f"{other} {name}" for other in HUES if not any(other in c.text.lower() for c in sample.captions)]
+            note("a caption's coloured thing", chances(scorer, images, [f"{hue} {name}"]))
+            note("the same thing with a hue that no caption names", chances(scorer, images, wrong))
+    table, truth = np.stack(found), presence.present
+    common = np.flatnonzero((truth.sum(0) >= 3) & ~truth.all(0))
+    return {
+        "pooled_ap": average_precision_score(truth.ravel(), table.ravel()),
+        "macro_auroc": np.mean([roc_auc_score(truth[:, at], table[:, at]) for at in common]),
+        "precision": truth[table >= PRESENT_FROM].mean(),
+        "recall": (table >= PRESENT_FROM)[truth].mean(),
+        "cases": shares(dict(sorted(rows.items()))),
+    }
+
+
+def main() -> None:
+    args = chili_parser(__doc__).parse_args()
+    data, model = thinned(held_out(args.data, args.split).where(says_presence), args.limit), load_chili(args.backbone)
+    header = {**described(model), "data": data.name}
+    save_result(result_name("verdicts", args.backbone), {**header, **rounded(figures(Scorer(model), data))})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Teaching a CHILI model concepts by example."""

@@ -1,0 +1,116 @@
+"""What `explain` returns in Python."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from conceptlens.celf.lists import Concepts, read_concepts
+from conceptlens.data import Data, Sample
+from conceptlens.data.pictures import Picture, thumbnail
+from conceptlens.encoding import Scorer
+from conceptlens.messages import InputError
+from conceptlens.report.drawing import figure_of
+from conceptlens.report.pages import inline_page
+from conceptlens.storage.tables import from_cell
+from modeling_chili.presence import verdict
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PLOTTED, _PLOT_SIDE = 8, 640
+
+
+def _cell(values: list[Any]) -> Any:
+    """One value, or a list where a photo's rows differ."""
+    flat = (value[0] if isinstance(value, list) and len(value) == 1 else value for value in values)
+    different = list({repr(value): value for value in flat}.values())
+    return different if len(different) > 1 else next(iter(different), None)
+
+
+def _typed(column: pd.Series) -> pd.Series:
+    """A text file's numbers as numbers. Ids such as 007, or too long for a float, stay text."""
+    cells = column.dropna()
+    plain = all(isinstance(cell, str) and len(cell) < 25 for cell in cells)
+    if len(cells) and plain and cells.str.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?(e[-+]\d+)?").all():
+        return pd.to_numeric(column)
+    return column
+
+
+class Explanation:
+    """The result of `explain`. In a notebook it shows the report inline.
+
+    Its methods take an `image` by its name in `scores` or its place in DATA, and any `concept`, asked before or not.
+    """
+
+    _data: Data
+    _scorer: Scorer
+    _method: str
+
+    def __init__(self, folder: Path, concepts: list[str], skipped: dict[str, str]) -> None:
+        self.folder = folder
+        self.concepts = concepts
+        self.skipped = skipped
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """One row per image and concept, with the other columns of DATA's table."""
+        text = {"image": from_cell, "concept": from_cell}
+        scores = pd.read_csv(self.folder / "scores.csv", converters=text, keep_default_na=False)
+        rows = {
+            sample.name: {heading: _cell(values) for heading, values in sample.columns.items()}
+            for sample in getattr(self, "_data", ())
+            if sample.columns
+        }
+        if not rows:
+            return scores
+        others = pd.DataFrame(list(rows.values()), list(rows)).apply(_typed)
+        return scores.join(others.rename(columns=lambda name: f"data_{name}" if name in scores else name), on="image")
+
+    def _sample(self, image: str | int) -> Sample:
+        samples = self._data.samples
+        if isinstance(image, int | np.integer) and -len(samples) <= image < len(samples):
+            return samples[image]
+        if found := next((sample for sample in samples if sample.name == str(image)), None):
+            return found
+        raise InputError(
+            f"There is no image {image!r}. Give a name such as '{samples[0].name}', or a number below {len(samples)}."
+        )
+
+    def heatmap(self, image: str | int, concept: str) -> np.ndarray:
+        """A concept's heatmap, (height, width), at the size of the upright photo.
+
+        >>> conceptlens.explain("photo.jpg", concepts="beak").heatmap(0, "beak")
+        """
+        return next(self._scorer.drawings(self._sample(image).open(), [concept], self._method))[0]
+
+    def mask(self, image: str | int, concept: str) -> np.ndarray:
+        """Where a concept is if it is there, as a bool array of the heatmap's shape.
+
+        >>> conceptlens.explain("photo.jpg", concepts="beak").mask("photo.jpg", "wing")
+        """
+        return next(self._scorer.drawings(self._sample(image).open(), [concept], self._method))[1]
+
+    def plot(self, image: str | int = 0, concepts: Concepts | None = None) -> "Figure":
+        """A matplotlib figure of a photo and some concepts' maps, by default those of its likeliest.
+
+        >>> conceptlens.explain("photo.jpg", concepts="beak,wing").plot(0).savefig("maps.png")
+        """
+        sample, scorer = self._sample(image), self._scorer
+        photo = sample.open()
+        if concepts is None:
+            concepts = self.scores[self.scores.image == sample.name].nlargest(_PLOTTED, "probability").concept
+        names, small = read_concepts(concepts), thumbnail(photo, _PLOT_SIDE)
+        pixels = scorer.model.config.preparation.pixels(photo)[None]
+        chances = scorer.model(pixels, concepts=scorer.worded(names)).probability[0].tolist()
+        drawn = zip(names, chances, scorer.drawings(photo, names, self._method, small), strict=True)
+        panels = [
+            (f"{name}: {verdict(chance)}, {chance:.0%}", Picture(small, *maps), verdict(chance) == "absent")
+            for name, chance, maps in drawn
+        ]
+        return figure_of([(sample.name, Picture(small), False), *panels])
+
+    def _repr_html_(self) -> str:
+        return inline_page(self.folder / "report.html")

@@ -1,0 +1,136 @@
+"""Whether and where concepts are: the cues, the wording, the guide and what was taught, put together."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from math import isqrt
+
+import torch
+from PIL import Image
+from torch.nn.functional import interpolate, normalize
+
+from modeling_chili.decomposition import EncodedConcepts
+from modeling_chili.edges import follow_edges
+from modeling_chili.everyday import Everyday
+from modeling_chili.presence import PRESENT_FROM, concept_chances
+from modeling_chili.refinement import EncodedImages, Refinement, encode_images, find_cues, probability
+from modeling_chili.sharpening import CROP_GRID, GRID, Layout, Sharpener, resized
+from modeling_chili.taught import WHERE_GRID, WHETHER_GRID, Taught, probe_logits
+from modeling_chili.views import looked_at_again, tiled, tiles
+from modeling_common.backbone import Backbone
+from modeling_common.guide import Guide
+from modeling_common.images import ImagePreparation
+
+Cues = dict[str, torch.Tensor]
+_BLOCK = 64  # concepts whose cues exist at a time
+
+
+@dataclass
+class Finder:
+    backbone: Backbone
+    guide: Callable[[], Guide]
+    neutral: torch.Tensor
+    fitted: Refinement
+    shift: float  # of presence's log odds
+    everyday: Everyday | None
+    sharpener: Sharpener
+    taught: Taught | None
+
+    def cues(self, images: EncodedImages, embeddings: torch.Tensor) -> tuple[Cues, Cues]:
+        where, whether = find_cues(images, embeddings - self.neutral)
+        if self.everyday:
+            whether |= self.everyday.whether(normalize(images.patches, dim=-1), embeddings)
+        return where, whether
+
+    def things(self, images: EncodedImages, embeddings: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Of texts taken whole: refined maps (images, texts, patches) and probabilities (images, texts)."""
+        where, whether = self.cues(images, embeddings)
+        fitted = self.fitted
+        return probability(where, fitted.cue_weights), probability(whether, fitted.presence_weights, self.shift)
+
+    def features(self, rgb: torch.Tensor) -> torch.Tensor:
+        return self.guide().features(rgb, self.backbone.device, self.backbone.model.dtype)
+
+    def coarse_features(self, rgb: torch.Tensor) -> torch.Tensor:
+        """The guide's features of the pixels that the backbone saw."""
+        size = self.guide().preparation(WHETHER_GRID).size
+        return self.features(interpolate(rgb.cpu(), size, mode="bilinear", antialias=True))
+
+    def _columns(self, texts: list[str]) -> dict[str, int]:
+        """Those of the texts that were taught."""
+        found = {text: self.taught.column(text) for text in texts} if self.taught else {}
+        return {text: column for text, column in found.items() if column is not None}
+
+    def _taught_logits(self, images: EncodedImages) -> torch.Tensor:
+        """(images, taught concepts, the guide's patches)."""
+        assert self.taught is not None and images.rgb is not None
+        return probe_logits(self.coarse_features(images.rgb), self.taught.whether).mT
+
+    def concepts(self, images: EncodedImages, concepts: EncodedConcepts) -> tuple[torch.Tensor, torch.Tensor]:
+        """`things`, with each concept read as it is worded."""
+        if (wording := getattr(concepts, "wording", None)) is None:
+            return self.things(images, concepts.embeddings)
+        subjects = [reading.shown[0].text if reading.shown else None for reading in wording.readings]
+        things = [claim.thing for reading in wording.readings for claim in reading.claims]
+        texts = list(dict.fromkeys([*filter(None, subjects), *things]))
+        found = self.things(images, wording.stacked(texts))
+        maps, chances = (dict(zip(texts, part.unbind(1), strict=True)) for part in found)
+        blank = torch.zeros_like(found[0][:, 0])
+        drawn = torch.stack([maps[subject] if subject else blank for subject in subjects], 1)
+        if columns := self._columns(things):
+            logits = self._taught_logits(images)
+            for text, column in columns.items():
+                chances[text] = logits[:, column].amax(-1).sigmoid()
+                maps[text] = resized(logits[:, column].softmax(-1), self.backbone.grid)
+        return drawn, concept_chances(images, wording, chances, maps)
+
+    def encoded(self, view: Image.Image) -> EncodedImages:
+        pixels = ImagePreparation.of(self.backbone.image_settings).pixels(view)
+        return encode_images(self.backbone, pixels[None])
+
+    def _look(
+        self, view: Image.Image, embeddings: torch.Tensor, grid: int, images: EncodedImages | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """One view's sharp maps and probabilities."""
+        images, colours = images or self.encoded(view), self.guide().preparation(grid).pixels(view)
+        layout = Layout(self.features(colours[None])[0])
+        maps, chances = [], []
+        for some in embeddings.split(_BLOCK):
+            refined, found = self.things(images, some)
+            maps.append(_fine(self.sharpener(layout, images, some, refined[0]), colours))
+            chances.append(found[0].cpu())
+        return torch.cat(maps), torch.cat(chances)
+
+    def sharp_maps(
+        self, image: Image.Image, concepts: EncodedConcepts, images: EncodedImages | None = None
+    ) -> list[torch.Tensor]:
+        """A square map for each concept. That of a concept which only denies is blank."""
+        images, maps = images or self.encoded(image), [torch.zeros(1, 1)] * len(concepts.embeddings)
+        untaught, taught = dict(enumerate(concepts.embeddings)), {}
+        if wording := getattr(concepts, "wording", None):
+            subjects = {at: reading.shown[0] for at, reading in enumerate(wording.readings) if reading.shown}
+            columns = self._columns([claim.thing for claim in subjects.values()])
+            taught = {at: columns[claim.thing] for at, claim in subjects.items() if claim.thing in columns}
+            # A description alone would draw the map to anything that it fits: "black bill" to a black body.
+            pairs = {at: wording.stacked([c.text, c.thing]) for at, c in subjects.items() if at not in taught}
+            untaught = {at: normalize(pair.mean(0), dim=0) for at, pair in pairs.items()}
+        if untaught:
+            embeddings = torch.stack(list(untaught.values()))
+            whole, chances = self._look(image, embeddings, GRID, images)
+            if tiles(image.size):
+                whole = tiled(image, whole, lambda tile: self._look(tile, embeddings, GRID))
+            for at, embedding, heat, chance in zip(untaught, embeddings, whole, chances, strict=True):
+                look = partial(self._look, embeddings=embedding[None], grid=CROP_GRID)
+                maps[at] = looked_at_again(image, heat, look) if chance >= PRESENT_FROM else heat
+        if taught and self.taught:
+            colours = self.guide().preparation(WHERE_GRID).pixels(image)
+            logits = probe_logits(self.features(colours[None])[0], self.taught.where, self.taught.rivals)
+            heats = _fine(logits.T, colours)
+            chances = self._taught_logits(images)[0].amax(-1).sigmoid().cpu()
+            for at, column in taught.items():
+                maps[at] = heats[column] * chances[column]  # so that a part which is not there gets no mask
+        return maps
+
+
+def _fine(logits: torch.Tensor, colours: torch.Tensor) -> torch.Tensor:
+    return follow_edges(logits.cpu().unflatten(1, (isqrt(logits.shape[1]), -1)), colours).sigmoid()

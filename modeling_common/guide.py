@@ -1,0 +1,67 @@
+"""The guide: a self-supervised encoder that knows no words, but whose patches group by object and by part."""
+
+import os
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from torch.nn.functional import normalize
+from transformers import AutoModel, PreTrainedModel
+from transformers.utils import cached_file
+
+from modeling_common.backbone import BackboneIdentity, finite
+from modeling_common.backbone_loading import fingerprint
+from modeling_common.errors import InputError, ResourceError
+from modeling_common.images import ImagePreparation
+from modeling_common.offline import how_to_get, reachable_copy
+
+DEFAULT_GUIDE = "facebook/dinov2-small"
+_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@dataclass
+class Guide:
+    """Not a module, so that it stays out of the weights of the model that uses it."""
+
+    model: PreTrainedModel
+    identity: BackboneIdentity
+
+    def preparation(self, grid: int) -> ImagePreparation:
+        """For `grid` patches a side, with values from 0 to 1."""
+        return ImagePreparation(grid * self.model.config.patch_size, (0, 0, 0), (1, 1, 1))
+
+    @torch.no_grad()
+    def features(self, rgb: torch.Tensor, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+        """Unit features, (images, patches, dim), of (images, 3, size, size) from 0 to 1."""
+        mean, std = torch.tensor([_MEAN, _STD], device=device)[..., None, None]
+        with torch.autocast(device.type, None if dtype == torch.float32 else dtype, enabled=dtype != torch.float32):
+            tokens = self.model.to(device)((rgb.to(device) - mean) / std).last_hidden_state
+        return normalize(finite(tokens[:, 1:].float()), dim=-1)
+
+
+def load_guide(source: str | os.PathLike, **hub: Any) -> Guide:
+    """A DINOv2 from a Hub id or a folder. `hub` takes `revision`, `subfolder`, `token` and the like."""
+    source, local = str(source), Path(source).is_dir()
+    place = reachable_copy(source, **hub)
+    try:
+        config_file = Path(cached_file(place, "config.json", **hub) or "")
+        model, report = AutoModel.from_pretrained(
+            place, dtype=torch.float32, output_loading_info=True, trust_remote_code=False, **hub
+        )
+    except (OSError, ValueError, SafetensorError, RuntimeError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise ResourceError(f"Cannot load '{source}', which guides sharp maps: {cause} {how_to_get(source)}") from error
+    if model.config.model_type != "dinov2" or report["missing_keys"]:
+        raise InputError(f"'{source}' is not a whole DINOv2, so it cannot guide sharp maps. Use '{DEFAULT_GUIDE}'.")
+    revision = None if local else config_file.parents[len(Path(hub.get("subfolder", "")).parts)].name
+    return Guide(model.requires_grad_(False).eval(), BackboneIdentity(source, revision, fingerprint(model)))
+
+
+shared_guide = lru_cache(maxsize=2)(load_guide)
+
+
+def default_guide() -> str:
+    return os.environ.get("CONCEPTLENS_GUIDE") or DEFAULT_GUIDE
