@@ -127,8 +127,9 @@ class Finder:
             logits = probe_logits(self.features(colours[None])[0], self.taught.where, self.taught.rivals)
             heats = _fine(logits.T, colours)
             chances = self._taught_logits(images)[0].amax(-1).sigmoid().cpu()
+            fading = (chances / PRESENT_FROM).clamp(max=1) ** 3  # an absent part falls below any mask's floor
             for at, column in taught.items():
-                maps[at] = heats[column] * chances[column]  # so that a part which is not there gets no mask
+                maps[at] = heats[column] * fading[column]
         return maps
 
 

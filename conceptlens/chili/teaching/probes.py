@@ -68,8 +68,8 @@ def presence_probes(course: Course, unrelated: torch.Tensor, check: bool) -> tor
     shown = course.targets.sum(1) > 0
     high = peaks.where(shown, torch.nan).nanquantile(0.5, 0)
     hidden = peaks.where(course.known & ~shown, torch.nan).nanquantile(0.5, 0)
-    low = probe_logits(unrelated, probes).amax(1).quantile(0.5, 0)
+    low = probe_logits(unrelated, probes).amax(1).quantile(0.7, 0)
     gap = (high - low).clamp(min=1)
     # A photo of the same kind that hides a part is the harder case, but there are too few to rest on alone.
-    cut = torch.fmax(high - 0.45 * gap, ((high + hidden) / 2).minimum(high - 0.3 * gap))
+    cut = torch.fmax(high - 0.38 * gap, ((high + hidden) / 2).minimum(high - 0.28 * gap))
     return torch.cat([probes[:-1], probes[-1:] - cut]) * 8 / gap
