@@ -4,6 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 _SPECK = 0.05  # of the largest piece
+_DOUBT, _BACKGROUND = 4, 0.3  # chosen on COCO's train split
 
 
 def instances(mask: np.ndarray) -> np.ndarray:
@@ -20,12 +21,13 @@ def instances(mask: np.ndarray) -> np.ndarray:
 
 
 class LabelMap:
-    """Concepts compete for pixels: of those whose mask covers one, the best heat times probability wins it."""
+    """Concepts compete for pixels: of those whose mask covers one, the highest heat × probability⁴ wins it."""
 
     def __init__(self, width: int, height: int) -> None:
         self.labels = np.zeros((height, width), np.uint16)  # 0 is the background
-        self._best = np.full((height, width), -np.inf, np.float32)
+        self._best = np.full((height, width), _BACKGROUND, np.float32)
 
     def add(self, label: int, heatmap: np.ndarray, mask: np.ndarray, probability: float) -> None:
-        wins = mask & (heatmap * probability > self._best)
-        self.labels[wins], self._best[wins] = label, heatmap[wins] * probability
+        claim = heatmap * probability**_DOUBT
+        wins = mask & (claim > self._best)
+        self.labels[wins], self._best[wins] = label, claim[wins]

@@ -55,7 +55,7 @@ def test_the_exports_hold_the_pipelines_masks(photos, sure, tmp_path, method):
             mask, heat, labels = (np.array(Image.open(out / "png" / row[k])) for k in ("mask", "heatmap", "labels"))
             assert (mask == 255 * found["mask"]).all()
             assert np.corrcoef(heat.ravel(), found["heatmap"].ravel())[0, 1] > 0.99
-            assert labels[found["mask"]].all()
+            assert labels[found["mask"] & (heat > 100)].all()
     assert len(conceptlens.read_data(out.parent).where(lambda sample: "png/" in sample.name)) == 0
 
 
@@ -83,8 +83,8 @@ def test_separate_things_are_instances_and_specks_join_them():
 
 def test_the_likelier_concept_wins_a_shared_pixel():
     labels = LabelMap(3, 1)
-    labels.add(1, np.array([[0.9, 0.9, 0]]), np.array([[True, True, False]]), 0.6)
-    labels.add(2, np.array([[0.5, 0.7, 0.2]]), np.array([[True, True, False]]), 0.9)
+    labels.add(1, np.array([[0.9, 0.9, 0]]), np.array([[True, True, False]]), 0.9)
+    labels.add(2, np.array([[0.5, 0.7, 0.2]]), np.array([[True, True, True]]), 1)
     assert labels.labels.tolist() == [[1, 2, 0]]
 
 
