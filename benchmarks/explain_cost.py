@@ -53,7 +53,7 @@ def main() -> None:
 
     model = load_chili(args.backbone, device="cpu")
     pixels = model.processor(images=photos[:BATCH])["pixel_values"]
-    run = partial(explain, concepts=CONCEPTS[:10], model=model, batch_size=BATCH)
+    run = partial(explain, concepts=CONCEPTS[:10], model=model, method="refined", batch_size=BATCH)
     jobs = {
         "plain": partial(model.backbone.model.get_image_features, pixel_values=pixels),
         "few": partial(run, photos[:FEW]),

@@ -100,7 +100,14 @@ def main() -> None:
         subprocess.run([sys.executable, "-m", "benchmarks.scaling", "--prepare", folder], check=True)
         explained = {
             (size, count): measured(
-                "explain", work / str(size), "--model", work / "backbone", "--concepts", work / f"{count}.txt"
+                "explain",
+                work / str(size),
+                "--model",
+                work / "backbone",
+                "--concepts",
+                work / f"{count}.txt",
+                "--method",
+                "refined",
             )
             for size, count in product(SIZES, CONCEPT_COUNTS)
         }

@@ -22,7 +22,6 @@ from conceptlens.evaluation.pointing import visible_parts
 from modeling_chili import ChiliModel
 
 CLICKED, UNMARKED, MASKED, SCORED, UNRELATED = 5, 100, 10, 100, 50
-SEEDS = range(3)
 
 
 def drawn_by_lot(data: Data, count: int, seed: int) -> Data:
@@ -48,11 +47,11 @@ def claims(model: ChiliModel, names: list[str], data: Data) -> np.ndarray:
     )
 
 
-def bird_figures(base: ChiliModel, folder: Path) -> dict[str, Any]:
+def bird_figures(base: ChiliModel, folder: Path, seeds: range) -> dict[str, Any]:
     birds = read_data(folder / "cub").where(visible_parts)
     train, test, names = birds.split("train"), thinned(birds.split("test"), SCORED), sorted(birds[0].parts())
     models, seconds = {"untaught": base}, []
-    for seed in SEEDS:
+    for seed in seeds:
         clicks, start = (
             Data("clicks", [replace(s, regions={}) for s in drawn_by_lot(train, CLICKED, seed)]),
             time.time(),
@@ -63,19 +62,19 @@ def bird_figures(base: ChiliModel, folder: Path) -> dict[str, Any]:
     models["unmarked"] = teach(bare, model=base, concepts=names)
     others = thinned(held_out(folder / "coco", None).where(lambda sample: "bird" not in sample.regions), UNRELATED)
     visible, said = np.array([[bool(sample.parts()[name]) for name in names] for sample in test]), {}
-    for name in ("clicks, seed 0", "unmarked"):
+    for name in sorted({"clicks, seed 0", "unmarked"} & models.keys()):
         own, unrelated = (claims(models[name], names, photos) for photos in (test, others))
         said[name] = {"visible": own[visible].mean(), "hidden": own[~visible].mean(), "no_bird": unrelated.mean()}
     scorers = {name: Scorer(model) for name, model in models.items()}
-    return {**pointing(scorers, test), "called_present": said, "seconds_for_clicks": max(seconds)}
+    return {**pointing(scorers, test), "called_present": said, "seconds_for_clicks": max(seconds, default=None)}
 
 
-def mask_figures(base: ChiliModel, folder: Path) -> dict[str, Any]:
+def mask_figures(base: ChiliModel, folder: Path, seeds: range) -> dict[str, Any]:
     """The mean over the parts of the IoU of the pipeline's masks, pooled over all photos, also those without it."""
     people = read_data(folder / "person_parts")
     names = sorted({name for sample in people for name in sample.regions})
     scorers = {
-        f"seed {seed}": Scorer(teach(drawn_by_lot(people.split("train"), MASKED, seed), model=base)) for seed in SEEDS
+        f"seed {seed}": Scorer(teach(drawn_by_lot(people.split("train"), MASKED, seed), model=base)) for seed in seeds
     }
     counts, finder = {name: np.zeros((2, len(names))) for name in scorers}, base._finder()
     for sample in held_out(people, None):
@@ -94,9 +93,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="holds coco, cub and person_parts")
     parser.add_argument("--backbone", help="a CLIP or SigLIP")
+    parser.add_argument("--draws", type=int, default=3, help="of marked photos; what they teach needs no backbone")
     args = parser.parse_args()
-    base = load_chili(args.backbone)
-    figures = {"cub": bird_figures(base, args.data), "person_parts_miou": mask_figures(base, args.data)}
+    base, seeds = load_chili(args.backbone), range(args.draws)
+    figures = {"cub": bird_figures(base, args.data, seeds)}
+    if seeds:
+        figures["person_parts_miou"] = mask_figures(base, args.data, seeds)
     save_result(result_name("teaching", args.backbone), {**described(base), **rounded(figures)})
 
 

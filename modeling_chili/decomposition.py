@@ -47,7 +47,7 @@ class EncodedConcepts:
 
     embeddings: torch.Tensor  # (concepts, dim)
     directions: torch.Tensor  # (layers * heads, head_dim, concepts)
-    wording: Wording | None = None  # None for embeddings whose words are unknown
+    wording: Wording | None = None  # None where each concept is taken as a whole
 
 
 def _blocks(trace: ImageTrace, concepts: int) -> Iterator[tuple[slice, ...]]:

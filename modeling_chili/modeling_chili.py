@@ -20,7 +20,7 @@ from modeling_chili.refinement import NEUTRAL_CONCEPTS, EncodedImages, Refinemen
 from modeling_chili.sharpening import Sharpener
 from modeling_chili.taught import Taught
 from modeling_chili.views import MASK_FLOOR, MASK_SHARE
-from modeling_chili.wording import Wording, warn_of_negations
+from modeling_chili.wording import Wording, literally, warn_of_negations
 from modeling_common.backbone import Backbone, ImageTrace
 from modeling_common.errors import InputError
 from modeling_common.images import open_image
@@ -149,7 +149,9 @@ class ChiliModel(GuidedModel):
         names = checked_concepts(concepts)
         encoded = self.fold(embed(names) if embeddings is None else embeddings)
         if self.config.presence_version > 1:
-            encoded.wording = Wording.of(names, encoded.embeddings, embed, self.config.taught or [])
+            wording = Wording.of(names, encoded.embeddings, embed, self.config.taught or [])
+            if self.config.taught or wording.readings != list(map(literally, names)):
+                encoded.wording = wording
         else:
             warn_of_negations(names)
         return encoded

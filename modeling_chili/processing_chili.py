@@ -66,8 +66,9 @@ class ChiliProcessor:
 
     def _concepts_of(self, input_ids: torch.Tensor) -> list[str]:
         """The concepts that these prompts hold. A prompt from another template is quoted, and so taken as a whole."""
-        pieces = [" *".join(map(re.escape, re.findall(r"\w+", piece))) for piece in self.prompts("\0")[0].split("\0")]
-        pattern = re.compile(rf"\W*{pieces[0]}\W*?\b(.+?)[ .]*{pieces[1]}[ .]*", re.IGNORECASE)
+        pieces = _PLACEHOLDER.split(self.config.prompt_template)
+        before, after = (r"\W*".join(re.findall(r"\w+", piece)) for piece in (pieces[0], pieces[-1]))
+        pattern = re.compile(rf"\W*{before}\b\W*(\w.*?)\W*{after}\W*", re.IGNORECASE)
         texts = self.tokenizer.batch_decode(input_ids, skip_special_tokens=True)
         return [match[1] if (match := pattern.fullmatch(text)) else f'"{text}"' for text in texts]
 

@@ -65,6 +65,8 @@ def test_locate_in_a_browser(visit, tmp_path):
     tab = visit("Locate")
     tab.locator("#locate-photos button").nth(1).click()
     expect(tab.locator(".card h3")).to_have_text(["cat", "eye", "nose", "car"])
+    expect(tab.locator(".card").first.locator("figcaption")).to_have_text(["sharp"])
+    tab.get_by_label("Raw and refined").check()
     expect(tab.locator(".card").first.locator("figcaption")).to_have_text(["raw", "refined"])
     tab.get_by_label("Object and context").check()
     expect(tab.locator(".card").first.locator("figcaption")).to_have_text(["object", "context"])

@@ -4,6 +4,7 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from transformers import AutoModel
 
 import conceptlens
@@ -11,6 +12,7 @@ from conceptlens.chili.calibration.collages import collages
 from conceptlens.chili.calibration.refining import Examples
 from conceptlens.cli import main
 from conceptlens.models import resolving as shipped
+from modeling_chili.everyday import STUFF, THINGS
 from modeling_chili.refinement import Refinement, probability
 from tests.chili import literal
 
@@ -47,15 +49,20 @@ def test_without_data_everything_is_fitted_and_can_be_shipped(siglip, tmp_path, 
     assert model.refinement.presence_weights != Refinement().presence_weights
 
     (tmp_path / "model" / "head_weights.json").rename(tmp_path / "tiny.json")
+    (tmp_path / "model" / "model.safetensors").rename(tmp_path / "tiny.safetensors")
     monkeypatch.setattr(shipped, "SHIPPED_WEIGHTS", tmp_path)
     assert conceptlens.load_chili(siglip).refinement == model.refinement
 
 
-def test_the_shipped_calibration_holds_every_fitted_number():
-    [path] = shipped.SHIPPED_WEIGHTS.glob("*.json")
-    fitted, defaults = json.loads(path.read_bytes())["refinement"], asdict(Refinement())
+@pytest.mark.parametrize("name", ["siglip-base-patch16-224", "siglip2-base-patch16-224"])
+def test_a_shipped_calibration_holds_every_fitted_number(name):
+    fitted = json.loads((shipped.SHIPPED_WEIGHTS / f"{name}.json").read_bytes())["refinement"]
+    tensors, defaults = load_file(shipped.SHIPPED_WEIGHTS / f"{name}.safetensors"), asdict(Refinement())
     assert fitted.keys() == defaults.keys()
-    assert all(fitted[name].keys() == defaults[name].keys() for name in ("cue_weights", "presence_weights"))
+    assert fitted["cue_weights"].keys() == defaults["cue_weights"].keys()
+    assert fitted["presence_weights"].keys() == {*defaults["presence_weights"], "standing", "sharpness", "generality"}
+    assert (len(tensors["stuff"]), len(tensors["things"])) == (len(STUFF), len(THINGS))
+    assert tensors["sharp_inner"].abs().sum() > 0
 
 
 def test_collages_repeat_and_their_masks_mark_what_was_pasted():

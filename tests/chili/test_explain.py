@@ -116,12 +116,7 @@ def test_the_table_and_the_report_show_what_the_model_says(photos, siglip, metho
     scores = conceptlens.explain(photos, concepts=concepts, model=model, method=method, batch_size=2).scores
     for column in ("object", "probability", "present"):
         np.testing.assert_allclose(scores[column].astype(float), output[column].flatten().float(), atol=1e-4)
-    by_photo = [
-        maps[index]
-        for maps, chances in zip(output[map_of(method)], output.probability, strict=True)
-        for index in chances.argsort(descending=True, stable=True)
-    ]
-    torch.testing.assert_close(drawn[:9], by_photo, atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(torch.stack(drawn), output[map_of(method)].flatten(0, 1), atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.pretrained

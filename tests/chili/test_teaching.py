@@ -62,7 +62,15 @@ def test_clicks_teach_parts_and_their_described_forms(clicks, backbone):
     [other], [before] = (
         each(bird(9)[0], "crown", method="sharp") for each in (pipe, ConceptLocalizationPipeline(base))
     )
-    assert (other["heatmap"] == before["heatmap"]).all()
+    np.testing.assert_allclose(other["heatmap"], before["heatmap"], atol=1e-4)
+
+
+def test_a_part_is_judged_alike_by_the_model_and_by_explain(clicks, siglip):
+    model, image = conceptlens.teach(clicks, model=siglip), bird(9, ["wing"])[0]
+    scores = conceptlens.explain(image, concepts="beak,wing", model=model).scores
+    direct = model(**model.processor(images=image, concepts=["beak", "wing"])).probability[0]
+    assert scores.verdict.tolist() == ["absent", "present"]
+    assert scores.probability.tolist() == pytest.approx(direct.tolist(), abs=1e-4)
 
 
 def test_the_held_out_figure_exposes_marks_that_mean_nothing(clicks, siglip):
