@@ -102,8 +102,9 @@ def read(concept: str) -> Reading:
 def remark(concept: str, understood: bool = True) -> str:
     """How a concept with a negation is taken; nothing for any other."""
     if understood and (reading := read(concept)).denied:
-        shown = [f"“{claim.text}”" for claim in reading.shown[:1]]
-        return f"Read as {' and '.join([*shown, *(f'no “{claim.text}”' for claim in reading.denied)])}."
+        needs = [f"“{claim.text}” is" for claim in reading.shown[:1]]
+        needs += [f"“{claim.text}” is not" for claim in reading.denied]
+        return f"“{concept}” is present where {' and '.join(needs)}."
     if _NEGATION.search(concept) and not re.search('["“”]', concept):
         return f"The negation in “{concept}” is not understood, so what it denies may be found. Ask for that instead."
     return ""

@@ -1,5 +1,6 @@
 """A saved model's card, made from its config.json."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import PureWindowsPath
@@ -38,7 +39,7 @@ def model_card(config: Mapping[str, Any], tags: Iterable[str] = ()) -> str:
         *_names("Concepts", config.get("concepts") or vocabulary),
         *_names("Taught concepts", config.get("taught") or []),
         "## Usage",
-        *_usage(kind),
+        *_usage(kind, config.get("taught") or []),
         "## Base model",
         _base_model(config),
         *_guide(config),
@@ -66,13 +67,14 @@ def _names(heading: str, names: list[str]) -> list[str]:
     return [f"**{heading} ({len(names):,}):** {', '.join(map(as_text, names[:_LISTED]))}{more}."] if names else []
 
 
-def _usage(kind: ModelKind) -> list[str]:
+def _usage(kind: ModelKind, taught: list[str]) -> list[str]:
+    shown = [name for name in taught if re.fullmatch(r"[\w -]+", name)][:2]  # plain words, which cannot end the code
     code = [
         *(["from PIL import Image"] if "Image." in kind.call else []),
         "from transformers import pipeline\n",
         SOURCE_LINE.format("."),
         f'pipe = pipeline("{kind.task}", model=source, trust_remote_code=True)',
-        kind.call,
+        kind.call.replace('["beak", "wing"]', json.dumps(shown, ensure_ascii=False)) if shown else kind.call,
     ]
     return [
         '```sh\npip install torch "transformers>=5.17,<6" pillow sentencepiece protobuf\n```',

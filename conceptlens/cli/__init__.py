@@ -4,6 +4,7 @@ import argparse
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from conceptlens.cli import modelling, tools  # noqa: F401 (they declare the commands)
@@ -31,6 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # they would fill a log file
     handler, level = logging.StreamHandler(), logger.level
     logger.addHandler(handler)
+    with_source, warnings.formatwarning = warnings.formatwarning, lambda message, *_, **__: f"{message}\n"
     logger.setLevel(logging.INFO)
     try:
         with reading(vars(args).pop("encoding", None)):  # here, so that it holds for concept lists too
@@ -45,6 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("conceptlens: interrupted; earlier results are unchanged.", file=sys.stderr)
         return 130
     finally:
+        warnings.formatwarning = with_source
         logger.removeHandler(handler)
         logger.setLevel(level)
     return 0

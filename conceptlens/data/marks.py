@@ -1,6 +1,7 @@
 """Points and boxes in a table's rows. They are checked only when used, since `x` and `y` can mean anything."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -26,15 +27,18 @@ class Mark(NamedTuple):
 
     def on(self, size: tuple[int, int]) -> tuple[float, ...]:
         """(x, y) or (left, top, right, bottom) on a photo of this size; nothing if the cells are empty."""
-        if all(map(is_blank, self.cells)):
+        if all(is_blank(cell) or str(cell).strip().lower() in ("na", "n/a", "nan") for cell in self.cells):
             return ()
         said = ", ".join(f"{name} = {cell!r}" for name, cell in zip(self.form, self.cells, strict=True))
         try:
             numbers = [float(str(cell).replace(",", ".")) for cell in self.cells]
         except ValueError:
             numbers = [math.nan]
-        if not all(map(math.isfinite, numbers)):
-            raise InputError(f"{self.place}: {said} are not all numbers. Give pixels, or leave them all empty.")
+        thousands = any(re.fullmatch(r"[1-9]\d?,\d{3}", str(cell).strip()) for cell in self.cells)  # or decimals?
+        if thousands or not all(map(math.isfinite, numbers)):
+            raise InputError(
+                f"{self.place}: {said} are not all plain numbers. Give pixels, as in 1200.5, or leave them all empty."
+            )
         if not self.concept:
             raise InputError(f"{self.place}: the mark has no concept. Name it in a column called concept.")
         if self.form in _SIZED:

@@ -35,6 +35,7 @@ def folder(siglip, tmp_path_factory):
     for name, place in {**places, "captions.csv": shapes / "metadata.csv"}.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).symlink_to(place)
+    (folder / "clicks.csv").write_text("image,concept,x,y\na.jpg,beak,9,9\nb.jpg,beak,12,9\n")
     return folder
 
 
