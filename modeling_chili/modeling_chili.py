@@ -1,6 +1,5 @@
 """The CHILI model (section 4 of the paper)."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, cast
@@ -172,14 +171,14 @@ class ChiliModel(GuidedModel):
         return concepts.embeddings - self._finder().neutral
 
     def _finder(self) -> Finder:
-        fitted, held = self.refinement, dict(self.named_buffers(recurse=False))
+        fitted, held = self.refinement, {name: getattr(self, name).float() for name in self.config.tensor_shapes or ()}
         neutral = torch.tensor(fitted.neutral or self._neutral_embedding(), device=self.device)
         everyday = taught = None
         if "blank" in held:
             everyday = Everyday(torch.cat([held["stuff"], held["things"]]), held["blank"], neutral, len(held["stuff"]))
         if self.config.taught:
             taught = Taught(self.config.taught, held["taught_where"], held["taught_rivals"], held["taught_whether"])
-        shift = math.log(1 / fitted.present_from - 1) if self.config.presence_version > 1 else 0
+        shift = -float(torch.tensor(float(fitted.present_from)).logit(1e-7)) if self.config.presence_version > 1 else 0
         sharpener = Sharpener(everyday, held.get("sharp_inner"), held.get("sharp_outer"))
         return Finder(self.backbone, self._loaded_guide, neutral, fitted, shift, everyday, sharpener, taught)
 

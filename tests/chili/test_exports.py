@@ -1,5 +1,6 @@
 import csv
 
+import datasets
 import numpy as np
 import pytest
 import torch
@@ -105,6 +106,14 @@ def test_the_result_draws_any_photo_and_concept_and_keeps_the_tables_columns(pho
     assert len(result.plot().axes) == 3
     with pytest.raises(conceptlens.InputError, match=r"no image 'b\.png'"):
         result.mask("b.png", "beak")
+
+
+def test_a_data_sets_other_columns_are_kept(sure):
+    rows = datasets.Dataset.from_dict({"image": [tiny.noise()], "label": ["cat"], "age": [3]}).class_encode_column(
+        "label"
+    )
+    scores = conceptlens.explain(rows, concepts="beak", model=sure, method="raw").scores
+    assert scores.iloc[0].tolist()[-2:] == ["cat", 3]
 
 
 class Pairs(torch.utils.data.Dataset):

@@ -109,6 +109,8 @@ def test_a_full_calibration_is_stored_with_its_guide(siglip, coco, tmp_path, mon
     [expected] = ConceptLocalizationPipeline(model)(photo := coco / "val2017" / "0.png", "cat", method="sharp")
     [default] = ConceptLocalizationPipeline(ChiliModel.from_backbone(siglip))(photo, "cat", method="sharp")
     assert np.abs(expected["heatmap"] - default["heatmap"]).max() > 0.05
+    [rounded] = ConceptLocalizationPipeline(model.to(torch.bfloat16), device="cpu")(photo, "cat", method="sharp")
+    assert rounded["probability"] == pytest.approx(expected["probability"], abs=0.1)
     monkeypatch.setenv("CONCEPTLENS_GUIDE", str(tmp_path / "nowhere"))
     script = """
 from transformers import pipeline

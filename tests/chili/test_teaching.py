@@ -132,7 +132,11 @@ def test_unmarked_photos_teach_and_say_that_nothing_was_checked(siglip):
         (["0.png,beak,5,5", '1.png,beak,"1,100",5'], [], ["3: x = '1,100'", "as in 1200.5"]),
         (["0.png,beak,5,5", "1.png,beak,5,"], [], ["3: x = '5'", "leave them all empty"]),
         (["0.png,beak,5,5", "1.png,,5,5"], [], ["3: the mark has no concept"]),
-        (["0.png,beak,5,5", "1.png,beak,5,5", "1.png,tail,NA,NA"], [], ["4: 'tail' has no usable mark", "Give it a point"]),
+        (
+            ["0.png,beak,5,5", "1.png,beak,5,5", "1.png,tail,NA,NA"],
+            [],
+            ["4: 'tail' has no usable mark", "Give it a point"],
+        ),
         (["0.png,beak,5,5", "1.png,beak,5,5"], ["--concepts", "beak,tail"], ["'tail' has no usable mark"]),
         (["0.png,beak,5,5", "0.png,wing,9,9"], [], ["2: this is the only photo", "at least 2"]),
         (["0.png,beak,0.5,0.2", "1.png,beak,0.3,1"], [], ["2: every mark lies between 0 and 1", "Multiply"]),
