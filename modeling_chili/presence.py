@@ -1,6 +1,7 @@
 """From the things that a photo holds to whether a concept does, with its descriptions and denials."""
 
 from collections.abc import Mapping
+from math import isqrt
 
 import torch
 from torch.nn.functional import normalize
@@ -19,39 +20,43 @@ def verdict(probability: float) -> str:
     return "present" if probability >= PRESENT_FROM else "unsure" if probability >= UNSURE_FROM else "absent"
 
 
-def _log_odds(rivals: torch.Tensor, family: tuple[str, ...], word: str, claim: Claim) -> torch.Tensor:
-    """Of one word against its rivals' scores. The other colour of a black and white dog is no rival."""
-    others = [index for index, other in enumerate(family) if other == word or other not in claim.descriptions]
-    return _MARGIN * (rivals[:, family.index(word)] - rivals[:, others].logsumexp(1)) + _BIAS
+def _fits(
+    images: EncodedImages, wording: Wording, claims: list[Claim], maps: Mapping[str, torch.Tensor]
+) -> torch.Tensor:
+    """(images, claims): the probability that all of a claim's descriptions fit where its thing is."""
+    things = {thing: at for at, thing in enumerate(dict.fromkeys(c.thing for c in claims if c.descriptions))}
+    fits = images.regions.new_ones(len(images.regions), len(claims))
+    if not things:
+        return fits
+    places = normalize(normalize(torch.stack([maps[thing] for thing in things], 1), torch.inf, -1) ** 3, 1, -1)
+    looks = normalize(places @ images.regions, dim=-1)
+    for family in FAMILIES:
+        pairs = [(at, word) for at, claim in enumerate(claims) for word in claim.descriptions if word in family]
+        if not pairs:
+            continue
+        where, words = [things[claims[at].thing] for at, _ in pairs], [family.index(word) for _, word in pairs]
+        scores = 100 * looks @ wording.stacked(list(map(described, family))).T
+        # The other colour of a black and white dog is no rival.
+        allies = [[other != word and other in claims[at].descriptions for other in family] for at, word in pairs]
+        rivals = scores[:, where].masked_fill(torch.tensor(allies, device=fits.device), -torch.inf)
+        odds, seen = _MARGIN * (scores[:, where, words] - rivals.logsumexp(-1)) + _BIAS, fits.new_ones(1)
+        if family is COLOURS and images.rgb is not None:
+            # The backbone knows what colour things usually have, and would see that in a grey photo too.
+            colours = colour_shares(images.rgb, isqrt(places.shape[-1])).to(fits.device)
+            shares = (places @ colours)[:, where, words] / _LEAST_SHARE
+            odds, seen = odds + _PIXELS * shares.log1p(), shares.clamp(max=1)
+        owners = torch.tensor([at for at, _ in pairs], device=fits.device).expand_as(odds)
+        fits = fits.scatter_reduce(1, owners, seen * odds.sigmoid(), "prod")
+    return fits
 
 
 def concept_chances(
     images: EncodedImages, wording: Wording, chances: Mapping[str, torch.Tensor], maps: Mapping[str, torch.Tensor]
 ) -> torch.Tensor:
     """(images, concepts), from each thing's probability (images,) and map (images, patches)."""
-    claims = {claim for reading in wording.readings for claim in reading.claims}
-    used = {word for claim in claims for word in claim.descriptions}
-    scores = {f: wording.stacked(list(map(described, f))) for f in FAMILIES if used.intersection(f)}
-    grid = round(images.regions.shape[1] ** 0.5)
-    seen = images.rgb if COLOURS in scores else None
-    colours = None if seen is None else colour_shares(seen, grid).to(images.regions.device)
-
-    def holds(claim: Claim) -> torch.Tensor:
-        chance = chances[claim.thing]
-        if claim.descriptions:
-            place = normalize(normalize(maps[claim.thing], torch.inf) ** 3, 1)[:, None]
-            looks = normalize((place @ images.regions)[:, 0], dim=-1)
-        for word in claim.descriptions:
-            family = next(family for family in scores if word in family)
-            odds = _log_odds(100 * looks @ scores[family].T, family, word, claim)
-            if colours is not None and word in COLOURS:
-                # The backbone knows what colour things usually have, and would see that in a grey photo too.
-                share = (place @ colours)[:, 0, COLOURS.index(word)]
-                odds = odds + _PIXELS * (share / _LEAST_SHARE + 1).log()
-                chance = chance * (share / _LEAST_SHARE).clamp(max=1)
-            chance = chance * odds.sigmoid()
-        return chance
-
-    held = {claim: holds(claim) for claim in claims}
-    terms = ([*(held[claim] for claim in r.shown), *(1 - held[claim] for claim in r.denied)] for r in wording.readings)
-    return torch.stack([each[0] if len(each) == 1 else torch.stack(each).prod(0) for each in terms], 1)
+    claims = [claim for reading in wording.readings for claim in reading.claims]
+    held = torch.stack([chances[claim.thing] for claim in claims], 1) * _fits(images, wording, claims, maps)
+    roles = [(at, n >= len(each.shown)) for at, each in enumerate(wording.readings) for n in range(len(each.claims))]
+    owners, denied = torch.tensor(roles, device=held.device).T
+    terms = torch.where(denied.bool(), 1 - held, held)
+    return held.new_ones(len(held), len(wording.readings)).scatter_reduce(1, owners.expand_as(held), terms, "prod")
