@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch.nn.functional import normalize
 
+from modeling_chili.refinement import standardised
+
 STUFF = (
     "wall", "floor", "ceiling", "sky", "cloud", "grass", "bush", "leaves", "branch", "tree", "forest", "road",
     "pavement", "sand", "snow", "ice", "water", "sea", "river", "waves", "mountain", "hill", "rock", "gravel", "dirt",
@@ -53,7 +55,7 @@ class Everyday:
         generality = ((concepts @ self.blank).clamp(*usual.aminmax()) - usual.mean()) / usual.std()
         return {
             "standing": standing.topk(min(4, patches.shape[1])).values.mean(-1),
-            "sharpness": (own.amax(-1) - own.mean(-1)) / (own.std(-1) + 1e-12),
+            "sharpness": standardised(own).amax(-1),
             "generality": generality.expand(len(patches), -1),
         }
 
@@ -70,5 +72,4 @@ class Everyday:
         shapeless, there = nearest.softmax(1)[:, : self.stuff].sum(1, keepdim=True), shares[: self.stuff].sum(0)
         same_sort = shapeless * there + (1 - shapeless) * (1 - there)
         levels = [own, margin, kinship]
-        standard = (own - own.mean(1, keepdim=True)) / (own.std(1, keepdim=True) + 1e-12)
-        return [*levels, *(level - level.amax(1, keepdim=True) for level in levels), standard, same_sort]
+        return [*levels, *(level - level.amax(1, keepdim=True) for level in levels), standardised(own), same_sort]

@@ -14,7 +14,6 @@ from conceptlens.app.guard import is_upload
 from conceptlens.app.limits import MAX_CONCEPT_CHARACTERS, MAX_MEGAPIXELS
 from conceptlens.data.pictures import thumbnail
 from conceptlens.messages import InputError
-from modeling_chili.views import TILED_FROM
 from modeling_common.images import ImagePreparation, open_image
 
 KEPT_PHOTOS = 32
@@ -46,7 +45,7 @@ def read_photo(upload: Any) -> Photo:
     return Photo(hashlib.sha256(path.read_bytes()).hexdigest(), path)
 
 
-def _opened(photo: Photo) -> Image.Image:
+def opened(photo: Photo) -> Image.Image:
     try:
         with Image.open(photo.path) as stored:
             known, pixels = stored.format in _FORMATS, stored.width * stored.height
@@ -62,14 +61,8 @@ def _opened(photo: Photo) -> Image.Image:
 @lru_cache(KEPT_PHOTOS)
 def prepared(photo: Photo, preparation: ImagePreparation) -> tuple[torch.Tensor, Image.Image]:
     """A batch of the photo alone, and its thumbnail."""
-    image = _opened(photo)
+    image = opened(photo)
     return preparation.pixels(image)[None], thumbnail(image)
-
-
-def untiled(photo: Photo) -> Image.Image:
-    """Small enough to be seen in one view, as a visitor is waiting."""
-    image = _opened(photo)
-    return thumbnail(image, TILED_FROM - 1) if max(image.size) >= TILED_FROM else image
 
 
 def read_text(text: Any) -> str:

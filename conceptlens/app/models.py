@@ -4,7 +4,8 @@ from functools import lru_cache
 
 import torch
 
-from conceptlens.app.inputs import KEPT_PHOTOS, Photo, prepared, untiled
+from conceptlens.app.inputs import KEPT_PHOTOS, Photo, opened, prepared
+from conceptlens.chili.explaining import untiled
 from conceptlens.encoding import Scorer
 from conceptlens.models.resolving import Models, best_method
 from modeling_celf import CelfExtractor, CelfRetriever
@@ -31,4 +32,5 @@ class AppModels:
         return self._sharp(photo, tuple(concepts))
 
     def _draw_sharp(self, photo: Photo, concepts: tuple[str, ...]) -> list[torch.Tensor]:
-        return self.chili.sharp_maps(untiled(photo), self._scorer.worded(concepts), self._images(photo))
+        image = untiled(opened(photo))  # a visitor is waiting
+        return self.chili.sharp_maps(image, self._scorer.worded(concepts), self._images(photo))

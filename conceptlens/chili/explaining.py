@@ -29,6 +29,11 @@ _KINDS = (*PARTS, "probability", "present")
 _CONCEPT_BLOCK = 1024  # maps exist for this many concepts at a time
 
 
+def untiled(image: Image.Image) -> Image.Image:
+    """Small enough for its sharp maps to be made in one view."""
+    return thumbnail(image, TILED_FROM - 1) if max(image.size) >= TILED_FROM else image
+
+
 class Explainer:
     """Keeps all of a batch's scores, and only the maps that the report may draw. Sharp ones are made at the end.
 
@@ -89,7 +94,7 @@ class Explainer:
     def _sharp_maps(self, sample: Sample, image: Image.Image, concepts: list[int], identity: str) -> list[torch.Tensor]:
         """From the cache where they were drawn before. Many large photos are not tiled, as a card is small."""
         scorer, many = self.scorer, self.selection.count > MAX_PHOTOS
-        image = thumbnail(image, TILED_FROM - 1) if many and max(image.size) >= TILED_FROM else image
+        image = untiled(image) if many else image
         keys = [f"{sample.content_hash()} {self.names[concept]}" for concept in concepts]
 
         def compute(rows: list[int]) -> Iterator[torch.Tensor]:

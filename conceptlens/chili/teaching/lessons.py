@@ -146,6 +146,6 @@ def read_lessons(data: Data, names: list[str] | None, photos: PhotoPass, crop: b
     elif len(lessons) < _LEAST_UNMARKED:
         raise InputError(
             f"'{data.name}' has {len(lessons)} readable photos, and teaching without marks needs {_LEAST_UNMARKED} "
-            "or more of one kind; 60 do well. Add some, or mark a few in a table of image, concept, x and y."
+            "or more of one kind; 100 do well. Add some, or mark a few in a table of image, concept, x and y."
         )
     return names, lessons

@@ -77,11 +77,13 @@ def teach_lessons(scorer: Scorer, names: list[str], lessons: list[Lesson], photo
         return finder.coarse_features(torch.stack([coarse_view.pixels(image) for image in images])).cpu()
 
     fine, coarse, guessed = [], [], []
+    concepts = None if marked else scorer.embed(names)
     for batch in PhotoPass(photos.batch_size, strict=True).loop([each.sample for each in lessons], view, "Teaching"):
         images = list(batch.values.values())
         fine.append(finder.features(torch.stack([fine_view.pixels(image) for image in images])).cpu())
         coarse.append(coarse_features(images))
-        guessed += [] if marked else [guesses(finder, finder.encoded(each), scorer.embed(names)) for each in images]
+        if concepts is not None:
+            guessed += [guesses(finder, finder.encoded(each), concepts) for each in images]
     features = torch.cat(fine)
 
     def targets_on(grid: int) -> torch.Tensor:
