@@ -45,7 +45,7 @@ class Encodings:
     def image(self, image: Image.Image) -> EncodedImages:
         @cache
         def parts() -> dict[str, torch.Tensor]:
-            found = dict(vars(self.model.encode_images(self.model.config.preparation.pixels(image)[None])))
+            found = dict(vars(self.scorer.encoded(image)))
             return {**vars(found.pop("trace")), **found}
 
         def part(name: str) -> torch.Tensor:

@@ -30,7 +30,7 @@ def drawn_by_lot(data: Data, count: int, seed: int) -> Data:
 
 def pointing(scorers: dict[str, Scorer], data: Data) -> dict[str, Any]:
     def localizer(image: Image.Image, names: list[str]) -> dict[str, Any]:
-        encoded = next(iter(scorers.values())).model._finder().encoded(image)
+        encoded = next(iter(scorers.values())).encoded(image)
         maps = {name: each.model.sharp_maps(image, each.worded(names), encoded) for name, each in scorers.items()}
         return {name: list(each.model.draw_all(maps[name], image, "sharp")) for name, each in scorers.items()}
 
@@ -76,9 +76,9 @@ def mask_figures(base: ChiliModel, folder: Path, seeds: range) -> dict[str, Any]
     scorers = {
         f"seed {seed}": Scorer(teach(drawn_by_lot(people.split("train"), MASKED, seed), model=base)) for seed in seeds
     }
-    counts, finder = {name: np.zeros((2, len(names))) for name in scorers}, base._finder()
+    counts, plain = {name: np.zeros((2, len(names))) for name in scorers}, Scorer(base)
     for sample in held_out(people, None):
-        encoded = finder.encoded(image := sample.open())
+        encoded = plain.encoded(image := sample.open())
         nothing = np.zeros(image.size[::-1], bool)
         truth = np.stack([sample.mask(name, image.size) if name in sample.regions else nothing for name in names])
         for name, scorer in scorers.items():

@@ -15,7 +15,7 @@ from modeling_chili.everyday import Everyday
 from modeling_chili.presence import PRESENT_FROM, concept_chances
 from modeling_chili.refinement import EncodedImages, Refinement, encode_images, find_cues, probability
 from modeling_chili.sharpening import CROP_GRID, GRID, Layout, Sharpener, resized
-from modeling_chili.taught import WHERE_GRID, WHETHER_GRID, Taught, probe_logits
+from modeling_chili.taught import LIFT, WHERE_GRID, WHETHER_GRID, Taught, probe_logits, with_neighbours
 from modeling_chili.views import looked_at_again, tiled, tiles
 from modeling_common.backbone import Backbone
 from modeling_common.guide import Guide
@@ -56,6 +56,12 @@ class Finder:
         size = self.guide().preparation(WHETHER_GRID).size
         return self.features(interpolate(rgb.cpu(), size, mode="bilinear", antialias=True))
 
+    def _guided(self, images: EncodedImages, purpose: str, features: Callable[[], torch.Tensor]) -> torch.Tensor:
+        """Kept with the encoding, so that further concepts do not run the guide again."""
+        if (key := (self.guide().identity.fingerprint, purpose)) not in images.guided:
+            images.guided[key] = features()
+        return images.guided[key]
+
     def _columns(self, texts: list[str]) -> dict[str, int]:
         """Those of the texts that were taught."""
         found = {text: self.taught.column(text) for text in texts} if self.taught else {}
@@ -64,7 +70,8 @@ class Finder:
     def _taught_logits(self, images: EncodedImages) -> torch.Tensor:
         """(images, taught concepts, the guide's patches)."""
         assert self.taught is not None and images.rgb is not None
-        return probe_logits(self.coarse_features(images.rgb), self.taught.whether).mT
+        features = self._guided(images, "whether", partial(self.coarse_features, images.rgb))
+        return probe_logits(features, self.taught.whether).mT
 
     def concepts(self, images: EncodedImages, concepts: EncodedConcepts) -> tuple[torch.Tensor, torch.Tensor]:
         """`things`, with each concept read as it is worded."""
@@ -93,7 +100,7 @@ class Finder:
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """One view's sharp maps and probabilities."""
         images, colours = images or self.encoded(view), self.guide().preparation(grid).pixels(view)
-        layout = Layout(self.features(colours[None])[0])
+        layout = Layout(self._guided(images, "layout", partial(self.features, colours[None]))[0])
         maps, chances = [], []
         for some in embeddings.split(_BLOCK):
             refined, found = self.things(images, some)
@@ -124,8 +131,8 @@ class Finder:
                 maps[at] = looked_at_again(image, heat, look) if chance >= PRESENT_FROM else heat
         if taught and self.taught:
             colours = self.guide().preparation(WHERE_GRID).pixels(image)
-            logits = probe_logits(self.features(colours[None])[0], self.taught.where, self.taught.rivals)
-            heats = _fine(logits.T, colours)
+            features = with_neighbours(self._guided(images, "where", partial(self.features, colours[None]))[0])
+            heats = _fine(probe_logits(features, self.taught.where, self.taught.rivals).T + LIFT, colours)
             chances = self._taught_logits(images)[0].amax(-1).sigmoid().cpu()
             fading = (chances / PRESENT_FROM).clamp(max=1) ** 3  # an absent part falls below any mask's floor
             for at, column in taught.items():

@@ -42,12 +42,16 @@ class EncodedImages:
     likeness: torch.Tensor  # (images, patches, patches): how alike two patches look; 0 for a patch and itself
     plainness: torch.Tensor  # (images, patches): how much a patch looks like all the others
     rgb: torch.Tensor | None = None  # (images, 3, size, size): the pixels, from 0 to 1
+    # A guide's features, (images, patches, dim), by its fingerprint and the purpose. They are added on first use.
+    guided: dict[tuple[str, str], torch.Tensor] = field(default_factory=dict, repr=False)
 
     def __getitem__(self, row: int) -> "EncodedImages":
         """A batch of one of the images."""
         trace = ImageTrace(self.trace.embedding[row : row + 1], self.trace.messages[row : row + 1])
         views = (view[row : row + 1] for view in (self.patches, self.regions, self.likeness, self.plainness))
-        return EncodedImages(trace, *views, rgb=None if self.rgb is None else self.rgb[row : row + 1])  # type: ignore[misc]
+        rgb = None if self.rgb is None else self.rgb[row : row + 1]
+        guided = {key: features[row : row + 1] for key, features in self.guided.items()}
+        return EncodedImages(trace, *views, rgb=rgb, guided=guided)  # type: ignore[misc]
 
 
 def squared_distances(grid: int, device: torch.device) -> torch.Tensor:
@@ -56,7 +60,7 @@ def squared_distances(grid: int, device: torch.device) -> torch.Tensor:
     return (places[:, None] - places).square().sum(-1)
 
 
-def _blur(grid: int, sigma: float, device: torch.device) -> torch.Tensor:
+def blur(grid: int, sigma: float, device: torch.device) -> torch.Tensor:
     """A Gaussian filter as a (patches, patches) matrix. Noise is per patch, so it widens slowly with the grid."""
     return without_dust((-squared_distances(grid, device) / (2 * sigma**2 * grid / _TUNED_GRID)).softmax(-1))
 
@@ -72,7 +76,7 @@ def standardised(maps: torch.Tensor) -> torch.Tensor:
 
 def encode_images(backbone: Backbone, pixel_values: torch.Tensor) -> EncodedImages:
     mean, std = (pixel_values.new_tensor(backbone.image_settings[name])[:, None, None] for name in ("mean", "std"))
-    trace, views = backbone.trace_patches(pixel_values, _blur(backbone.grid, 0.8, backbone.device))
+    trace, views = backbone.trace_patches(pixel_values, blur(backbone.grid, 0.8, backbone.device))
     looks = normalize(layer_norm(views.looks, views.looks.shape[-1:]), dim=-1)
     usual = looks.mean(1, keepdim=True)
     distinct = normalize(looks - usual, dim=-1)
@@ -89,7 +93,7 @@ def find_cues(images: EncodedImages, texts: torch.Tensor) -> tuple[dict[str, tor
     """
     grid, device = round(images.patches.shape[1] ** 0.5), texts.device
     matches = texts @ images.patches.mT
-    evidence = matches @ _blur(grid, 1.0, device).T
+    evidence = matches @ blur(grid, 1.0, device).T
     standard = standardised(evidence)
     low, high = evidence.aminmax(dim=-1, keepdim=True)
     evidence = (evidence - low) / (high - low + _TINY)
@@ -101,7 +105,7 @@ def find_cues(images: EncodedImages, texts: torch.Tensor) -> tuple[dict[str, tor
     where = {
         "evidence": evidence,
         "spread": evidence @ step @ step @ step,
-        "likeness": without_dust((2 * standard).softmax(-1)) @ images.likeness @ _blur(grid, 0.5, device).T,
+        "likeness": without_dust((2 * standard).softmax(-1)) @ images.likeness @ blur(grid, 0.5, device).T,
         "regions": regions @ step @ step,
         "plainness": images.plainness[:, None].expand_as(evidence),
         # A sharp peak means a small object, and a flat map a close-up.

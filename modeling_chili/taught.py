@@ -4,8 +4,16 @@ from dataclasses import dataclass
 
 import torch
 
-WHERE_GRID = 28  # the guide's patches a side
+from modeling_chili.refinement import blur
+
+WHERE_GRID = 32  # the guide's patches a side
 WHETHER_GRID = 16  # presence is read from the backbone's own pixels, so that every way of calling the model agrees
+LIFT = 0.5  # of a map's logits: a probe fitted to few photos is timid at the edges of a part in a new one
+
+
+def with_neighbours(features: torch.Tensor) -> torch.Tensor:
+    """What the probes for where read: each of the features (..., patches, dim) mixed with those beside it."""
+    return blur(WHERE_GRID, 0.5, features.device) @ features
 
 
 def probe_logits(features: torch.Tensor, probes: torch.Tensor, rivals: torch.Tensor | None = None) -> torch.Tensor:

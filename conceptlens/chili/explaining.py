@@ -56,10 +56,11 @@ class Explainer:
                 output = model.locate(images, concepts)
                 scores = ConceptScores.of([samples[at] for at in places], names, {k: output[k] for k in _KINDS})
                 values.append(scores.values)
-                drawn.append(selection.add(places, scores["probability"]).T)
-                grids = output[map_of("refined" if self.method == "sharp" else self.method)]
-                maps.append(grids.transpose(0, 1)[drawn[-1].to(model.device)].cpu())
-            return None, {"scores": torch.cat(values, 1), "drawn": torch.cat(drawn), "maps": torch.cat(maps)}
+                if self.method != "sharp":
+                    drawn.append(selection.add(places, scores["probability"]).T)
+                    maps.append(output[map_of(self.method)].transpose(0, 1)[drawn[-1].to(model.device)].cpu())
+            kept = {"drawn": torch.cat(drawn), "maps": torch.cat(maps)} if maps else {}
+            return None, {"scores": torch.cat(values, 1), **kept}
 
         self.work.run(model, compute, "Explaining", self.names, self.scorer.template, self.method)
 
@@ -105,16 +106,16 @@ class Explainer:
 
     def _cards(self, place: int, concepts: list[int], identity: str) -> dict[int, dict[str, Any]]:
         places, chunk = self.work.batch(place // self.work.photos.batch_size)
-        model, row, drawn = self.scorer.model, places.index(place), chunk.tensors["drawn"]
+        model, row = self.scorer.model, places.index(place)
         image = (sample := self.work.samples[place]).open()
         small = thumbnail(image)
         if self.method == "sharp":
             drawings = model.draw_all(self._sharp_maps(sample, image, concepts, identity), small, self.method)
-        elif drawn[concepts, row].all():
+        elif (drawn := chunk.tensors["drawn"])[concepts, row].all():
             grids = (chunk.tensors["maps"][drawn[:at].sum() + drawn[at, :row].sum()] for at in concepts)
             drawings = (model.draw(grid, small, self.method) for grid in grids)
         else:  # it was outranked by a photo that changed before the run resumed
-            drawings = self.scorer.drawings(image, [self.names[at] for at in concepts], self.method, small)
+            drawings = self.scorer.drawings(image, [self.names[at] for at in concepts], self.method, onto=small)
         cards = {}
         for at, drawing in zip(concepts, drawings, strict=True):
             values = dict(zip(_KINDS, chunk.tensors["scores"][row, at].tolist(), strict=True))

@@ -14,6 +14,7 @@ from conceptlens.storage.keys import code_version, digest
 from modeling_chili import ChiliModel, ChiliOutput
 from modeling_chili.decomposition import EncodedConcepts
 from modeling_chili.modeling_chili import map_of
+from modeling_chili.refinement import EncodedImages
 from modeling_chili.score_kinds import SCORE_KINDS
 
 
@@ -67,15 +68,23 @@ class Scorer:
         return self.model._worded(concepts, self.embed)
 
     @torch.no_grad()
+    def encoded(self, image: Image.Image) -> EncodedImages:
+        return self.model.encode_images(self.model.config.preparation.pixels(image)[None])
+
+    @torch.no_grad()
     def drawings(
-        self, image: Image.Image, concepts: Sequence[str], method: str, onto: Image.Image | None = None
+        self,
+        image: Image.Image,
+        concepts: Sequence[str],
+        method: str,
+        encoded: EncodedImages | None = None,
+        onto: Image.Image | None = None,
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each concept's heatmap and mask as the pipeline gives them, at the size of the photo or of its thumbnail."""
-        model, worded = self.model, self.worded(concepts)
+        model, worded, encoded = self.model, self.worded(concepts), encoded or self.encoded(image)
         if method == "sharp":
-            return model.draw_all(model.sharp_maps(image, worded), onto or image, method)
-        output = model(model.config.preparation.pixels(image)[None], concepts=worded)
-        return model.draw_all(output[map_of(method)][0], onto or image, method)
+            return model.draw_all(model.sharp_maps(image, worded, encoded), onto or image, method)
+        return model.draw_all(model.locate(encoded, worded)[map_of(method)][0], onto or image, method)
 
     @torch.no_grad()
     def maps(self, sample: Sample, concepts: Sequence[str]) -> ChiliOutput:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from conceptlens.celf.lists import Concepts, read_concepts
 from conceptlens.data import Data, Sample
@@ -16,6 +17,7 @@ from conceptlens.report.drawing import figure_of
 from conceptlens.report.pages import inline_page
 from conceptlens.storage.tables import from_cell
 from modeling_chili.presence import verdict
+from modeling_chili.refinement import EncodedImages
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,6 +50,7 @@ class Explanation:
     _data: Data
     _scorer: Scorer
     _method: str
+    _latest: tuple[Sample, Image.Image, EncodedImages] | None = None
 
     def __init__(self, folder: Path, concepts: list[str], skipped: dict[str, str]) -> None:
         self.folder = folder
@@ -79,33 +82,42 @@ class Explanation:
             f"There is no image {image!r}. Give a name such as '{samples[0].name}', or a number below {len(samples)}."
         )
 
+    def _seen(self, image: str | int) -> tuple[Sample, Image.Image, EncodedImages]:
+        """The photo that was last asked about stays encoded."""
+        sample = self._sample(image)
+        if not self._latest or self._latest[0] is not sample:
+            self._latest = sample, (photo := sample.open()), self._scorer.encoded(photo)
+        return self._latest
+
+    def _drawing(self, image: str | int, concept: str) -> tuple[np.ndarray, np.ndarray]:
+        _, photo, encoded = self._seen(image)
+        return next(self._scorer.drawings(photo, [concept], self._method, encoded))
+
     def heatmap(self, image: str | int, concept: str) -> np.ndarray:
         """A concept's heatmap, (height, width), at the size of the upright photo.
 
         >>> conceptlens.explain("photo.jpg", concepts="beak").heatmap(0, "beak")
         """
-        return next(self._scorer.drawings(self._sample(image).open(), [concept], self._method))[0]
+        return self._drawing(image, concept)[0]
 
     def mask(self, image: str | int, concept: str) -> np.ndarray:
         """Where a concept is if it is there, as a bool array of the heatmap's shape.
 
         >>> conceptlens.explain("photo.jpg", concepts="beak").mask("photo.jpg", "wing")
         """
-        return next(self._scorer.drawings(self._sample(image).open(), [concept], self._method))[1]
+        return self._drawing(image, concept)[1]
 
     def plot(self, image: str | int = 0, concepts: Concepts | None = None) -> "Figure":
         """A matplotlib figure of a photo and some concepts' maps, by default those of its likeliest.
 
         >>> conceptlens.explain("photo.jpg", concepts="beak,wing").plot(0).savefig("maps.png")
         """
-        sample, scorer = self._sample(image), self._scorer
-        photo = sample.open()
+        (sample, photo, encoded), scorer = self._seen(image), self._scorer
         if concepts is None:
             concepts = self.scores[self.scores.image == sample.name].nlargest(_PLOTTED, "probability").concept
         names, small = read_concepts(concepts), thumbnail(photo, _PLOT_SIDE)
-        pixels = scorer.model.config.preparation.pixels(photo)[None]
-        chances = scorer.model(pixels, concepts=scorer.worded(names)).probability[0].tolist()
-        drawn = zip(names, chances, scorer.drawings(photo, names, self._method, small), strict=True)
+        chances = scorer.model.locate(encoded, scorer.worded(names)).probability[0].tolist()
+        drawn = zip(names, chances, scorer.drawings(photo, names, self._method, encoded, small), strict=True)
         panels = [
             (f"{name}: {verdict(chance)}, {chance:.0%}", Picture(small, *maps), verdict(chance) == "absent")
             for name, chance, maps in drawn

@@ -75,10 +75,25 @@ def test_tiles_and_a_second_look_outline_a_small_thing_better():
     assert views.looked_at_again(image, large, None) is large
 
 
-def test_a_report_pays_only_for_the_photos_that_it_draws(siglip, monkeypatch):
+@pytest.fixture
+def seen(monkeypatch):
+    """What the guide was run on, with second looks turned off."""
     seen, features = [], Guide.features
     monkeypatch.setattr(Guide, "features", lambda self, rgb, *rest: seen.append(rgb) or features(self, rgb, *rest))
     monkeypatch.setattr(views, "_SMALL", 0)
+    return seen
+
+
+def test_further_questions_about_a_photo_do_not_run_the_guide_again(siglip, seen):
+    result = conceptlens.explain([tiny.noise(), tiny.noise(seed=1)], concepts="beak", model=siglip)
+    seen.clear()
+    beak, _, _ = result.heatmap(0, "beak"), result.mask(0, "wing"), result.plot(0)
+    assert len(seen) == 1
+    assert not np.allclose(result.heatmap(1, "beak"), beak)
+    np.testing.assert_array_equal(result.heatmap(0, "beak"), beak)
+
+
+def test_a_report_pays_only_for_the_photos_that_it_draws(siglip, seen):
     images = [tiny.noise(seed=seed) for seed in range(60)]
     result = conceptlens.explain(images, concepts="beak", model=siglip)
     assert "Method “sharp”" in (result.folder / "report.html").read_text()

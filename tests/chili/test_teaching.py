@@ -150,6 +150,14 @@ def test_bad_marks_get_the_row_and_the_remedy_before_a_model_loads(clicks, tmp_p
     assert not (tmp_path / "out").exists()
 
 
+def test_the_rows_of_concepts_that_are_left_out_do_not_count(clicks, siglip):
+    clicks.write_text(clicks.read_text() + "\n0.png,tail,left,5")
+    assert conceptlens.teach(clicks, model=siglip, concepts="beak,wing").config.taught == ["beak", "wing"]
+    clicks.write_text("image,concept,x,y\n0.png,beak,0.5,0.2\n1.png,beak,0.3,1\n0.png,tail,50,50")
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        conceptlens.teach(clicks, model=siglip, concepts="beak")
+
+
 def test_a_taught_model_runs_without_our_package(clicks, siglip, tmp_path, stranger, monkeypatch, tiny_guide):
     assert main(["teach", str(clicks), "--out", str(tmp_path / "parts"), "--model", str(siglip)]) == 0
     assert "found in 4 of 4" in (tmp_path / "parts" / "README.md").read_text()

@@ -93,10 +93,11 @@ def _spaced(samples: list[Sample], count: int) -> list[Sample]:
 
 
 def _check_marks(data: Data, lessons: list[Lesson], names: list[str]) -> None:
-    rows = [(lesson, mark) for lesson in lessons for mark in lesson.sample.marks]
+    wanted = {name.casefold() for name in names}
+    rows = [mark for lesson in lessons for mark in lesson.sample.marks if mark.concept.casefold() in wanted]
     for name in names:
         if not (count := sum(lesson.marks(name) for lesson in lessons)):
-            place = next((f"{mark.place}: " for _, mark in rows if mark.concept.casefold() == name.casefold()), "")
+            place = next((f"{mark.place}: " for mark in rows if mark.concept.casefold() == name.casefold()), "")
             raise InputError(
                 f"{place}'{name}' has no usable mark in '{data.name}'. Give it a point, a box or a mask in a few "
                 "photos, or name the others with --concepts."
@@ -104,12 +105,12 @@ def _check_marks(data: Data, lessons: list[Lesson], names: list[str]) -> None:
         if count == 1 and len(lessons) > 1:
             logger.warning("'%s' is marked in one photo alone, so it cannot be checked. Mark it in two more.", name)
     if sum(any(map(lesson.marks, names)) for lesson in lessons) < _LEAST_MARKED:
-        place = rows[0][1].place if rows else f"'{lessons[0].sample.name}'"
+        place = rows[0].place if rows else f"'{lessons[0].sample.name}'"
         raise InputError(
             f"{place}: this is the only photo with marks, so none can be held out to check the result. "
             f"Mark at least {_LEAST_MARKED} photos; five do well."
         )
-    marked = [(mark, numbers) for lesson, mark in rows if (numbers := mark.on((10**9, 10**9)))]
+    marked = [(mark, numbers) for mark in rows if (numbers := mark.on((10**9, 10**9)))]
     if marked and all(max(numbers) <= 1 for _, numbers in marked):
         raise InputError(
             f"{marked[0][0].place}: every mark lies between 0 and 1, as shares of the photo do. "

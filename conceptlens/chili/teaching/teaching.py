@@ -14,7 +14,7 @@ from conceptlens.data import Sample
 from conceptlens.encoding import PhotoPass, Scorer
 from modeling_chili import ChiliModel
 from modeling_chili.sharpening import resized
-from modeling_chili.taught import WHERE_GRID, WHETHER_GRID
+from modeling_chili.taught import LIFT, WHERE_GRID, WHETHER_GRID, with_neighbours
 from modeling_chili.views import MASK_FLOOR, MASK_SHARE
 from modeling_common.images import ImagePreparation
 from modeling_common.model_card import last_name
@@ -99,10 +99,10 @@ def teach_lessons(scorer: Scorer, names: list[str], lessons: list[Lesson], photo
     )
     points = torch.tensor([not any(name in lesson.areas for lesson in lessons) for name in names])
     rivals = rivals_of(targets, known, points)
-    where = Course(features, targets, known, rivals, 0.5, ridge)
+    where = Course(with_neighbours(features), targets, known, rivals, 0.5, ridge)
     whether = Course(torch.cat(coarse), coarse_targets, known, None, 0.7, ridge / 3)
     _add(scorer.model, names, where.fit(), rivals, presence_probes(whether, coarse_features(backdrops()), marked))
     if not marked:
         return dict.fromkeys(names, UNCHECKED)
-    logits = where.held_out()
+    logits = where.held_out() + LIFT
     return {name: _held_out_figure(name, lessons, logits[..., at]) for at, name in enumerate(names)}
