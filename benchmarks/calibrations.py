@@ -53,7 +53,7 @@ class Encodings:
             return kept.to(self.model.device)
 
         content, views = Sample("", image).content_hash(), ("patches", "regions", "likeness", "plainness", "rgb")
-        return EncodedImages(ImageTrace(part("embedding"), part("messages")), *map(part, views))
+        return EncodedImages(ImageTrace(part("embedding"), part("messages")), **{name: part(name) for name in views})  # type: ignore[arg-type]
 
     def locate(self, model: ChiliModel, image: Image.Image, names: list[str]) -> ChiliOutput:
         return model.locate(self.image(image), self.scorer.concepts(names))

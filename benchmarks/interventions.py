@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from benchmarks.common import save_result
+from conceptlens.chili.bottleneck.fitting import Wishes, fit_classifier
+from conceptlens.chili.bottleneck.inputs import Mentions
 from conceptlens.chili.bottleneck.labels import LabelledData, labelled_data
-from conceptlens.chili.bottleneck.training import Training, train_classifier
 from conceptlens.data import Data, read_data
-from conceptlens.encoding import ConceptScores, Scorer
+from conceptlens.encoding import Scorer
 from conceptlens.models.resolving import load_chili
 from conceptlens.workflows.building import build_dataset
 from modeling_chili import ChiliClassifier
-from modeling_chili.score_kinds import SCORE_KINDS
 
 USUAL_BACKGROUND = {"red": "wood texture", "green": "stone texture", "blue": "tiles texture"}
 SET_CONCEPTS = (0, 1, 2, 3, 5, 10, 20)
@@ -35,10 +35,10 @@ def colour_task(folder: Path, most: dict[str, int]) -> LabelledData:
     return labelled_data(Data(data.name, samples))
 
 
-def figures(model: ChiliClassifier, labelled: LabelledData, scores: ConceptScores) -> dict[str, Any]:
-    test: list[Any] = list(labelled.data.split("test"))
-    inputs = scores.for_photos(test)[model.config.scores]
-    labels = torch.tensor([labelled.classes.index(sample.labels[0]) for sample in test])
+def figures(model: ChiliClassifier, photos: Data, inputs: torch.Tensor) -> dict[str, Any]:
+    """On the test photos, whose scores are `inputs`."""
+    test: list[Any] = list(photos)
+    labels = torch.tensor([model.config.classes.index(sample.labels[0]) for sample in test])
     right = (model.classify(inputs).logits.argmax(1) == labels).numpy()
     groups = np.array(
         [f"{s.labels[0]} on {'usual' if USUAL_BACKGROUND[s.labels[0]] in s.concepts else 'other'}" for s in test]
@@ -77,14 +77,15 @@ def main() -> None:
     labelled = colour_task(args.data, {"train": 800, "validation": 200})
     concepts = sorted({name for sample in labelled.data for name in sample.concepts or []})
     scorer = Scorer(load_chili(args.backbone))
-    scores = scorer.scores(labelled.data, concepts)
+    test, shares = labelled.where(test=True), [dict.fromkeys(sample.concepts or [], 1.0) for sample in labelled.data]
     results: dict[str, Any] = {"backbone": args.backbone, "concepts": len(concepts)}
     results["photos"] = {split: len(labelled.data.split(split)) for split in sorted(labelled.data.splits)}
-    for kind in SCORE_KINDS:
+    for kind in ("object", "plain"):
         for known in (False, True):
-            truth = (lambda sample: sample.concepts or []) if known else None
-            model, _ = train_classifier(scorer, labelled, Training.of(labelled), scores, kind=kind, known=truth)
-            results[f"{kind}, known concepts" if known else kind] = figures(model, labelled, scores)
+            mentions = Mentions(labelled.data, shares, annotated=True) if known else Mentions([], [])
+            model, _ = fit_classifier(scorer, labelled, concepts, concepts, mentions, Wishes(kind))
+            found = figures(model, test, scorer.scores(test, concepts)[kind])
+            results[f"{kind}, known concepts" if known else kind] = found
     save_result("interventions", results)
 
 

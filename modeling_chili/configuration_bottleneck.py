@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, ClassVar
 
+from modeling_chili.score_kinds import DETECTED
 from modeling_common.configuration_base import ConceptConfig
 
 if TYPE_CHECKING:
@@ -12,7 +13,10 @@ if TYPE_CHECKING:
 class ChiliClassifierConfig(ConceptConfig):
     """`scores` names one of the `SCORE_KINDS`, such as "object". `calibration` is that of CHILI's head weights.
 
-    `weak_concepts` are those whose score does not follow what the captions or annotations say of the photos.
+    `weak_concepts` are those whose score does not follow what the captions or annotations say of the photos, and
+    `unchecked_concepts` those of which they say too little. `familiar_rank` is None where nothing is known of the
+    training photos. With detectors, `locator` has the settings of the CHILI model that finds and draws the concepts,
+    and `wording` how they were read.
     """
 
     model_type = "chili-classifier"
@@ -34,6 +38,16 @@ class ChiliClassifierConfig(ConceptConfig):
     embedding_size: int = 768
     traced_layers: int = 1
     traced_heads: int = 12
+    unchecked_concepts: list | tuple = ()
+    familiar_rank: int | None = None
+    locator: dict | None = None
+    wording: dict | None = None
+    guide: dict | None = None
+    guide_bundled: bool = False
+
+    @property
+    def detects(self) -> bool:
+        return self.scores == DETECTED
 
     @property
     def classes(self) -> list[str]:

@@ -46,9 +46,9 @@ class Everyday:
     neutral: torch.Tensor
     stuff: int
 
-    def whether(self, patches: torch.Tensor, concepts: torch.Tensor) -> dict[str, torch.Tensor]:
-        """Further cues to presence, each (images, concepts), from unit patches (images, patches, dim)."""
-        own, others = ((texts - self.neutral) @ patches.mT for texts in (concepts, self.words))
+    def whether(self, patches: torch.Tensor, concepts: torch.Tensor, own: torch.Tensor) -> dict[str, torch.Tensor]:
+        """Further cues to presence, each (images, concepts), from unit patches and the concepts' `own` matches."""
+        others = (self.words - self.neutral) @ patches.mT
         standing = (own - others.mean(1, keepdim=True)) / others.std(1, keepdim=True)
         # A score says how much likelier a word is than usual, which is little for one that suits most photos.
         usual = self.words @ self.blank

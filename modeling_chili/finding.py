@@ -13,16 +13,18 @@ from modeling_chili.decomposition import EncodedConcepts
 from modeling_chili.edges import follow_edges
 from modeling_chili.everyday import Everyday
 from modeling_chili.presence import PRESENT_FROM, concept_chances
-from modeling_chili.refinement import EncodedImages, Refinement, encode_images, find_cues, probability
+from modeling_chili.refinement import EncodedImages, Refinement, encode_images, probability, where_cues, whether_cues
 from modeling_chili.sharpening import CROP_GRID, GRID, Layout, Sharpener, resized
 from modeling_chili.taught import LIFT, WHERE_GRID, WHETHER_GRID, Taught, probe_logits, with_neighbours
 from modeling_chili.views import looked_at_again, tiled, tiles
+from modeling_chili.wording import Wording
 from modeling_common.backbone import Backbone
 from modeling_common.guide import Guide
 from modeling_common.images import ImagePreparation
 
 Cues = dict[str, torch.Tensor]
 _BLOCK = 64  # concepts whose cues exist at a time
+_PRESENCE_BLOCK, _LEAST_CHANCE = 512, 1e-12
 
 
 @dataclass
@@ -36,17 +38,24 @@ class Finder:
     sharpener: Sharpener
     taught: Taught | None
 
+    def _whether(self, images: EncodedImages, embeddings: torch.Tensor) -> Cues:
+        texts, patches = embeddings - self.neutral, normalize(images.patches, dim=-1)
+        matches = texts @ patches.mT
+        further = self.everyday.whether(patches, embeddings, matches) if self.everyday else {}
+        return whether_cues(images, texts, matches) | further
+
     def cues(self, images: EncodedImages, embeddings: torch.Tensor) -> tuple[Cues, Cues]:
-        where, whether = find_cues(images, embeddings - self.neutral)
-        if self.everyday:
-            whether |= self.everyday.whether(normalize(images.patches, dim=-1), embeddings)
-        return where, whether
+        return where_cues(images, embeddings - self.neutral), self._whether(images, embeddings)
+
+    def _maps(self, images: EncodedImages, embeddings: torch.Tensor) -> torch.Tensor:
+        return probability(where_cues(images, embeddings - self.neutral), self.fitted.cue_weights)
+
+    def _chances(self, images: EncodedImages, embeddings: torch.Tensor) -> torch.Tensor:
+        return probability(self._whether(images, embeddings), self.fitted.presence_weights, self.shift)
 
     def things(self, images: EncodedImages, embeddings: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Of texts taken whole: refined maps (images, texts, patches) and probabilities (images, texts)."""
-        where, whether = self.cues(images, embeddings)
-        fitted = self.fitted
-        return probability(where, fitted.cue_weights), probability(whether, fitted.presence_weights, self.shift)
+        return self._maps(images, embeddings), self._chances(images, embeddings)
 
     def features(self, rgb: torch.Tensor) -> torch.Tensor:
         return self.guide().features(rgb, self.backbone.device, self.backbone.model.dtype)
@@ -73,23 +82,40 @@ class Finder:
         features = self._guided(images, "whether", partial(self.coarse_features, images.rgb))
         return probe_logits(features, self.taught.whether).mT
 
+    def _found(self, images: EncodedImages, wording: Wording, drawn: list[str]) -> tuple[Cues, Cues, Cues]:
+        """The probabilities of the things that are claimed, the places of those described, and the maps of `drawn`."""
+        claims = [claim for reading in wording.readings for claim in reading.claims]
+        things = list(dict.fromkeys(claim.thing for claim in claims))
+        mapped = list(dict.fromkeys([*drawn, *(claim.thing for claim in claims if claim.descriptions)]))
+        chances = dict(zip(things, self._chances(images, wording.stacked(things)).unbind(1), strict=True))
+        maps = dict(zip(mapped, self._maps(images, wording.stacked(mapped)).unbind(1), strict=True)) if mapped else {}
+        places = dict(maps)
+        if columns := self._columns(things):
+            logits = self._taught_logits(images)
+            for text, column in columns.items():
+                chances[text] = logits[:, column].amax(-1).sigmoid()
+                places[text] = resized(logits[:, column].softmax(-1), self.backbone.grid)
+        return chances, places, maps
+
     def concepts(self, images: EncodedImages, concepts: EncodedConcepts) -> tuple[torch.Tensor, torch.Tensor]:
         """`things`, with each concept read as it is worded."""
         if (wording := getattr(concepts, "wording", None)) is None:
             return self.things(images, concepts.embeddings)
         subjects = [reading.shown[0].text if reading.shown else None for reading in wording.readings]
-        things = [claim.thing for reading in wording.readings for claim in reading.claims]
-        texts = list(dict.fromkeys([*filter(None, subjects), *things]))
-        found = self.things(images, wording.stacked(texts))
-        maps, chances = (dict(zip(texts, part.unbind(1), strict=True)) for part in found)
-        blank = torch.zeros_like(found[0][:, 0])
+        chances, places, maps = self._found(images, wording, list(filter(None, subjects)))
+        blank = torch.zeros_like(images.plainness)
         drawn = torch.stack([maps[subject] if subject else blank for subject in subjects], 1)
-        if columns := self._columns(things):
-            logits = self._taught_logits(images)
-            for text, column in columns.items():
-                chances[text] = logits[:, column].amax(-1).sigmoid()
-                maps[text] = resized(logits[:, column].softmax(-1), self.backbone.grid)
-        return drawn, concept_chances(images, wording, chances, maps)
+        return drawn, concept_chances(images, wording, chances, places)
+
+    def log_chances(self, images: EncodedImages, wording: Wording) -> torch.Tensor:
+        """(images, concepts, 2): the log probability of each concept, and of the thing that it speaks of."""
+        parts, certain = [], torch.ones_like(images.plainness[:, 0])
+        for start in range(0, len(wording.readings), _PRESENCE_BLOCK):
+            some = Wording(wording.readings[start : start + _PRESENCE_BLOCK], wording.embeddings)
+            chances, places, _ = self._found(images, some, [])
+            things = torch.stack([chances[each.shown[0].thing] if each.shown else certain for each in some.readings], 1)
+            parts.append(torch.stack([concept_chances(images, some, chances, places), things], -1))
+        return torch.cat(parts, 1).clamp(min=_LEAST_CHANCE).log()
 
     def encoded(self, view: Image.Image) -> EncodedImages:
         pixels = ImagePreparation.of(self.backbone.image_settings).pixels(view)

@@ -1,9 +1,10 @@
-"""The concept bottleneck over CHILI's scores (section 6 of the paper)."""
+"""The concept bottleneck, over detectors or over CHILI's scores (section 6 of the paper)."""
 
 import difflib
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
@@ -16,10 +17,15 @@ from transformers.utils import ModelOutput
 
 from modeling_chili.configuration_bottleneck import ChiliClassifierConfig
 from modeling_chili.decomposition import EncodedConcepts, decompose
+from modeling_chili.detectors import Detectors, Familiarity
+from modeling_chili.modeling_chili import ChiliModel
+from modeling_chili.presence import PRESENT_FROM
+from modeling_chili.refinement import EncodedImages, encode_images
 from modeling_chili.score_kinds import SCORE_KINDS
+from modeling_chili.wording import Wording
 from modeling_common.backbone import Backbone, finite
 from modeling_common.errors import InputError
-from modeling_common.modeling_base import ConceptModel
+from modeling_common.modeling_guided import GuidedModel
 
 Interventions = Mapping[str, bool | float | None]
 
@@ -43,6 +49,7 @@ class ChiliClassifierOutput(ModelOutput):
     """`logits`, `probabilities` and the boolean `predicted` are (images, classes).
 
     `concept_scores` is (images, concepts), after any intervention; `object_map` is (images, concepts, rows, columns).
+    `unfamiliar` is true for each image that is unlike the training photos.
     """
 
     loss: Any = None
@@ -51,14 +58,16 @@ class ChiliClassifierOutput(ModelOutput):
     predicted: Any = None
     concept_scores: Any = None
     object_map: Any = None
+    unfamiliar: Any = None
 
 
-class ChiliClassifier(ConceptModel):
+class ChiliClassifier(GuidedModel):
     """A linear head on standardised concept scores, so that for each class
 
     logit = base value + Σ contributions,  contribution = weight · (score - training mean) / training deviation
 
-    These are the exact SHAP values of the concepts, with the training photos as the background.
+    These are the exact SHAP values of the concepts, with the training photos as the background. A detector's score is
+    its probability, and its deviation counts as 1.
     """
 
     config_class = ChiliClassifierConfig
@@ -70,6 +79,7 @@ class ChiliClassifier(ConceptModel):
     score_levels: torch.Tensor  # (2, concepts): what an intervention sets for absent and for present
     thresholds: torch.Tensor  # on each logit, for several labels
     class_lifts: torch.Tensor  # (3, classes, concepts): class mean less overall mean of head input, object and context
+    text_embeddings: torch.Tensor
 
     def _build(self) -> None:
         config = self.config
@@ -84,6 +94,33 @@ class ChiliClassifier(ConceptModel):
         self.register_buffer("score_levels", torch.zeros(2, concepts))
         self.register_buffer("thresholds", torch.zeros(classes))
         self.register_buffer("class_lifts", torch.zeros(3, classes, concepts))
+        if config.familiar_rank is not None:
+            self.familiarity = Familiarity(config.familiar_rank, config.embedding_size)
+        if config.detects:
+            self.detectors = Detectors(concepts, config.embedding_size)
+            if texts := len(config.wording["texts"]):
+                self.register_buffer("text_embeddings", torch.zeros(texts, config.embedding_size))
+            for name, shape in (config.locator["tensor_shapes"] or {}).items():
+                self.register_buffer(name, torch.zeros(shape))
+
+    @contextmanager
+    def _bundling(self, folder: Path, self_contained: bool | None) -> Iterator[None]:
+        with super()._bundling(folder, self_contained) if self.config.detects else nullcontext():
+            yield
+
+    def _locator(self) -> ChiliModel:
+        """The CHILI model that the detectors read, on this model's own tensors."""
+        shared = {name: getattr(self.config, name) for name in ("prompt_template", "resize", "calibration", "guide")}
+        model = ChiliModel.from_backbone(self.backbone, **shared, **self.config.locator)
+        for name in ("head_weights", *(model.config.tensor_shapes or ())):
+            setattr(model, name, getattr(self, name))
+        model._guide, model._hub = self._guide, self._hub
+        return model
+
+    def _wording(self, columns: Sequence[int] | None = None) -> Wording:
+        embeddings = torch.cat([self.concept_embeddings, getattr(self, "text_embeddings", self.concept_embeddings[:0])])
+        whole = Wording.restored(self.config.wording, self.config.concepts, embeddings.float())
+        return whole if columns is None else Wording([whole.readings[at] for at in columns], whole.embeddings)
 
     @classmethod
     def _geometry(cls, backbone: Backbone) -> dict[str, Any]:
@@ -120,7 +157,10 @@ class ChiliClassifier(ConceptModel):
             if value is None:
                 concept_scores[:, column] = self.score_mean[column]
             elif isinstance(value, bool | np.bool_):
-                concept_scores[:, column] = self.score_levels[int(value), column]
+                absent, present = self.score_levels[:, column].tolist()
+                # A score that is beyond the level stays. An older model may read a concept the other way round.
+                bound = "min" if value == (absent <= present) else "max"
+                concept_scores[:, column].clamp_(**{bound: present if value else absent})
             elif isinstance(value, Real) and math.isfinite(value):
                 concept_scores[:, column] = float(value)
             else:
@@ -149,40 +189,54 @@ class ChiliClassifier(ConceptModel):
         row = position_of(label, self.config.classes, "class") if isinstance(label, str) else label
         return self._standardised(concept_scores) * self.head.weight[row].float()
 
-    def reasons(self, concept_scores: torch.Tensor, label: int, top_k: int) -> list[tuple[int, float]]:
-        """For one photo, the concepts that speak most for a class, with their contributions."""
-        contributions = self.contributions(concept_scores, label).detach()
+    def _largest(self, contributions: torch.Tensor, eligible: torch.Tensor, top_k: int) -> list[tuple[int, float]]:
         order = contributions.argsort(descending=True, stable=True)
-        order = order[self.head.weight[label, order] != 0][:top_k]
+        order = order[eligible[order]][:top_k]
         return list(zip(order.tolist(), contributions[order].tolist(), strict=True))
 
+    def reasons(self, concept_scores: torch.Tensor, label: int, top_k: int) -> list[tuple[int, float]]:
+        """For one photo, the concepts that speak most for a class, with their contributions.
+
+        With detectors, those are concepts that the photo has.
+        """
+        contributions, weights = self.contributions(concept_scores, label).detach(), self.head.weight[label]
+        found = (concept_scores.to(self.device) >= PRESENT_FROM) & (weights > 0) & (contributions > 0)
+        return self._largest(contributions, found if self.config.detects else weights != 0, top_k)
+
     def describe(self, concept_scores: torch.Tensor, label: int, column: int) -> dict[str, Any]:
-        """One concept's part in a class's logit. It is `absent` if its score lies on that side of the training mean."""
-        name, (low, high) = self.config.concepts[column], self.score_levels[:, column].tolist()
-        offset = concept_scores[column].item() - self.score_mean[column].item()
+        """One concept's part in a class's logit.
+
+        It is `absent` if its detector says so, or else if its score lies on that side of the training mean.
+        """
+        config, score, (low, high) = self.config, concept_scores[column].item(), self.score_levels[:, column].tolist()
+        offset = score - (PRESENT_FROM if config.detects else self.score_mean[column].item())
+        unchecked = (name := config.concepts[column]) in config.unchecked_concepts
         return {
             "concept": name,
             "contribution": self.contributions(concept_scores, label)[column].item(),
-            "score": concept_scores[column].item(),
+            "score": score,
+            "probability": score if config.detects else None,
             "weight": self.head.weight[label, column].item(),
             "absent": offset < 0 if low <= high else offset > 0,
-            "weak": name in self.config.weak_concepts,
+            "weak": None if unchecked else name in config.weak_concepts,
+            "unchecked": unchecked,
         }
 
     def explain_classes(self, top_k: int = 5) -> dict[str, list[dict[str, Any]]]:
         """What each class relies on: the concepts with the largest mean contribution on its training photos.
 
         `context_share` is the part of the class's difference from other photos that lies in the concept's context
-        score rather than its object score.
+        score rather than its object score. Detectors read neither, so theirs is 0.
         """
         explained = {}
         for row, name in enumerate(self.config.classes):
             inputs, in_object, in_context = self.class_lifts[:, row].float()
             shares = (in_context.abs() / (in_object.abs() + in_context.abs()).clamp(min=1e-12)).tolist()
-            means = self.score_mean + inputs
+            means, weights = self.score_mean + inputs, self.head.weight[row]
+            used = weights > 0 if self.config.detects else weights != 0
             explained[name] = [
                 {**self.describe(means, row, i), "context_share": shares[i], "mostly_context": shares[i] > 0.5}
-                for i, _ in self.reasons(means, row, top_k)
+                for i, _ in self._largest(self.contributions(means, row).detach(), used, top_k)
             ]
         return explained
 
@@ -192,13 +246,25 @@ class ChiliClassifier(ConceptModel):
         labels: torch.Tensor | None = None,
         interventions: Interventions | None = None,
     ) -> ChiliClassifierOutput:
-        embeddings = self.concept_embeddings.float()
+        return self._answer(pixel_values, labels, interventions)[0]
+
+    def _answer(
+        self, pixel_values: torch.Tensor, labels: torch.Tensor | None = None, interventions: Interventions | None = None
+    ) -> tuple[ChiliClassifierOutput, EncodedImages | None]:
+        """With the encoding that detectors read, from which their maps are drawn too."""
+        read, embeddings = SCORE_KINDS[self.config.scores].read, self.concept_embeddings.float()
+        images = None if read else encode_images(self.backbone, pixel_values)
+        trace = images.trace if images else self.backbone.trace(pixel_values)
         concepts = EncodedConcepts(embeddings, self.backbone.head_directions(embeddings))
-        parts = decompose(self.backbone.trace(pixel_values), concepts, self.head_weights)
-        output = self.classify(SCORE_KINDS[self.config.scores].read(parts), interventions)
+        parts = decompose(trace, concepts, self.head_weights)
+        if images:
+            scores = self.detectors(self._locator()._finder().log_chances(images, self._wording()), trace.embedding)
+        output = self.classify(read(parts) if read else scores, interventions)
+        known = self.config.familiar_rank is not None
+        unfamiliar = self.familiarity(trace.embedding) if known else torch.zeros_like(output.predicted[:, 0])
         loss = None
         if labels is not None and self.config.multi_label:
             loss = nn.functional.binary_cross_entropy_with_logits(output.logits, labels.to(output.logits))
         elif labels is not None:
             loss = nn.functional.cross_entropy(output.logits, labels.to(self.device))
-        return ChiliClassifierOutput(loss=loss, object_map=parts.object_map, **output)
+        return ChiliClassifierOutput(loss=loss, object_map=parts.object_map, unfamiliar=unfamiliar, **output), images

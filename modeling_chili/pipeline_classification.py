@@ -6,9 +6,14 @@ from typing import Any
 import torch
 
 from modeling_chili.modeling_bottleneck import ChiliClassifier, Interventions, position_of
-from modeling_chili.reasons import account_for
+from modeling_chili.reasons import Reason, account_for
+from modeling_chili.sightings import sightings
 from modeling_common.errors import InputError
 from modeling_common.pipeline_base import ImagePipeline
+
+
+def _listed(reasons: list[Reason]) -> list[dict[str, Any]]:
+    return [{name: value for name, value in asdict(reason).items() if name != "column"} for reason in reasons]
 
 
 class ConceptClassificationPipeline(ImagePipeline):
@@ -16,7 +21,8 @@ class ConceptClassificationPipeline(ImagePipeline):
 
     `base_value`, the listed contributions and `other_concepts` sum to `logit`. `labels` are all that apply, and
     `probabilities` covers every class. `top_k` is the number of concepts, `label` explains another class,
-    `interventions` is as in `ChiliClassifier.classify`, and `heatmaps=False` leaves the object maps out.
+    `interventions` is as in `ChiliClassifier.classify`, and `heatmaps=False` leaves the maps out. `missing`,
+    `against` and `rival` are as in `Account`, and `unfamiliar` is true for a photo unlike the training photos.
     """
 
     model: ChiliClassifier
@@ -36,26 +42,28 @@ class ConceptClassificationPipeline(ImagePipeline):
         return {}, during, {name: value for name, value in after.items() if value is not None}
 
     def _forward(self, batch: list[dict[str, Any]], interventions: Interventions | None = None) -> list[dict[str, Any]]:
-        output = self.model(torch.stack([item["pixels"] for item in batch]), interventions=interventions)
-        return [
-            {"size": item["image"].size, **{k: v[row] for k, v in output.items()}} for row, item in enumerate(batch)
-        ]
+        images, pixels = [item["image"] for item in batch], torch.stack([item["pixels"] for item in batch])
+        return [{"seen": seen} for seen in sightings(self.model, images, pixels, interventions)]
 
     @torch.no_grad()
     def postprocess(
-        self, output: dict[str, Any], top_k: int = 5, row: int | None = None, heatmaps: bool = True
+        self, outputs: dict[str, Any], top_k: int = 5, row: int | None = None, heatmaps: bool = True
     ) -> dict[str, Any]:
-        config, row = self.model.config, int(output["logits"].argmax()) if row is None else row
+        config, output = self.model.config, outputs["seen"].output
+        row = int(output["logits"].argmax()) if row is None else row
         account = account_for(self.model, output["concept_scores"], row, top_k)
-        concepts = [asdict(reason) for reason in account.reasons]
-        for concept in concepts:
-            grid = output["object_map"][concept.pop("column")]
-            if heatmaps:
-                concept["heatmap"], _ = config.preparation.lay_over(grid, *output["size"])
+        concepts = _listed(account.reasons)
+        if heatmaps:
+            drawn = outputs["seen"].heatmaps([reason.column for reason in account.reasons])
+            concepts = [{**concept, "heatmap": heatmap} for concept, heatmap in zip(concepts, drawn, strict=True)]
         return {
             "label": account.label,
             "score": output["probabilities"][row].item(),
+            "unfamiliar": bool(output["unfamiliar"]),
             "concepts": concepts,
+            "missing": _listed(account.missing),
+            "against": _listed(account.against),
+            "rival": account.rival,
             "logit": account.logit,
             "base_value": account.base_value,
             "other_concepts": account.other_concepts,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from modeling_chili.modeling_bottleneck import ChiliClassifier, Interventions
+from modeling_chili.presence import PRESENT_FROM
 
 
 @dataclass(frozen=True)
@@ -15,9 +16,11 @@ class Reason:
     concept: str
     contribution: float
     score: float
+    probability: float | None
     weight: float
     absent: bool
-    weak: bool
+    weak: bool | None
+    unchecked: bool
 
     @property
     def text(self) -> str:
@@ -26,7 +29,11 @@ class Reason:
 
 @dataclass(frozen=True)
 class Account:
-    """`base_value`, the reasons' contributions and `other_concepts` sum to `logit`."""
+    """`base_value`, the reasons' contributions and `other_concepts` sum to `logit`.
+
+    With detectors, `missing` are concepts that the class rests on and the photo lacks, and `against` those that the
+    photo has and that do more for the `rival` class. Their contributions are part of `other_concepts`.
+    """
 
     label: str
     probability: float
@@ -34,6 +41,14 @@ class Account:
     base_value: float
     other_concepts: float
     reasons: list[Reason]
+    missing: list[Reason]
+    against: list[Reason]
+    rival: str | None
+
+
+def _lowest(values: torch.Tensor, eligible: torch.Tensor, count: int) -> list[int]:
+    order = values.argsort(stable=True)
+    return order[(eligible & (values < 0))[order]][:count].tolist()
 
 
 @torch.no_grad()
@@ -44,17 +59,28 @@ def account_for(
 
     Concepts that are `overruled` change the numbers but not that choice, and are listed too, so they stay in view.
     """
+    config, output = model.config, model.classify(scores[None], overruled)
     columns = [column for column, _ in model.reasons(scores, label, top_k)]
-    output = model.classify(scores[None], overruled)
-    columns += [column for column in map(model.config.concepts.index, overruled or ()) if column not in columns]
-    reasons = [Reason(column, **model.describe(output.concept_scores[0], label, column)) for column in columns]
-    others = model.contributions(output.concept_scores[0], label)
-    others[columns] = 0
+    columns += [column for column in map(config.concepts.index, overruled or ()) if column not in columns]
+    scores, logits = output.concept_scores[0], output.logits[0]
+    others = model.contributions(scores, label)
+    rival = None if config.multi_label else next(row for row in logits.topk(2).indices.tolist() if row != label)
+    margins = others if rival is None else others - model.contributions(scores, rival)
+    unlisted = torch.full_like(scores, config.detects, dtype=torch.bool)
+    unlisted[columns], others[columns] = False, 0
+    found, used = scores >= PRESENT_FROM, model.head.weight[label] > 0
+
+    def described(chosen: list[int]) -> list[Reason]:
+        return [Reason(column, **model.describe(scores, label, column)) for column in chosen]
+
     return Account(
-        label=model.config.classes[label],
+        label=config.classes[label],
         probability=output.probabilities[0, label].item(),
-        logit=output.logits[0, label].item(),
+        logit=logits[label].item(),
         base_value=model.base_values[label].item(),
         other_concepts=others.sum().item(),
-        reasons=reasons,
+        reasons=described(columns),
+        missing=described(_lowest(others, unlisted & used & ~found, top_k)),
+        against=described(_lowest(margins, unlisted & found & (scores > model.score_mean), top_k)),
+        rival=None if rival is None else config.classes[rival],
     )

@@ -48,10 +48,10 @@ class EncodedImages:
     def __getitem__(self, row: int) -> "EncodedImages":
         """A batch of one of the images."""
         trace = ImageTrace(self.trace.embedding[row : row + 1], self.trace.messages[row : row + 1])
-        views = (view[row : row + 1] for view in (self.patches, self.regions, self.likeness, self.plainness))
+        views = {name: getattr(self, name)[row : row + 1] for name in ("patches", "regions", "likeness", "plainness")}
         rgb = None if self.rgb is None else self.rgb[row : row + 1]
         guided = {key: features[row : row + 1] for key, features in self.guided.items()}
-        return EncodedImages(trace, *views, rgb=rgb, guided=guided)  # type: ignore[misc]
+        return EncodedImages(trace, **views, rgb=rgb, guided=guided)
 
 
 def squared_distances(grid: int, device: torch.device) -> torch.Tensor:
@@ -86,14 +86,13 @@ def encode_images(backbone: Backbone, pixel_values: torch.Tensor) -> EncodedImag
     return EncodedImages(trace, views.patches, normalize(views.regions, dim=-1), likeness, plainness, rgb)
 
 
-def find_cues(images: EncodedImages, texts: torch.Tensor) -> tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]:
-    """The cues to where each concept is, each (images, concepts, patches), and to whether it is there at all.
+def where_cues(images: EncodedImages, texts: torch.Tensor) -> dict[str, torch.Tensor]:
+    """The cues to where each concept is, each (images, concepts, patches).
 
     `texts` have the neutral embedding subtracted. No cue depends on the length of a backbone's vectors.
     """
     grid, device = round(images.patches.shape[1] ** 0.5), texts.device
-    matches = texts @ images.patches.mT
-    evidence = matches @ blur(grid, 1.0, device).T
+    evidence = texts @ images.patches.mT @ blur(grid, 1.0, device).T
     standard = standardised(evidence)
     low, high = evidence.aminmax(dim=-1, keepdim=True)
     evidence = (evidence - low) / (high - low + _TINY)
@@ -102,7 +101,7 @@ def find_cues(images: EncodedImages, texts: torch.Tensor) -> tuple[dict[str, tor
     # A random walk between near patches that look alike carries evidence over an object, and seldom off it.
     reach = 3 * grid / _TUNED_GRID
     step = without_dust((10 * images.likeness - squared_distances(grid, device) / (2 * reach**2)).softmax(-1)).mT
-    where = {
+    return {
         "evidence": evidence,
         "spread": evidence @ step @ step @ step,
         "likeness": without_dust((2 * standard).softmax(-1)) @ images.likeness @ blur(grid, 0.5, device).T,
@@ -111,8 +110,12 @@ def find_cues(images: EncodedImages, texts: torch.Tensor) -> tuple[dict[str, tor
         # A sharp peak means a small object, and a flat map a close-up.
         "peak": standard.amax(-1, keepdim=True).expand_as(evidence),
     }
-    best_patches = 10 * (matches / images.patches.norm(dim=-1)[:, None]).topk(min(4, grid)).values.mean(-1)
-    return where, {"best_region": regions.amax(-1), "best_patches": best_patches}
+
+
+def whether_cues(images: EncodedImages, texts: torch.Tensor, matches: torch.Tensor) -> dict[str, torch.Tensor]:
+    """The cues to whether each is there at all, each (images, concepts). `matches` are with the unit patches."""
+    best_patches = matches.topk(min(4, round(matches.shape[-1] ** 0.5))).values.mean(-1)
+    return {"best_region": 10 * (texts @ images.regions.mT).amax(-1), "best_patches": 10 * best_patches}
 
 
 def probability(cues: dict[str, torch.Tensor], weights: dict[str, float], shift: float = 0) -> torch.Tensor:

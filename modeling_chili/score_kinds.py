@@ -12,13 +12,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ScoreKind:
-    """`read` gives (images, concepts) from CHILI's split of the scores."""
+    """`read` gives (images, concepts) from CHILI's split of the scores. Without it, the scores are fitted detectors."""
 
     about: str
-    read: Callable[["ChiliOutput"], "torch.Tensor"]
+    read: Callable[["ChiliOutput"], "torch.Tensor"] | None = None
 
 
+DETECTED = "detected"
 SCORE_KINDS = {
+    DETECTED: ScoreKind("the probabilities of concept detectors"),
     "object": ScoreKind("CHILI's object score", lambda parts: parts.object),
     "plain": ScoreKind("the backbone's cosine", lambda parts: parts.score),
 }

@@ -3,7 +3,8 @@
 import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from typing import Any
 
 import torch
 
@@ -148,6 +149,26 @@ class Wording:
         if missing := [text for text in dict.fromkeys(texts) if text not in known]:
             known |= zip(missing, embed(missing).to(embeddings.device), strict=True)
         return cls(readings, known)
+
+    def stored(self, concepts: Sequence[str]) -> dict[str, Any]:
+        """As JSON, so that a later way of reading cannot change a saved model. `texts` need embeddings of their own."""
+        pairs, listed = zip(concepts, self.readings, strict=True), set(concepts)
+        return {
+            "readings": {concept: astuple(reading) for concept, reading in pairs if reading != literally(concept)},
+            "texts": [text for text in self.embeddings if text not in listed],
+        }
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any], concepts: Sequence[str], embeddings: torch.Tensor) -> "Wording":
+        """`embeddings` are those of the concepts, then of the stored texts."""
+        readings = {
+            concept: Reading(
+                *(tuple(Claim(text, thing, tuple(words)) for text, thing, words in part) for part in parts)
+            )
+            for concept, parts in stored["readings"].items()
+        }
+        known = dict(zip([*concepts, *stored["texts"]], embeddings, strict=True))
+        return cls([readings.get(concept) or literally(concept) for concept in concepts], known)
 
     def stacked(self, texts: Sequence[str]) -> torch.Tensor:
         return torch.stack([self.embeddings[text] for text in texts])

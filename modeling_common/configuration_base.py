@@ -11,7 +11,7 @@ from modeling_common.code_export import export_code
 from modeling_common.errors import InputError
 from modeling_common.images import ImagePreparation
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest that is read. Only a classifier with detectors has it, so older code opens the rest
 BACKBONE_FOLDER, GUIDE_FOLDER = "backbone", "guide"
 
 
@@ -26,7 +26,7 @@ class ConceptConfig(PreTrainedConfig):
     auto_classes: ClassVar[dict[str, str]] = {}
     pipelines: ClassVar[dict[str, str]] = {}
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     backbone_id: str = ""
     backbone_revision: str | None = None
     backbone_fingerprint: str = ""

@@ -97,7 +97,7 @@ def _base_model(config: Mapping[str, Any]) -> str:
 
 
 def _guide(config: Mapping[str, Any]) -> list[str]:
-    if "guide_bundled" not in config:
+    if "guide_bundled" not in config or config.get("scores", "detected") != "detected":
         return []
     name = as_text((config.get("guide") or {}).get("id", "facebook/dinov2-small"))
     place = "A copy lies in `guide/`." if config["guide_bundled"] else "It downloads on first use."

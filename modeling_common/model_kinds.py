@@ -51,9 +51,9 @@ KINDS = {
         + 'for reason in answer["concepts"][:3]:\n'
         + '    print(reason["concept"], reason["contribution"], reason["heatmap"].shape)',
         limits=(
-            "It names its likeliest class whatever the image shows.",
-            "A contribution says what the classifier relied on, not that the concept is visible: a concept's score can "
-            "carry other evidence than its name suggests.",
+            "It names its likeliest class whatever the image shows; `unfamiliar` marks one unlike its training photos.",
+            "A contribution says what the classifier relied on. A concept's score can carry other evidence than its "
+            "name suggests, above all where it is marked `weak` or `unchecked`.",
             _COARSE_MAPS,
         ),
         credits=(f"The method is that of {_CHILI}.",),

@@ -90,9 +90,11 @@ def fit(parser: ArgumentParser) -> Run:
 
     group = parser.add_argument_group("the classifier")
     kinds = "; ".join(f"{name}: {kind.about}" for name, kind in SCORE_KINDS.items())
-    group.add_argument("--scores", choices=list(SCORE_KINDS), help=f"{kinds} (default: object)")
-    group.add_argument("--concepts-per-class", type=int, metavar="N", help="a sparse head (default: all concepts)")
-    group.add_argument("--drop", metavar="LIST_OR_FILE", help="concepts to leave out")
+    group.add_argument("--scores", choices=list(SCORE_KINDS), help=f"{kinds} (default: detected)")
+    group.add_argument("--concepts-per-class", type=int, metavar="N", help="the most that a class rests on (12)")
+    group.add_argument("--dense", action="store_true", help="let every concept count, for a class or against it")
+    group.add_argument("--keep-weak", action="store_true", help='use weak concepts, bare parts and "larger" too')
+    group.add_argument("--drop", metavar="LIST_OR_FILE", help='concepts to leave out, or "weak" for all weak ones')
     group.add_argument("--keep-class-names", action="store_true", help="allow concepts that name a class")
     group.add_argument("--template", help='the prompt (default: "a photo of a {}.")')
 

@@ -1,5 +1,6 @@
 """A frozen backbone that encodes each photo and text once, into the cache."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 import torch
@@ -11,7 +12,9 @@ from conceptlens.encoding.photos import PhotoPass
 from conceptlens.messages import logger
 from conceptlens.storage.keys import digest
 from conceptlens.storage.tensors import TensorCache
+from modeling_chili.refinement import EncodedImages, encode_images
 from modeling_common.backbone import Backbone, ImageTrace, PoolingBackbone, finite
+from modeling_common.hooks import hooked
 from modeling_common.images import ImagePreparation
 
 TUNED_LAYERS = 2  # activations are kept this far below the top of the image encoder
@@ -82,6 +85,10 @@ class Encoder:
         """Unit image embeddings of any number of photos, (photos, dim)."""
         return torch.cat([self._embeddings(batch) for batch in self.batches(samples, "Encoding images")])
 
+    def _keep_embeddings(self, samples: Sequence[Sample], trace: ImageTrace) -> None:
+        for sample, embedding in zip(samples, trace.embedding.cpu(), strict=True):
+            self.cache.put(self._key("embedding", sample), embedding)
+
     def trace(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None) -> ImageTrace:
         """CHILI's messages, from which any concept list is scored without the backbone."""
 
@@ -93,18 +100,53 @@ class Encoder:
                 prepared = self.pixels(some) if prepared is None else prepared
                 trace, hidden = self.backbone.trace_with_activations(prepared, self.layer)
                 self.remembered("activations", some, lambda missing: map(compact, hidden[missing]))
-            for sample, embedding in zip(some, trace.embedding.cpu(), strict=True):
-                self.cache.put(self._key("embedding", sample), embedding)
+            self._keep_embeddings(some, trace)
             return map(compact, trace.messages * _MESSAGE_SCALE)
 
         messages = self.remembered("messages", samples, compute).to(self.backbone.device).float() / _MESSAGE_SCALE
         return ImageTrace(self._embeddings(samples, pixels).to(messages.device), messages)
 
-    def lacking(self, traced: Sequence[Sample], embedded: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
-        """Of the photos that need a trace, and of those that need less, the ones that `fill` should encode."""
+    def _encode(self, samples: Sequence[Sample], pixels: torch.Tensor) -> Iterable[torch.Tensor]:
+        """The views of each photo as one row. What else the pass yields is kept too, so that none follows."""
+        hidden: list[torch.Tensor] = []
+        entry = self.backbone.model.vision_model.encoder.layers[self.layer].layer_norm1
+        with hooked({entry: lambda before, _output: hidden.append(before)}):
+            images = encode_images(self.backbone, pixels)
+        self.remembered("activations", samples, lambda rows: map(compact, hidden[0][rows]))
+        if not isinstance(self.backbone, PoolingBackbone):
+            self._keep_embeddings(samples, images.trace)
+            self.remembered(
+                "messages", samples, lambda rows: map(compact, images.trace.messages[rows] * _MESSAGE_SCALE)
+            )
+        assert images.rgb is not None
+        views = images.trace.embedding, images.patches, images.regions, images.likeness, images.plainness, images.rgb
+        return map(compact, torch.cat([view.flatten(1).cpu() for view in views], 1))
+
+    def views(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None) -> EncodedImages:
+        """All that presence is read from. Its trace has the embeddings, but no messages."""
+
+        def compute(rows: list[int]) -> Iterable[torch.Tensor]:
+            prepared = self.pixels(samples, rows) if pixels is None else pixels[rows]
+            return self._encode([samples[row] for row in rows], prepared)
+
+        rows, shapes = self.remembered("views", samples, compute).to(self.backbone.device), self._view_shapes
+        parts = zip(rows.split([math.prod(shape) for shape in shapes], 1), shapes, strict=True)
+        embedding, patches, regions, likeness, plainness, rgb = (part.float().unflatten(1, s) for part, s in parts)
+        return EncodedImages(ImageTrace(embedding, embedding[:, :0]), patches, regions, likeness, plainness, rgb)
+
+    @property
+    def _view_shapes(self) -> list[tuple[int, ...]]:
+        patches, dim, size = self.backbone.grid**2, self.backbone.embedding_size, self.preparation.size
+        return [(dim,), (patches, dim), (patches, dim), (patches, patches), (patches,), (3, size, size)]
+
+    def lacking(
+        self, traced: Sequence[Sample], embedded: Sequence[Sample], kind: str = "messages"
+    ) -> tuple[list[Sample], list[Sample]]:
+        """Of the photos that need "messages" or "views", and of those that need less, the ones to `fill`."""
         known = {id(sample) for sample in traced}
         others, backbone = [sample for sample in embedded if id(sample) not in known], self.backbone
         size = 2 * backbone.grid**2 * backbone.width * (len(others) + len(traced) * (1 + backbone.traced_layers))
+        size += 2 * sum(map(math.prod, self._view_shapes)) * len(traced) * (kind == "views")
         if size > self.cache.cap:
             logger.warning(
                 "These photos need %.1f GB of cache, more than its cap, so they pass the backbone whenever they are "
@@ -112,10 +154,10 @@ class Encoder:
                 size / 1e9,
             )
             return [], []
-        return [s for s in traced if not self.has("messages", s)], [s for s in others if not self.has("embedding", s)]
+        return [s for s in traced if not self.has(kind, s)], [s for s in others if not self.has("embedding", s)]
 
-    def fill(self, traced: Sequence[Sample], embedded: Sequence[Sample]) -> None:
+    def fill(self, traced: Sequence[Sample], embedded: Sequence[Sample], kind: str = "messages") -> None:
         """Encode photos ahead of their use, decoding each batch while the one before is encoded."""
-        for samples, encode in ((traced, self.trace), (embedded, self._embeddings)):
+        for samples, encode in ((traced, self.views if kind == "views" else self.trace), (embedded, self._embeddings)):
             for batch, pixels in self.photos.pixels(samples, self.preparation, "Encoding images"):
                 encode(batch, pixels)

@@ -9,13 +9,14 @@ from PIL import Image
 
 from conceptlens.data import Sample
 from conceptlens.encoding.encoder import Encoder
-from conceptlens.encoding.identity import tensors_digest
+from conceptlens.encoding.identity import model_identity, tensors_digest
 from conceptlens.storage.keys import code_version, digest
 from modeling_chili import ChiliModel, ChiliOutput
 from modeling_chili.decomposition import EncodedConcepts
 from modeling_chili.modeling_chili import map_of
 from modeling_chili.refinement import EncodedImages
 from modeling_chili.score_kinds import SCORE_KINDS
+from modeling_chili.wording import Wording
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class ConceptScores:
         return ConceptScores(photos, self.concepts, self.kinds, self.values[[rows[id(photo)] for photo in photos]])
 
     def for_concepts(self, concepts: Sequence[str]) -> "ConceptScores":
+        if list(concepts) == list(self.concepts):
+            return self
         columns = {name: column for column, name in enumerate(self.concepts)}
         return ConceptScores(self.photos, concepts, self.kinds, self.values[:, [columns[name] for name in concepts]])
 
@@ -51,6 +54,7 @@ class Scorer:
     def __init__(self, model: ChiliModel, batch_size: int = 8, template: str | None = None) -> None:
         self.model, self.template = model, model.config.prompt_template if template is None else template
         self.encoder = Encoder(model.backbone, model.config.preparation, batch_size)
+        self._wording: tuple[list[str], Wording] = [], Wording([], {})
 
     @property
     def identity(self) -> str:
@@ -90,9 +94,32 @@ class Scorer:
     def maps(self, sample: Sample, concepts: Sequence[str]) -> ChiliOutput:
         return self.model.decompose(self.encoder.trace([sample]), self.concepts(concepts))
 
+    def wording(self, concepts: Sequence[str]) -> Wording:
+        if self._wording[0] != list(concepts):  # thousands of concepts take seconds, even from the cache
+            worded = Wording.of(concepts, self.embed(concepts), self.embed, self.model.config.taught or [])
+            self._wording = list(concepts), worded
+        return self._wording[1]
+
+    def cues(self, samples: Sequence[Sample], concepts: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
+        """What detectors read: the photos' `Finder.log_chances`, and their embeddings. Cached as a whole too."""
+        dim = self.model.backbone.embedding_size
+
+        def compute(_rows: list[int]) -> list[torch.Tensor]:
+            wording, finder = self.wording(concepts), self.model._finder()
+            cues, start = torch.empty(len(samples), dim + 2 * len(concepts), dtype=torch.float16), 0
+            for images in map(self.encoder.views, self.encoder.batches(samples, "Finding concepts")):
+                rows = torch.cat([images.trace.embedding, finder.log_chances(images, wording).flatten(1)], 1)
+                cues[start : (start := start + len(rows))] = rows.cpu()
+            return [cues]
+
+        key = digest(self.template, list(concepts), [sample.content_hash() for sample in samples])
+        [values] = self.encoder.remembered(f"cues {model_identity(self.model)}", [key], compute)
+        return values[:, dim:].unflatten(1, (-1, 2)), values[:, :dim].float()
+
     def scores(self, samples: Sequence[Sample], concepts: Sequence[str]) -> ConceptScores:
         """Every kind of score, and "context". Cached as a whole too, so that refitting on fewer reads no trace."""
-        readers = {name: kind.read for name, kind in SCORE_KINDS.items()} | {"context": lambda parts: parts.context}
+        readers = {name: kind.read for name, kind in SCORE_KINDS.items() if kind.read}
+        readers["context"] = lambda parts: parts.context
 
         def compute(_rows: list[int]) -> list[torch.Tensor]:
             encoded, batches = self.concepts(concepts), self.encoder.batches(samples, "Scoring concepts")

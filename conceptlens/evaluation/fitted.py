@@ -19,6 +19,7 @@ from conceptlens.data.splits import recorded_splits
 from conceptlens.encoding import PhotoPass
 from conceptlens.evaluation.annotations import held_out
 from conceptlens.evaluation.experiments import evaluate_extraction
+from conceptlens.evaluation.reasons import judged_reasons
 from conceptlens.measures.classification import classification_figures
 from conceptlens.measures.detection import detection_figures
 from conceptlens.messages import InputError, logger
@@ -100,8 +101,10 @@ def _classifier_figures(model: ChiliClassifier, data: Data, images: PhotoPass) -
     data = data.where(lambda sample: sample.source is not None and (sample.labels or model.config.multi_label))
     if not any(sample.labels for sample in data):
         return None
-    data, (probabilities, predicted) = _outputs(model, data, images, "probabilities", "predicted")
-    return classification_figures(model.config.classes, data, probabilities, predicted, model.config.multi_label)
+    fields = "probabilities", "predicted", "concept_scores", "unfamiliar"
+    data, (probabilities, predicted, scores, unfamiliar) = _outputs(model, data, images, *fields)
+    figures = classification_figures(model.config.classes, data, probabilities, predicted, model.config.multi_label)
+    return {**figures, "unfamiliar": float(unfamiliar.mean()), **judged_reasons(model, data, torch.from_numpy(scores))}
 
 
 # Each gives None where DATA has nothing to judge by.

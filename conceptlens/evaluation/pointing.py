@@ -11,12 +11,18 @@ from conceptlens.evaluation.annotations import NothingToJudgeError
 from conceptlens.evaluation.answers import Method, as_map, ask
 from conceptlens.measures.pixels import peak, squared
 
-_RADIUS = 0.1  # of the image's longer side
+RADIUS = 0.1  # of the image's longer side
 NO_POINTS = "There are no visible part points. Give data in CUB-200-2011's layout, with parts/part_locs.txt."
 
 
 def visible_parts(sample: Sample) -> dict[str, list[tuple[float, float]]]:
     return {part: points for part, points in sample.parts().items() if points}
+
+
+def peak_place(heatmap: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """The (x, y) of a map's peak, in an image of that size."""
+    heatmap = squared(heatmap, Image.Resampling.BILINEAR)
+    return (np.array(peak(heatmap))[::-1] + 0.5) / len(heatmap) * size
 
 
 def _means(rows: list[tuple[bool, bool]]) -> dict[str, float]:
@@ -35,10 +41,9 @@ class PartPointing:
             return
         for method, answers in ask(localizer, sample, image, list(parts), self.hits).items():
             for index, (part, answer) in enumerate(zip(parts, answers, strict=True)):
-                heatmap = squared(as_map(answer, sample)[0], Image.Resampling.BILINEAR)
-                place = (np.array(peak(heatmap))[::-1] + 0.5) / len(heatmap) * image.size
+                place = peak_place(as_map(answer, sample)[0], image.size)
                 distances = [np.linalg.norm(place - points, axis=1).min() for points in parts.values()]
-                hits = distances[index] <= _RADIUS * max(image.size), distances[index] == min(distances)
+                hits = distances[index] <= RADIUS * max(image.size), distances[index] == min(distances)
                 self.hits[method][part].append(hits)
         self.pairs += len(parts)
 

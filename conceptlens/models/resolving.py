@@ -127,6 +127,8 @@ class Models:
         lender = self.load(*reversed(FITTED))
         if not isinstance(lender, ChiliClassifier):
             return _calibrated(ChiliModel.from_backbone(lender.backbone))
+        if lender.config.detects:
+            return lender._locator()
         # With the classifier's own settings, so that the object scores are those that it reads.
         settings = {name: getattr(lender.config, name) for name in ("prompt_template", "resize")}
         model = _calibrated(ChiliModel.from_backbone(lender.backbone, **settings))

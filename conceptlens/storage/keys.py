@@ -33,5 +33,6 @@ def file_digest(path: Path) -> str:
 @cache
 def code_version(*folders: str) -> str:
     """Our source in `folders`, by default all that computes, and the libraries. Source changes between releases too."""
-    files = [path for folder in folders or _COMPUTING for path in sorted((_ROOT / folder).rglob("*.py"))]
+    places = [_ROOT / folder for folder in folders or _COMPUTING]
+    files = [path for place in places for path in ([place] if place.is_file() else sorted(place.rglob("*.py")))]
     return digest(__version__, list(map(version, _LIBRARIES)), list(map(file_digest, files)))

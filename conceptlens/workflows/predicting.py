@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -19,25 +20,37 @@ from modeling_chili import ChiliClassifier
 from modeling_chili.reasons import account_for
 from modeling_common.staging import staged
 
-Answer = tuple[str, float, list[str]]  # label, score, concepts
-_COLUMNS = ["image", "label", "score", "concepts"]
+Answer = dict[str, Any]  # a photo's cells, by their headings
 
 
 def _retrieved(model: CelfRetriever, pixels: torch.Tensor, top: int) -> Iterator[Answer]:
     output, names = model(pixels), model.config.concepts
     for logits, scores, present in zip(output.logits, output.scores, output.present, strict=True):
         order = logits.argsort(descending=True, stable=True)
-        yield names[order[0]], scores[order[0]].item(), [names[index] for index in order[present[order]][:top]]
+        concepts = [names[index] for index in order[present[order]][:top]]
+        yield {"label": names[order[0]], "score": scores[order[0]].item(), "concepts": concepts}
 
 
 def _classified(model: ChiliClassifier, pixels: torch.Tensor, top: int) -> Iterator[Answer]:
     output = model(pixels)
-    for logits, predicted, scores in zip(output.logits, output.predicted, output.concept_scores, strict=True):
+    for row, (logits, predicted) in enumerate(zip(output.logits, output.predicted, strict=True)):
         order = logits.argsort(descending=True, stable=True)
         labels = order[predicted[order]].tolist()
-        account = account_for(model, scores, labels[0] if labels else int(order[0]), top)
-        reasons = [reason.text for reason in account.reasons if reason.contribution > 0]
-        yield "; ".join(model.config.classes[label] for label in labels), account.probability, reasons
+        account = account_for(model, output.concept_scores[row], labels[0] if labels else int(order[0]), top)
+        reasons = [reason for reason in account.reasons if reason.contribution > 0]
+        yield {
+            "label": "; ".join(model.config.classes[label] for label in labels),
+            "score": account.probability,
+            "concepts": [reason.text for reason in reasons],
+            "contributions": [reason.contribution for reason in reasons],
+            "unfamiliar": bool(output.unfamiliar[row]),
+        }
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list):
+        return "; ".join(map(_cell, value))
+    return f"{value:.6f}" if isinstance(value, float) else str(value)
 
 
 @torch.no_grad()
@@ -53,6 +66,8 @@ def predict(
     batch_size: int = 8,
 ) -> pd.DataFrame:
     """One row per image: `label`, its `score`, and its `concepts`, best first.
+
+    A classifier adds their `contributions`, whether the photo is `unfamiliar`, and any `true_label` that DATA has.
 
     Args:
         data: Photos, in any form that `read_data` takes.
@@ -80,11 +95,14 @@ def predict(
         answers = partial(_classified, loaded) if isinstance(loaded, ChiliClassifier) else partial(_retrieved, loaded)
         work = KeptPass(images, data, space.journal)
         work.run(loaded, lambda _, pixels: (list(answers(pixels, top)), {}), "Predicting", top)
-        rows = [(data[at].name, *row) for places, chunk in work for at, row in zip(places, chunk.facts, strict=True)]
+        found = [(data[at], answer) for places, chunk in work for at, answer in zip(places, chunk.facts, strict=True)]
+        rows = [{"image": sample.name, **answer} for sample, answer in found]
+        if isinstance(loaded, ChiliClassifier) and any(sample.labels for sample in data):
+            rows = [{**row, "true_label": "; ".join(s.labels)} for row, (s, _) in zip(rows, found, strict=True)]
         if path and space.processes.is_main:
-            text = table_text([_COLUMNS, *([name, label, f"{s:.6f}", "; ".join(c)] for name, label, s, c in rows)])
+            text = table_text([list(rows[0]), *(list(map(_cell, row.values())) for row in rows)])
             with staged(path.parent) as folder:
                 (folder / path.name).write_text(text, encoding="utf-8", errors="replace", newline="")
         if space.processes.is_main:
             logger.info("Predicted %d images; skipped %d.", len(rows), len(images.skipped))
-    return pd.DataFrame(rows, columns=_COLUMNS)
+    return pd.DataFrame(rows)

@@ -31,4 +31,6 @@ def birds(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def fitted(birds, backbone, tmp_path_factory):
-    return conceptlens.fit(birds, tmp_path_factory.mktemp("fitted"), concepts=CONCEPTS, backbone=backbone, device="cpu")
+    """The paper's classifier."""
+    out = tmp_path_factory.mktemp("fitted")
+    return conceptlens.fit(birds, out, concepts=CONCEPTS, backbone=backbone, scores="object", device="cpu")

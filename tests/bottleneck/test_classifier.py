@@ -79,6 +79,15 @@ def test_interventions_change_the_answer(fitted, pipe):
             pipe(NEW[0], **options)
 
 
+def test_an_intervention_never_moves_a_score_the_wrong_way(fitted):
+    model = fitted.classifier
+    scores = model.score_mean + 3 * model.score_scale * torch.randn(50, 8, generator=torch.Generator().manual_seed(0))
+    present, absent = (model.classify(scores, dict.fromkeys(CONCEPTS, value)).concept_scores for value in (True, False))
+    assert (scores > model.score_levels[1]).any()
+    torch.testing.assert_close(present, scores.maximum(model.score_levels[1]))
+    torch.testing.assert_close(absent, scores.minimum(model.score_levels[0]))
+
+
 def test_a_class_relies_on_its_mean_contributions(fitted, birds):
     model, splits = fitted.classifier, pd.read_csv(fitted.folder / "splits.csv")
     names = splits.image[(splits.split != "test") & splits.image.str.startswith("Jay")]
@@ -92,8 +101,10 @@ def test_a_class_relies_on_its_mean_contributions(fitted, birds):
 def test_predict_writes_labels_and_reasons(fitted, birds, tmp_path):
     assert main(["predict", str(birds), "--model", str(fitted.folder), "--out", str(tmp_path / "answers.csv")]) == 0
     table = pd.read_csv(tmp_path / "answers.csv")
-    assert list(table.columns) == ["image", "label", "score", "concepts"]
-    assert (table.label == table.image.str.split("/").str[0]).mean() > 0.9
+    assert list(table.columns) == ["image", "label", "score", "concepts", "contributions", "unfamiliar", "true_label"]
+    assert (table.true_label == table.image.str.split("/").str[0]).all()
+    assert (table.label == table.true_label).mean() > 0.9
+    assert (table.concepts.str.count(";") == table.contributions.astype(str).str.count(";")).all()
     assert {name.removeprefix("not ") for cell in table.concepts for name in cell.split("; ")} <= set(CONCEPTS)
 
 

@@ -23,10 +23,11 @@ def test_results_stand_beside_a_probe(fitted):
     assert page.count("data:image/jpeg") >= 4 * 6
 
 
-def test_each_photo_passes_once_whatever_is_refitted(birds, backbone, tmp_path, monkeypatch, caplog):
+@pytest.mark.parametrize("scores", ["object", "detected"])
+def test_each_photo_passes_once_whatever_is_refitted(birds, backbone, scores, tmp_path, monkeypatch, caplog):
     passed, original = [], Backbone.activations
     monkeypatch.setattr(Backbone, "activations", lambda self, p, at: passed.append(len(p)) or original(self, p, at))
-    options = {"backbone": backbone, "device": "cpu"}
+    options = {"backbone": backbone, "device": "cpu", "scores": scores, "photos": scores == "object"}
     with caplog.at_level(logging.INFO, "conceptlens"):
         first = conceptlens.fit(birds, tmp_path, concepts=CONCEPTS, **options).classifier
         assert "encoding: pass each photo" in caplog.text
@@ -36,7 +37,7 @@ def test_each_photo_passes_once_whatever_is_refitted(birds, backbone, tmp_path, 
     dropped = conceptlens.fit(birds, tmp_path, concepts=CONCEPTS, drop="water,tail", **options).classifier
     assert dropped.config.concepts == CONCEPTS[:6]
     torch.testing.assert_close(dropped.score_mean, first.score_mean[:6])
-    other = conceptlens.fit(birds, tmp_path, concepts="wing,a jay,red", scores="plain", **options)
+    other = conceptlens.fit(birds, tmp_path, concepts="wing,a jay,red", **{**options, "scores": "plain"})
     assert other.metrics["classifier"]["class_names_left_out"] == ["a jay"]
     assert other.classifier.config.concepts == ["wing", "red"]
     assert sum(passed) == 60
@@ -53,6 +54,7 @@ def test_test_labels_do_not_shape_the_model(birds, siglip, tmp_path):
 
 def test_a_sparse_head_and_a_report_without_photos(birds, siglip, tmp_path):
     options = ["--concepts", ",".join([*CONCEPTS, "<b>bold"]), "--concepts-per-class", "2", "--no-photos"]
+    options += ["--scores", "object"]
     assert main(["fit", str(birds), "--out", str(tmp_path), "--backbone", str(siglip), *options]) == 0
     model = ChiliClassifier.from_pretrained(tmp_path / "classifier")
     assert model.head.weight.count_nonzero(1).tolist() == [2, 2, 2]
@@ -99,6 +101,7 @@ def test_a_class_with_one_photo_is_trained_with_a_warning(siglip, tmp_path, capl
         ((9, 9), {"concepts": CONCEPTS, "drop": "baek"}, "nearest are.*beak"),
         ((9, 9), {"concepts": CONCEPTS, "stage": "retriever"}, "needs photos with captions"),
         ((9, 9), {"concepts": CONCEPTS, "concepts_per_class": 0}, "1 or more"),
+        ((9, 9), {"concepts": CONCEPTS, "concepts_per_class": 2, "dense": True}, "Leave out --dense"),
     ],
 )
 def test_what_cannot_be_fitted_gets_a_remedy(siglip, tmp_path, counts, options, message):

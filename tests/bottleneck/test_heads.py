@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -5,10 +7,12 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 
 from conceptlens.chili.bottleneck import heads
+from conceptlens.chili.bottleneck.additive import Additive
 from conceptlens.chili.bottleneck.concepts import concept_checks, naming_a_class
+from conceptlens.chili.bottleneck.detectors import Said
 from conceptlens.chili.bottleneck.heads import Task
 from conceptlens.chili.bottleneck.selection import select_concepts
-from conceptlens.chili.bottleneck.validation import choose_head, validation_folds
+from conceptlens.chili.bottleneck.validation import choose_head, signed_heads, validation_folds
 from conceptlens.data import Sample
 from conceptlens.measures.classification import classification_figures
 
@@ -24,7 +28,11 @@ def blobs(counts, separation=1.5, width=12, seed=0):
 
 def chosen(task, **options):
     rows = len(task.targets)
-    return choose_head(task, validation_folds(task.targets, [False] * rows, list(map(str, range(rows)))), **options)
+    return choose_head(
+        task,
+        validation_folds(task.targets, [False] * rows, list(map(str, range(rows)))),
+        partial(signed_heads, **options),
+    )
 
 
 def test_the_dense_heads_equal_scikit_learns():
@@ -52,6 +60,28 @@ def test_selection_finds_each_classs_own_concept():
     assert select_concepts(task, 1).nonzero().tolist() == [[index, index] for index in range(6)]
     assert select_concepts(task, 7).sum(1).tolist() == [7] * 6
     assert select_concepts(task, 99).all()
+
+
+def test_a_class_adds_up_only_concepts_that_it_has():
+    task, labels = blobs([80] * 4, separation=4)
+    chances = (task.features - 2).sigmoid()
+    chances[:, 4] = chances[:, 0]  # a copy that is barred
+    means, trust = chances.mean(0), torch.ones(4, 12).index_fill(1, torch.tensor([4]), 0)
+    centred = Task(chances - means, task.targets, False)
+    for head in Additive(means, trust, 2)(centred).values():
+        assert head.weight.min() == head.weight[:, 4].max() == 0
+        assert head.weight.count_nonzero(1).max() <= 2
+        assert head.weight.argmax(1).tolist() == [0, 1, 2, 3]
+        assert (head(centred.features).argmax(1) == labels).float().mean() > 0.95
+
+
+def test_very_many_concepts_need_no_covariance(monkeypatch):
+    monkeypatch.setattr(heads, "_gaussian", None)
+    task, labels = blobs([10, 10], separation=30, width=4001)
+    for per_class in (None, 2):
+        assert all(
+            (head(task.features).argmax(1) == labels).all() for head in signed_heads(task, None, per_class).values()
+        )
 
 
 def test_probabilities_are_calibrated_and_a_rare_class_is_found():
@@ -89,12 +119,15 @@ def test_folds_keep_groups_together():
 def test_class_names_are_recognised():
     concepts = ["Melanomas", "dark melanoma", "albatross", "sooty", "sooty wing", "melanin", "red"]
     assert naming_a_class(concepts, ["melanoma", "Sooty_Albatross", "red winged blackbird", "?"]) == concepts[:3]
+    assert naming_a_class(["two tennis courts", "court"], ["tenniscourt"]) == ["two tennis courts"]
 
 
 def test_a_concept_that_the_scores_miss_is_weak():
     draw = np.random.default_rng(0)
     truth = draw.random((200, 3)) < [0.3, 0.3, 0.005]
-    checks = concept_checks(["seen", "missed", "rare"], draw.normal(size=(200, 3)) + truth * [2, 0, 2], truth)
+    said = Said(torch.arange(200), [dict.fromkeys(np.flatnonzero(row).tolist(), 1.0) for row in truth])
+    scores = torch.from_numpy(draw.normal(size=(200, 3)) + truth * [2, 0, 2])
+    checks = concept_checks(["seen", "missed", "rare"], scores, said)
     assert {name: check["weak"] for name, check in checks.items()} == {"seen": False, "missed": True}
 
 

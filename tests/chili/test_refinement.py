@@ -7,7 +7,7 @@ from skimage import data as photos
 import conceptlens
 from modeling_chili import ChiliModel, ConceptLocalizationPipeline
 from modeling_chili.modeling_chili import PATCH_METHODS, map_of
-from modeling_chili.refinement import EncodedImages, Refinement, find_cues, probability
+from modeling_chili.refinement import EncodedImages, Refinement, probability, where_cues
 from tests import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:There are no head weights")
@@ -53,7 +53,7 @@ def test_evidence_spreads_over_patches_that_look_alike(grid):
     patches[: grid // 3, : grid // 2, 0] = 0.1  # only the top of the left half matches the text
     patches = patches.flatten(0, 1)[None]
     images = EncodedImages(None, patches, patches, likeness[None], torch.zeros(1, grid**2))
-    where, _ = find_cues(images, torch.tensor([[1.0, 0.0]]))
+    where = where_cues(images, torch.tensor([[1.0, 0.0]]))
     found = probability(where, Refinement().cue_weights).view(grid, grid)
     assert found[0, 0] > found[-1, 0] > 5 * found[-1, -1]
 

@@ -68,7 +68,16 @@ def behaviour(pipe):
         [pipe("photo.png", interventions=settings, heatmaps=False) for settings in everything],
         model.explain_classes(),
         model.classify(sweep).predicted.sum(0).tolist(),
+        *(_detected(model) if getattr(model.config, "detects", False) else []),
     ]
+
+
+@torch.no_grad()
+def _detected(model):
+    """What no reason shows: every concept's score and object map, and how far from familiar some embeddings are."""
+    output = model(model.config.preparation.pixels(photos()[1])[None])
+    distances = model.familiarity.distances(torch.eye(model.config.embedding_size)) / model.familiarity.limit
+    return [output.concept_scores.logit(1e-6).tolist(), output.object_map.sum((2, 3)).tolist(), distances.tolist()]
 
 
 def contents(model):
@@ -122,6 +131,8 @@ def of_fit(folder):
 def questions():
     """Each stored thing's folder, with the function that asks it."""
     found = {path.parent: of_fit for path in Path().rglob("vocabulary.json")}
-    found |= {path.parent: of_model for path in Path().rglob("config.json") if path.parent.name != "backbone"}
+    found |= {
+        path.parent: of_model for path in Path().rglob("config.json") if path.parent.name not in ("backbone", "guide")
+    }
     found |= {path.parents[1]: of_dataset for path in Path().rglob(".build.json")}
     return {folder.as_posix(): found[folder] for folder in sorted(found)}

@@ -8,40 +8,36 @@ import os
 import sys
 import tarfile
 import tempfile
-import time
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import conceptlens
-from conceptlens.celf.training import examples
 from tests import tiny
-from tests.celf.conftest import save_shapes, shorten_presets
+from tests.celf.conftest import save_shapes
 from tests.compatibility import answers
 
 HERE = Path(__file__).resolve().parent
 CONCEPTS = ["red crown", "green crown", "blue crown", "beak", "wing"]
-_BARE = ("full", "sparse", "several")  # one record of a fit is enough
+_BARE = ("several",)  # one record of a fit is enough
 
 
 def store_everything(work):
-    """Into the working folder. What is only needed on the way goes into `work`."""
+    """What the newest format adds, into the working folder. What is only needed on the way goes into `work`."""
     patch = pytest.MonkeyPatch()
-    shorten_presets(patch)
-    patch.setattr(examples.SureGain, "__call__", lambda self, logits: time.time())  # so that training is kept
     patch.setattr(tiny, "TOWER", {**tiny.TOWER, "hidden_size": 16, "intermediate_size": 16})
     coco, shapes = tiny.save_coco(work / "coco"), save_shapes(work / "shapes", 48)
-    for family in ("clip", "siglip"):
-        backbone = tiny.save_backbone(work / "tiny" / family, family, patch=4)
-        conceptlens.calibrate(coco, family, backbone=backbone, self_contained=True)
+    os.environ["CONCEPTLENS_GUIDE"] = str(tiny.save_guide(work / "guide"))
     table = pd.read_csv(shapes / "metadata.csv").assign(image=lambda rows: f"{shapes}/" + rows.image)
     several = table.assign(label=[[label, "Warm"] if label == "Cardinal" else [label] for label in table.label])
+    backbone = tiny.save_backbone(work / "tiny", "siglip", patch=4)
+    conceptlens.calibrate(coco, "siglip", backbone=backbone, self_contained=True)
+    clicks = pd.DataFrame({"image": table.image[:5], "concept": "crown", "x": 30, "y": 30})
+    taught = conceptlens.teach(clicks, model="siglip")
     alone = {"stage": "classifier", "concepts": CONCEPTS}
-    conceptlens.fit(shapes, "fitted", backbone="clip")
-    conceptlens.fit(shapes, "full", backbone="siglip", stage="retriever", full=True)
-    conceptlens.fit(shapes, "sparse", backbone="siglip", concepts_per_class=2, scores="plain", **alone)
-    conceptlens.fit(several, "several", backbone="siglip", known_concepts=True, **alone)
+    conceptlens.fit(shapes, "taught", backbone=taught, **alone)
+    conceptlens.fit(several, "several", backbone="siglip", known_concepts=True, dense=True, **alone)
     (shapes / "0.png").rename("photo.png")
     for path in [path for path in Path().rglob("*") if path.is_file()]:
         if path.name in ("report.html", "metrics.json") or (len(path.parts) == 2 and path.parts[0] in _BARE):

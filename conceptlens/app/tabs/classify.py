@@ -14,6 +14,7 @@ from conceptlens.app.panels import EXAMPLES, Answer, Panel, answer, examples, ph
 from conceptlens.report.drawing import data_uri, overlay
 from modeling_chili import ChiliClassifier
 from modeling_chili.reasons import account_for
+from modeling_chili.sightings import Sighting, sightings
 
 _CANDIDATES = "astronaut, flag, helmet, cat, dog, coffee, spoon, motorcycle, bench, rocket, tower, camera, man, bird"
 _SETTINGS = {"present": True, "absent": False, "ignored": None}
@@ -43,7 +44,14 @@ class Classifier:
 
     def __init__(self, models: AppModels) -> None:
         self.locate, self.retriever, self.model = models.locate, models.retriever, models.classifier
-        self._output = lru_cache(2 * KEPT_PHOTOS)(lambda net, photo: net(prepared(photo, net.config.preparation)[0]))
+        self._output = lru_cache(KEPT_PHOTOS)(lambda net, photo: net(prepared(photo, net.config.preparation)[0]))
+        self._seen = lru_cache(KEPT_PHOTOS)(self._look)
+
+    @staticmethod
+    def _look(model: ChiliClassifier, photo: Photo) -> tuple[Sighting, dict[int, str]]:
+        """With room for the pictures of its concepts, so that an intervention draws none again."""
+        pixels, small = prepared(photo, model.config.preparation)
+        return sightings(model, [small], pixels)[0], {}
 
     def _concepts(self, photo: Photo, text: Any) -> list[dict[str, Any]]:
         if self.retriever is None:
@@ -65,23 +73,23 @@ class Classifier:
         settings = _interventions(chosen, list(config.concepts))
         if label and label not in classes:
             raise Refusal("Choose the class to explain from the classifier's list.")
-        before, overruled = self._output(model, photo), {name: _SETTINGS[value] for name, value in settings.items()}
-        after = model.classify(before.concept_scores, overruled)
+        (seen, pictures), overruled = self._seen(model, photo), {n: _SETTINGS[value] for n, value in settings.items()}
+        before, scores = seen.output, seen.output["concept_scores"]
+        after = model.classify(scores[None], overruled)
         order = after.logits[0].argsort(descending=True, stable=True).tolist()
-        row, scores = classes.index(label) if label else order[0], before.concept_scores[0]
+        row = classes.index(label) if label else order[0]
         account = account_for(model, scores, row, _SHOWN_REASONS, overruled)
-        _, small = prepared(photo, config.preparation)
-        heatmaps = (
-            config.preparation.lay_over(before.object_map[0, r.column], *small.size)[0] for r in account.reasons
-        )
+        new = [reason.column for reason in account.reasons if reason.column not in pictures]
+        pictures.update(zip(new, (data_uri(overlay(seen.image, heat)) for heat in seen.heatmaps(new)), strict=True))
         prediction = {
             "label": classes[order[0]],
-            "label_before": classes[int(before.logits[0].argmax())],
+            "label_before": classes[int(before["logits"].argmax())],
+            "unfamiliar": bool(before["unfamiliar"]),
             "classes": [
                 {
                     "label": classes[index],
                     "probability": after.probabilities[0, index].item(),
-                    "probability_before": before.probabilities[0, index].item(),
+                    "probability_before": before["probabilities"][index].item(),
                     "predicted": bool(after.predicted[0, index]),
                 }
                 for place, index in enumerate(order)
@@ -89,13 +97,14 @@ class Classifier:
             ],
             "interventions": settings,
             "explained": account.label,
-            **{name: getattr(account, name) for name in ("logit", "base_value", "other_concepts")},
+            **{name: getattr(account, name) for name in ("logit", "base_value", "other_concepts", "rival")},
+            **{name: list(map(vars, getattr(account, name))) for name in ("missing", "against")},
             "reasons": [
                 {**vars(reason), "below_average": bool(scores[reason.column] < model.score_mean[reason.column])}
                 for reason in account.reasons
             ],
         }
-        return prediction, [data_uri(overlay(small, heatmap)) for heatmap in heatmaps]
+        return prediction, [pictures[reason.column] for reason in account.reasons]
 
     @torch.no_grad()
     def __call__(self, upload: Any, text: Any = None, label: Any = None, *chosen: Any) -> Answer:

@@ -1,25 +1,37 @@
 """Which concepts enter the bottleneck, and which of them the backbone fails to see."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 
-import numpy as np
+import torch
 from scipy.stats import mannwhitneyu
 
+from conceptlens.chili.bottleneck.detectors import Said, often_enough, subject
 from conceptlens.messages import InputError, logger
-from modeling_celf.words import stem_line
+from modeling_celf.words import stem, stem_line
 from modeling_chili.modeling_bottleneck import position_of
+from modeling_chili.wording import read
 
-_LEAST_CASES, _LEAST_AUC = 5, 0.6
+Checks = dict[str, dict[str, float]]
+WEAK = "weak"  # in `--drop`, every weak concept
+_LEAST_AUC, _TELLING_AUC = 0.6, 0.85
+
+
+def _runs(concept: str) -> set[str]:
+    """Its neighbouring words written as one, as a folder's name may have them."""
+    words = re.findall(r"[^\W_]+", concept.lower())
+    return {stem("".join(words[start:stop])) for stop in range(len(words) + 1) for start in range(stop - 1)}
 
 
 def naming_a_class(concepts: Sequence[str], classes: Sequence[str]) -> list[str]:
     """Those that hold a class's whole name, or are its ending: "albatross", but not "sooty", for "Sooty Albatross"."""
     names = [line for name in classes if (line := stem_line(name.replace("_", " "))).strip()]
-    lines = [stem_line(concept.replace("_", " ")) for concept in concepts]
+    lines, bare = [stem_line(concept.replace("_", " ")) for concept in concepts], {name.strip() for name in names}
     return [
         concept
         for concept, line in zip(concepts, lines, strict=True)
-        if concept in classes or any(name in line or name.endswith(line) for name in names)
+        if concept in classes or bare & _runs(concept) or any(name in line or name.endswith(line) for name in names)
     ]
 
 
@@ -29,10 +41,11 @@ def usable_concepts(
     """The concepts to use, and those left out for naming a class."""
     if not concepts:
         raise InputError("The vocabulary is empty, so the classifier has no concepts. Give some with --concepts.")
-    for name in drop:
+    for name in set(drop) - {WEAK}:
         position_of(name, concepts, "concept")
     named = [] if keep_class_names else naming_a_class(concepts, classes)
-    if not (kept := [name for name in concepts if name not in {*named, *drop}]):
+    unwanted = {*named, *drop}
+    if not (kept := [name for name in concepts if name not in unwanted]):
         raise InputError(
             "No concept is left for the classifier: each is dropped or names a class, which explains nothing. "
             "Give --concepts that describe what the classes look like, or pass --keep-class-names."
@@ -42,13 +55,24 @@ def usable_concepts(
     return kept, named
 
 
-def concept_checks(concepts: Sequence[str], scores: np.ndarray, truth: np.ndarray) -> dict[str, dict[str, float]]:
+def concept_checks(concepts: Sequence[str], scores: torch.Tensor, said: Said) -> Checks:
     """How well each score tells the photos said to have its concept, for concepts with enough cases of both kinds."""
     checks = {}
-    for name, values, present in zip(concepts, scores.T, truth.T, strict=True):
-        having, lacking = values[present], values[~present]
-        if min(len(having), len(lacking)) >= _LEAST_CASES:
+    for some, shares in said.blocks(len(concepts)):
+        columns = zip(concepts[some], scores[said.rows, some].T, shares.T > 0, often_enough(shares > 0), strict=True)
+        for name, values, present, _ in filter(lambda column: column[-1], columns):
+            having, lacking = values[present].numpy(), values[~present].numpy()
             test = mannwhitneyu(having, lacking, alternative="greater", method="asymptotic")
             auc = float(test.statistic / (len(having) * len(lacking)))
             checks[name] = {"auc": auc, "images": len(having), "weak": not (auc >= _LEAST_AUC and test.pvalue < 0.05)}
     return checks
+
+
+def bare_parts(concepts: Sequence[str], checks: Checks) -> list[str]:
+    """Things that other concepts describe, as "red wing" and "long wing" do, unless only some photos have them."""
+    described = Counter(map(subject, map(read, concepts)))
+    return [
+        name
+        for name in concepts
+        if described[stem_line(name).strip()] > 1 and checks.get(name, {}).get("auc", 0) < _TELLING_AUC
+    ]

@@ -1,5 +1,6 @@
 """Choosing a head's regularisation, and calibrating its probabilities, on photos that it was not fitted to."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -12,10 +13,14 @@ from sklearn.model_selection import StratifiedGroupKFold
 from conceptlens.chili.bottleneck.heads import Head, Task, discriminant, logistic, with_imagined_rows
 from conceptlens.chili.bottleneck.selection import select_concepts
 from conceptlens.messages import InputError
+from modeling_chili.modeling_bottleneck import decide
 
 _PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4)
 _SHRINKAGES = (0.5, 0.2, 0.07, 0.02)
 _FOLDS, _AMPLE_VALIDATION = 5, 1000
+_WIDEST_COVARIANCE = 4000  # concepts; its memory grows with their square
+
+Candidates = Callable[[Task, str | None], dict[str, Head]]  # by name; given a name, the others may be left out
 
 
 @dataclass
@@ -23,10 +28,11 @@ class ChosenHead:
     head: Head  # calibrated
     thresholds: torch.Tensor  # for several labels: the logits at which the balanced head is undecided
     regularisation: str
+    held_out: float  # balanced accuracy on the folds
 
 
 def validation_folds(targets: torch.Tensor, is_validation: Sequence[bool], groups: Sequence[str]) -> list[torch.Tensor]:
-    """The rows to hold out in turn: the validation split if it is ample, or else every row once, groups together."""
+    """The rows to hold out in turn: the validation split if it is ample, or else folds of groups until they are."""
     if sum(is_validation) >= _AMPLE_VALIDATION:
         return [torch.tensor(is_validation)]
     rarest_label = (targets / targets.sum(0).clamp(min=1)).argmax(1).numpy()
@@ -36,17 +42,19 @@ def validation_folds(targets: torch.Tensor, is_validation: Sequence[bool], group
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")  # `fit` names such classes itself
         splits = list(StratifiedGroupKFold(count).split(rarest_label, rarest_label, groups))
-    return [torch.from_numpy(np.isin(np.arange(len(groups)), held_out)) for _, held_out in splits if len(held_out)]
+    folds = [torch.from_numpy(np.isin(np.arange(len(groups)), held_out)) for _, held_out in splits if len(held_out)]
+    return folds[: math.ceil(_AMPLE_VALIDATION * count / len(groups))]
 
 
-def _candidates(task: Task, per_class: int | None, seed: int, only: str | None = None) -> dict[str, Head]:
-    support = None
+def signed_heads(task: Task, only: str | None, per_class: int | None = None, seed: int = 0) -> dict[str, Head]:
+    support, narrow = None, task.features.shape[1] <= _WIDEST_COVARIANCE
     if per_class is not None:
-        task = with_imagined_rows(task, seed)
+        task = with_imagined_rows(task, seed) if narrow else task
         support = select_concepts(task, per_class)
     heads: dict[str, Head] = {}
-    if per_class is None and not task.multi_label:
-        heads = {f"discriminant, shrinkage {amount:g}": discriminant(task, amount) for amount in _SHRINKAGES}
+    if per_class is None and narrow and not task.multi_label:
+        names = {f"discriminant, shrinkage {amount:g}": amount for amount in _SHRINKAGES}
+        heads = {name: discriminant(task, amount) for name, amount in names.items() if only in (None, name)}
     previous = None
     for penalty in _PENALTIES:
         if only not in heads:
@@ -76,8 +84,7 @@ def _best_scale(
 def choose_head(
     task: Task,
     folds: Sequence[torch.Tensor],
-    per_class: int | None = None,
-    seed: int = 0,
+    candidates: Candidates = signed_heads,
     augment: Callable[[torch.Tensor], Task] | None = None,
 ) -> ChosenHead:
     """Compare the candidates by their held-out balanced loss, and fit the best on all rows.
@@ -91,7 +98,7 @@ def choose_head(
         # A class that lies wholly in the fold says nothing about regularisation.
         rows = (fold if task.multi_label else fold & task.targets[:, seen].any(1)).nonzero()[:, 0]
         if len(rows):
-            heads = _candidates(rows_of(~fold), per_class, seed)
+            heads = candidates(rows_of(~fold), None)
             parts.append((rows, {name: head(task.features[rows]) for name, head in heads.items()}))
     if not parts:
         raise InputError("Each class lies in one group, so nothing can be validated. Bring several groups a class.")
@@ -103,5 +110,8 @@ def choose_head(
     prevalence = (task.targets.sum(0) + 0.5) / (len(task.targets) + 1)
     shift = prevalence.logit() if task.multi_label else torch.zeros(len(prevalence))
     scale, _ = _best_scale(held_out, logits[best], shift, torch.ones(()))
-    head = _candidates(rows_of(torch.ones(len(task.targets), dtype=torch.bool)), per_class, seed, best)[best]
-    return ChosenHead(Head(scale * head.weight, scale * head.bias + shift), shift, best)
+    head = candidates(rows_of(torch.ones(len(task.targets), dtype=torch.bool)), best)[best]
+    right = decide(logits[best], torch.zeros(()), task.multi_label)[1] == held_out.targets
+    weights = held_out.balance() * (1 if task.multi_label else held_out.targets)
+    accuracy = float((weights * right).sum() / weights.sum())
+    return ChosenHead(Head(scale * head.weight, scale * head.bias + shift), shift, best, accuracy)

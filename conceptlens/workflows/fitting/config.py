@@ -23,6 +23,8 @@ class FitConfig:
     stage: str | None
     scores: str
     concepts_per_class: int | None
+    dense: bool
+    keep_weak: bool
     keep_class_names: bool
     drop: list[str]
     labeller: str | Labeller | None
@@ -45,6 +47,8 @@ class FitConfig:
             raise InputError(f"preset must be one of {list(PRESETS)}, and stage one of {list(STAGES)}.")
         if self.scores not in SCORE_KINDS:
             raise InputError(f"scores must be one of {list(SCORE_KINDS)}, not {self.scores!r}.")
+        if self.dense and self.concepts_per_class is not None:
+            raise InputError("A dense head uses every concept. Leave out --dense or --concepts-per-class.")
         for name, least in {"concepts_per_class": 1, "registers": 0, "max_concepts": 1, "min_images": 1}.items():
             if (value := getattr(self, name)) is not None and value < least:
                 raise InputError(f"{name} must be {least} or more, not {value}.")

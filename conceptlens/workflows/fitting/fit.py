@@ -13,6 +13,7 @@ from conceptlens.celf.lists import Concepts, listed_vocabulary, read_concepts
 from conceptlens.celf.phrases import labelled_phrases, with_listed_concepts
 from conceptlens.celf.vocabulary import COVERAGE, DEFAULT_ENCODER, Vocabulary
 from conceptlens.chili.bottleneck.concepts import usable_concepts
+from conceptlens.chili.bottleneck.inputs import photos_to_read
 from conceptlens.chili.bottleneck.labels import labelled_data
 from conceptlens.data import Data, DataLike, Sample, read_data
 from conceptlens.data.splits import assign_splits
@@ -25,6 +26,8 @@ from conceptlens.workflows.fitting.plan import Plan, announce, choose_stages, es
 from conceptlens.workflows.fitting.results import Fitted, conclude
 from conceptlens.workflows.fitting.stages import Stages
 from modeling_celf.words import split_words
+from modeling_chili import ChiliModel
+from modeling_chili.score_kinds import DETECTED
 from modeling_common.backbone_loading import DEFAULT_BACKBONE
 from modeling_common.configuration_base import BACKBONE_FOLDER
 
@@ -44,12 +47,13 @@ def _readable(data: Data, images: PhotoPass, encoder: Encoder) -> Data:
 def _encode(stages: Stages, plan: Plan, classified: Sequence[Sample]) -> None:
     """Say what is ahead, and pass each photo through the backbone."""
     encoder, processes = stages.scorer.encoder, stages.space.processes
-    traced, embedded = encoder.lacking(classified, stages.described if "retriever" in plan.stages else [])
+    kind = "views" if stages.config.scores == DETECTED else "messages"
+    traced, embedded = encoder.lacking(classified, stages.described if "retriever" in plan.stages else [], kind)
     sizes = len(classified), len(traced) + len(embedded)
     seconds = estimate_seconds(encoder.backbone, stages.config, stages.described, *sizes)
     announce(["encoding"] * bool(traced or embedded) + plan.stages, seconds, stages.space.records())
     processes.wait()  # all have looked into the cache before any adds to it
-    encoder.fill(traced[processes.index :: processes.count], embedded[processes.index :: processes.count])
+    encoder.fill(traced[processes.index :: processes.count], embedded[processes.index :: processes.count], kind)
     processes.wait()
 
 
@@ -88,13 +92,12 @@ def _run(data: Data, plan: Plan, config: FitConfig, scorer: Scorer, images: Phot
         )
     if labelled and config.concepts is not None:  # so that a mistake in it does not show only after the long stages
         usable_concepts(config.concepts.names, labelled.classes, config.keep_class_names, config.drop)
-    _encode(stages, plan, labelled.data if labelled else [])
+    _encode(stages, plan, photos_to_read(config.scores, labelled.data, described) if labelled else [])
     result, test = Fitted(space.folder, {"splits": dict(sizes), "skipped": images.skipped}), None
     phrases = _learn_concepts(stages, plan, None if labelled else config.concepts, result)
     if labelled and (offered := config.concepts or result.vocabulary) is not None:
-        phrases = with_listed_concepts(phrases, offered.names)
-        result.classifier, scores = stages.classifier(labelled, offered, phrases, plan.known_concepts)
-        test = scores.for_photos(labelled.where(test=True))
+        result.classifier = stages.classifier(labelled, offered, phrases, plan.known_concepts)
+        test = labelled.where(test=True)
     conclude(result, stages, plan, data, test)
     return result
 
@@ -108,8 +111,10 @@ def fit(
     backbone: ModelLike = DEFAULT_BACKBONE,
     preset: str = "quick",
     stage: str | None = None,
-    scores: str = "object",
+    scores: str = DETECTED,
     concepts_per_class: int | None = None,
+    dense: bool = False,
+    keep_weak: bool = False,
     keep_class_names: bool = False,
     drop: Concepts | None = None,
     template: str | None = None,
@@ -140,13 +145,15 @@ def fit(
         out: The folder for the models, the metrics and the report.
         concepts: A list or a file, for the classifier; where none is fitted, for the vocabulary.
         known_concepts: Learn from DATA's own concept annotations instead of its captions.
-        backbone: Anything that `load_chili` takes.
+        backbone: Anything that `load_chili` takes, such as a model from `teach`.
         preset: The training schedule: "trial", "quick" or "paper".
         stage: Run only "extractor", "vocabulary", "retriever" or "classifier", after the stages that it needs.
-        scores: What the classifier reads: CHILI's "object" scores, or the "plain" cosine.
-        concepts_per_class: Makes its head sparse.
+        scores: What the classifier reads: "detected" concepts, CHILI's "object" scores, or the "plain" cosine.
+        concepts_per_class: The most that a class rests on. The default is 12 detected concepts, or all other scores.
+        dense: Let every detected concept count, for a class or against it.
+        keep_weak: Let it use weak concepts, bare part names and words such as "larger" too.
         keep_class_names: Allow concepts that name a class.
-        drop: Concepts to leave out of the classifier.
+        drop: Concepts to leave out of the classifier; "weak" stands for all weak ones.
         template: Its prompt, with {} for the concept.
         labeller: "default", "given" for the concept column, "none", a chat model's name, or any function from
             captions to lists of phrases.
@@ -178,6 +185,8 @@ def fit(
     refuse_to_replace(Path(out), [SPLITS, PHRASES, RECORD, "metrics.json"], [concepts, drop, blocklist], data.sources())
     with workspace(out, "concepts", device) as space:
         chili = load_chili(backbone, device=space.processes.device, dtype=dtype)
+        if scores == DETECTED and chili.config.presence_version < 2:  # detectors read descriptions and negations
+            chili = ChiliModel._like(chili, presence_version=2)
         bundles = [f"{name}/{BACKBONE_FOLDER}" for name in FITTED.values() if name in plan.stages]
         refuse_to_replace(space.folder, bundles, [chili.backbone.identity.id])
         config = replace(config, self_contained=self_contained or is_converted(chili.backbone))

@@ -10,7 +10,6 @@ from conceptlens.celf.vocabulary import Meaning, Vocabulary
 from conceptlens.chili.bottleneck.examples import explained_answers
 from conceptlens.data import Data
 from conceptlens.data.splits import splits_table
-from conceptlens.encoding import ConceptScores
 from conceptlens.messages import logger
 from conceptlens.models.resolving import FITTED
 from conceptlens.report.pages import inline_page, render
@@ -40,7 +39,7 @@ class Fitted:
         return inline_page(self.folder / "report.html")
 
 
-def _page(result: Fitted, stages: Stages, test: ConceptScores | None) -> str:
+def _page(result: Fitted, stages: Stages, test: Data | None) -> str:
     data, pictures, classifier = stages.described, stages.config.photos, result.classifier
     captions = read_captions(data, result.extractor) if result.extractor else []
     vocabulary = result.vocabulary or Vocabulary([])
@@ -55,6 +54,7 @@ def _page(result: Fitted, stages: Stages, test: ConceptScores | None) -> str:
         skipped=result.metrics["skipped"],
         answers=explained_answers(classifier, test, stages.scorer, pictures) if classifier and test else None,
         multi_label=classifier and classifier.config.multi_label,
+        detects=classifier and classifier.config.detects,
         calibration_note=stages.scorer.model.calibration_note,
         threshold=result.extractor and result.extractor.config.threshold,
         captions=captions,
@@ -66,7 +66,7 @@ def _page(result: Fitted, stages: Stages, test: ConceptScores | None) -> str:
     )
 
 
-def conclude(result: Fitted, stages: Stages, plan: Plan, data: Data, test: ConceptScores | None) -> None:
+def conclude(result: Fitted, stages: Stages, plan: Plan, data: Data, test: Data | None) -> None:
     """Complete the metrics, and write them with the splits and the report. Models of other data become outdated."""
     space, key, records = stages.space, data_key(data, "captions", "labels", "concepts"), stages.space.records()
     for name in (name for name in plan.stages if name != "vocabulary"):

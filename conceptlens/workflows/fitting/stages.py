@@ -12,19 +12,21 @@ import torch
 from conceptlens.celf.labelling import Labeller
 from conceptlens.celf.labelling.choice import label_all, log_counts
 from conceptlens.celf.lists import listed_vocabulary
+from conceptlens.celf.mentions import mention_counts
 from conceptlens.celf.phrases import Phrases, caption_phrases, json_lines, phrase_rows, phrases_by_image
 from conceptlens.celf.training import extractor as extractor_training
 from conceptlens.celf.training import retriever as retriever_training
 from conceptlens.celf.training.examples import examples_of
 from conceptlens.celf.training.results import held_out_results
+from conceptlens.celf.vagueness import is_vague
 from conceptlens.celf.vocabulary import Vocabulary, build_vocabulary
-from conceptlens.chili.bottleneck.concepts import usable_concepts
+from conceptlens.chili.bottleneck.concepts import WEAK, usable_concepts
+from conceptlens.chili.bottleneck.fitting import Wishes, fit_classifier
+from conceptlens.chili.bottleneck.inputs import Mentions
 from conceptlens.chili.bottleneck.labels import LabelledData
-from conceptlens.chili.bottleneck.results import classifier_results
-from conceptlens.chili.bottleneck.training import Training, train_classifier
-from conceptlens.data import Data, Sample
-from conceptlens.encoding import ConceptScores, Scorer
-from conceptlens.encoding.identity import encoder_identity
+from conceptlens.data import Data
+from conceptlens.encoding import Scorer
+from conceptlens.encoding.identity import encoder_identity, model_identity
 from conceptlens.messages import InputError, logger
 from conceptlens.models.resolving import FITTED, Model
 from conceptlens.storage.keys import digest
@@ -153,32 +155,39 @@ class Stages:
         inputs = [self._celf_inputs, recipe, vocabulary.to_dict(), phrases, region_words]
         return self._model(CelfRetriever, inputs, train, config.full)
 
-    @torch.no_grad()
-    def classifier(
-        self, labelled: LabelledData, offered: Vocabulary, phrases: Phrases, known: bool
-    ) -> tuple[ChiliClassifier, ConceptScores]:
-        """With its photos' scores. `phrases` say what the described photos show, and are annotations if `known`."""
-        config, scorer = self.config, self.scorer
-        concepts, class_names = usable_concepts(offered.names, labelled.classes, config.keep_class_names, config.drop)
-        scores = scorer.scores(labelled.data, offered.names).for_concepts(concepts)
-        said = examples_of(self.described, phrases, offered)
-        names, settings = offered.names, config.values("scores", "concepts_per_class")
-        mentioned = {id(s): {names[i] for i in row} for s, row in zip(said.samples, said.concepts, strict=True)}
+    def _mentions(self, offered: Vocabulary, phrases: Phrases, known: bool) -> Mentions:
+        if known:  # an annotation names its concept, and no other
+            shares = [{name: 1.0 for name, yes in map(offered.look_up, found) if name and yes} for found in phrases]
+        else:
+            pairs = zip(self.described, mention_counts(phrases, offered), strict=True)
+            shares = [
+                {name: min(n / len(photo.captions), 1) for name, n in sorted(said.items())} for photo, said in pairs
+            ]
+        return Mentions(self.described, shares, known)
 
-        def annotated(sample: Sample) -> set[str | None]:
-            return {name for name, present in map(offered.look_up, sample.concepts or ()) if present}
+    @torch.no_grad()
+    def classifier(self, labelled: LabelledData, offered: Vocabulary, phrases: Phrases, known: bool) -> ChiliClassifier:
+        """`phrases` say what the described photos show, and are annotations if `known`."""
+        config, scorer, mentions = self.config, self.scorer, self._mentions(offered, phrases, known)
+        concepts, class_names = usable_concepts(offered.names, labelled.classes, config.keep_class_names, config.drop)
+        vague = [name for name in concepts if is_vague(name, known or config.concepts is not None)]
+        wishes = Wishes(
+            config.scores,
+            config.concepts_per_class,
+            config.dense,
+            config.keep_weak,
+            drop_weak=WEAK in config.drop and WEAK not in offered.names,
+            vague=vague,
+            seed=config.seed,
+        )
 
         def train(_checkpoints: Path) -> tuple[ChiliClassifier, Facts]:
             if not scorer.model.config.calibration:
                 logger.warning(scorer.model.calibration_note)
-            training, options = Training.of(labelled, config.seed), {"known": annotated} if known else {}
-            model, regularisation = train_classifier(
-                scorer, labelled, training, scores, kind=config.scores, per_class=config.concepts_per_class, **options
-            )
-            facts = {**settings, "concepts": len(concepts), "regularisation": regularisation}
-            facts["class_names_left_out"] = class_names
-            return model, {**facts, **classifier_results(model, scorer, labelled, training, scores, mentioned)}
+            model, facts = fit_classifier(scorer, labelled, offered.names, concepts, mentions, wishes)
+            return model, {**facts, "class_names_left_out": class_names}
 
-        photos = data_key(labelled.data, "labels", "group", "concepts")
-        inputs = [scorer.identity, photos, offered.to_dict(), concepts, said.concepts, known, settings]
-        return self._model(ChiliClassifier, inputs, train), scores
+        photos = [data_key(labelled.data, "labels", "group", "concepts"), data_key(self.described)]
+        finder = [scorer.identity, model_identity(scorer.model)]
+        inputs = [finder, photos, offered.to_dict(), concepts, mentions.shares, known, wishes]
+        return self._model(ChiliClassifier, inputs, train)

@@ -1,0 +1,189 @@
+"""The default classifier: its accuracy, and whether its reasons are true of the photos and in the right place."""
+
+import argparse
+import csv
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.chili_common import rounded, thinned
+from benchmarks.common import remembered, save_result, work_folder
+from benchmarks.interventions import colour_task
+from benchmarks.interventions import figures as intervention_figures
+from benchmarks.teaching import CLICKED, drawn_by_lot
+from conceptlens import build_dataset, fit, load_chili, read_data, teach
+from conceptlens.chili.bottleneck.fitting import stated_reasons
+from conceptlens.data import Data
+from conceptlens.encoding import Scorer
+from conceptlens.evaluation.annotations import held_out
+from conceptlens.evaluation.pointing import peak_place, visible_parts
+from conceptlens.evaluation.reasons import placed_reasons, true_reasons
+from conceptlens.measures.detection import judgeable
+from dataset_scripts.cub import attribute_names, attribute_phrase
+from modeling_chili import ChiliClassifier
+from modeling_chili.sightings import sightings
+
+DRAWN = 100  # test photos whose maps are judged
+# Model-written, from the names of the actions and their usual places alone.
+PLACES = [
+    "rock wall", "cliff", "underwater", "coral reef", "lake", "river", "paved track", "asphalt", "grass field",
+    "stadium", "blue sky", "clouds",
+]  # fmt: skip
+GEAR = [
+    "rope", "harness", "helmet", "ice axe", "person hanging by the hands", "wetsuit", "swimsuit", "flippers",
+    "oxygen tank", "person upside down", "rod", "fish", "net", "reel", "car", "motorcycle", "wheel", "ball", "javelin",
+    "raised arm", "glove", "long pole", "crossbar", "athlete in mid-air",
+]  # fmt: skip
+
+
+def _scores(model: ChiliClassifier, data: Data) -> tuple[torch.Tensor, torch.Tensor]:
+    """The detectors' probabilities, and which photos are unfamiliar, through the cache."""
+    log_chances, embeddings = Scorer(model._locator()).cues(data, model.config.concepts)
+    return model.detectors(log_chances, embeddings), model.familiarity(embeddings)
+
+
+def _fitted(data: Data, out: Path, backbone: Any, **options: Any) -> tuple[ChiliClassifier, dict[str, Any]]:
+    result = fit(data, out, backbone=backbone, stage="classifier", **options)
+    facts = result.metrics["classifier"]
+    assert result.classifier is not None
+    figures = {
+        "accuracy": facts["test"]["accuracy"],
+        "probe": facts["linear_probe"]["accuracy"],
+        "test_photos": facts["test"]["images"],
+        "concepts_per_class": result.classifier.head.weight.count_nonzero(1).float().mean().item(),
+        "by_captions": facts["reasons"],
+    }
+    if "auc" in facts["test"]:
+        figures |= {"auc": facts["test"]["auc"], "probe_auc": facts["linear_probe"]["auc"]}
+    return result.classifier, figures
+
+
+def _truth(model: ChiliClassifier, test: Data) -> dict[str, Any] | None:
+    return true_reasons(test, model.config.concepts, stated_reasons(model, _scores(model, test)[0]))
+
+
+def _auc(truth: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> float:
+    """The mean over concepts of the share of (present, absent) pairs from one group that are ranked rightly."""
+    same, shares = groups[:, None] == groups, []
+    for known, values in zip(truth.T, scores.T, strict=True):
+        if (pairs := same & known[:, None] & ~known).any():
+            shares.append((np.sign(values[:, None] - values)[pairs].mean() + 1) / 2)
+    return float(np.mean(shares))
+
+
+def birds(folder: Path, work: Path, backbone: str, captioned: bool, clicks: bool = False) -> dict[str, Any]:
+    """`fit` never sees the attribute labels."""
+    names = {number: attribute_phrase(name) for number, name in attribute_names(folder / "cub").items()}
+    data = read_data(folder / "cub")
+    data.samples = [s for s in data if s.captions] if captioned else [replace(s, captions=[]) for s in data]
+    # The attributes say "bill" where the part points say "beak".
+    data.samples = [replace(s, points={k.replace("beak", "bill"): v for k, v in s.points.items()}) for s in data]
+    finder = load_chili(backbone)
+    if clicks:
+        clicked = drawn_by_lot(data.split("train").where(visible_parts), CLICKED, 0)
+        finder = teach(Data("clicks", [replace(sample, regions={}) for sample in clicked]), model=finder)
+    model, figures = _fitted(data, work, finder, concepts=list(names.values()))
+
+    with (folder / "cub" / "image_attributes.csv").open(encoding="utf-8") as file:
+        marked = {Path(row["image"]).name: row["attribute_ids"].split() for row in csv.DictReader(file)}
+    test = data.split("test")
+    test.samples = [replace(s, regions={}, concepts=[names[int(n)] for n in marked[Path(s.name).name]]) for s in test]
+    scores, unfamiliar = _scores(model, test)
+    truth = np.array([[name in (s.concepts or ()) for name in model.config.concepts] for s in test])
+    learnt = [
+        at
+        for at in judgeable(truth)
+        if not captioned or model.config.concepts[at] not in model.config.unchecked_concepts
+    ]
+    truth, values, species = truth[:, learnt], scores.numpy()[:, learnt], np.array([s.labels[0] for s in test])
+    drawn = thinned(test, DRAWN)
+    return {
+        **figures,
+        "reasons": _truth(model, test),
+        "detectors": len(learnt),
+        "detector_auc": _auc(truth, values, np.zeros(len(test))),
+        "detector_auc_within_species": _auc(truth, values, species),
+        "maps": placed_reasons(model, drawn, stated_reasons(model, _scores(model, drawn)[0])),
+        "unfamiliar_test": unfamiliar.float().mean().item(),
+        "unfamiliar_coco": _scores(model, held_out(folder / "coco", None))[1].float().mean().item(),
+    }
+
+
+def _digits(work: Path, variant: str, size: int) -> Path:
+    folder = work.parent / f"{variant}-{size}"
+    return folder if (folder / "README.md").exists() else build_dataset("c-mnist", folder, variant, size=size)
+
+
+def _on_object(model: ChiliClassifier, test: Data, folder: Path, variant: str) -> dict[str, float]:
+    """Of the stated reasons that are true of the object and not of the background, the share that peak on it."""
+    from datasets import load_dataset
+
+    rows = load_dataset(str(folder), variant)["test"].select_columns(["object_concepts", "background_concepts"])
+    pairs = zip(read_data(folder, variant=variant).split("test"), rows, strict=True)
+    own = {sample.name: {*row["object_concepts"]} - {*row["background_concepts"]} for sample, row in pairs}
+    test, hits = thinned(test, DRAWN), []
+    for sample, stated in zip(test, stated_reasons(model, _scores(model, test)[0]), strict=True):
+        [seen] = sightings(model, [sample.open()])
+        mask = sample.mask(next(iter(sample.regions)), seen.image.size)
+        for heatmap in seen.heatmaps([at for at in stated if model.config.concepts[at] in own[sample.name]]):
+            x, y = peak_place(heatmap, seen.image.size).astype(int)
+            hits.append(mask[y, x])
+    return {"judged": len(hits), "pointing": float(np.mean(hits))}
+
+
+def digits(work: Path, backbone: str, variant: str, known: bool) -> dict[str, Any]:
+    """`spurious` by its object's colour, or `complex` by its ten labels, with the true concepts' names."""
+    folder = _digits(work, variant, 4500 if variant == "spurious" else 3000)
+    colours = colour_task(folder, {"train": 800, "validation": 200}) if variant == "spurious" else None
+    data = colours.data if colours else read_data(folder, variant=variant)
+    concepts, test = sorted({name for sample in data for name in sample.concepts or []}), data.split("test")
+    model, figures = _fitted(data, work, backbone, concepts=concepts, known_concepts=known, keep_class_names=True)
+    if colours:
+        figures |= intervention_figures(model, test, _scores(model, test)[0])
+    return {**figures, "reasons": _truth(model, test), "maps": _on_object(model, test, folder, variant)}
+
+
+def aerial(folder: Path, work: Path, backbone: str) -> dict[str, Any]:
+    return _fitted(read_data(folder / "aerial" / "photos.jsonl"), work, backbone)[1]
+
+
+def actions(folder: Path, work: Path, backbone: str) -> dict[str, Any]:
+    fitted = partial(_fitted, read_data(folder / "bar"), backbone=backbone, concepts=PLACES + GEAR)
+    return {"with_places": fitted(work / "with")[1], "without_places": fitted(work / "without", drop=PLACES)[1]}
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="holds cub, coco, aerial and bar")
+    parser.add_argument("--backbone", default="google/siglip-base-patch16-224")
+    parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for fitted models and steps")
+    parser.add_argument("--only", nargs="+", help="print these cases, and save nothing")
+    args = parser.parse_args()
+    cases: dict[str, Callable[..., dict[str, Any]]] = {
+        "cub_captions": partial(birds, args.data, captioned=True),
+        "cub_captions_clicks": partial(birds, args.data, captioned=True, clicks=True),
+        "cub_labels": partial(birds, args.data, captioned=False),
+        "spurious_captions": partial(digits, variant="spurious", known=False),
+        "spurious_known": partial(digits, variant="spurious", known=True),
+        "complex_captions": partial(digits, variant="complex", known=False),
+        "complex_known": partial(digits, variant="complex", known=True),
+        "aerial": partial(aerial, args.data),
+        "bar": partial(actions, args.data),
+    }
+    work, results = work_folder(args.work, args.backbone, args.data), {}
+    for name in args.only or cases:
+        compute = partial(cases[name], work=args.work / name, backbone=args.backbone)
+        results[name] = rounded(remembered(work / f"{name}.json", compute))
+        print(name, results[name], flush=True)
+    if not args.only:
+        save_result("reasons", {"backbone": args.backbone, **results})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""Whether a classifier's reasons are true of the photos, and in the right place, by DATA's annotations."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from tqdm.auto import tqdm
+
+from conceptlens.celf.vocabulary.meaning import wording
+from conceptlens.chili.bottleneck.fitting import stated_reasons
+from conceptlens.data import Data, Sample
+from conceptlens.evaluation.pointing import RADIUS, peak_place, visible_parts
+from conceptlens.measures.reasons import reason_figures
+from modeling_celf.words import stem_line
+from modeling_chili import ChiliClassifier
+from modeling_chili.sightings import sightings
+
+
+def true_reasons(data: Data, concepts: Sequence[str], stated: list[list[int]]) -> dict[str, Any] | None:
+    """A reason is judged if the annotations use its words for any photo."""
+    rows = [
+        (sample.concepts, columns) for sample, columns in zip(data, stated, strict=True) if sample.concepts is not None
+    ]
+    if not rows:
+        return None
+    named = {wording(concept): concept for concept in concepts}
+    truth = [{named[words] for words in map(wording, known) if words in named} for known, _ in rows]
+    given = [[named[wording(concepts[at])] for at in columns] for _, columns in rows]
+    return reason_figures(given, truth, set().union(*truth))
+
+
+def _named(concept: str, places: Iterable[str]) -> str | None:
+    """The place that a reason speaks of: "wing" for "black wings". Of several, the longest name."""
+    return max((name for name in places if stem_line(name) in stem_line(concept)), key=len, default=None)
+
+
+def _hit(sample: Sample, image: Image.Image, place: str, heatmap: np.ndarray) -> bool:
+    peak = peak_place(heatmap, image.size)
+    if points := visible_parts(sample).get(place):
+        return bool(np.linalg.norm(peak - points, axis=1).min() <= RADIUS * max(image.size))
+    return bool(sample.mask(place, image.size)[int(peak[1]), int(peak[0])])
+
+
+def placed_reasons(model: ChiliClassifier, data: Data, stated: list[list[int]]) -> dict[str, Any] | None:
+    """Of the reasons that name a marked part or region, the share whose map peaks there."""
+    hits: list[bool] = []
+    for sample, columns in zip(tqdm(data, "Placing reasons", delay=2, disable=None), stated, strict=True):
+        places = [*visible_parts(sample), *sample.regions]
+        if named := {at: place for at in columns if (place := _named(model.config.concepts[at], places))}:
+            [seen] = sightings(model, [sample.open()])
+            pairs = zip(named.values(), seen.heatmaps(list(named)), strict=True)
+            hits += [_hit(sample, seen.image, place, heatmap) for place, heatmap in pairs]
+    return {"judged": len(hits), "pointing": float(np.mean(hits))} if hits else None
+
+
+def judged_reasons(model: ChiliClassifier, data: Data, scores: torch.Tensor) -> dict[str, Any]:
+    """`scores` are the model's for these photos. A figure is None where DATA has nothing to judge it by."""
+    stated = stated_reasons(model, scores)
+    return {
+        "reasons": true_reasons(data, model.config.concepts, stated),
+        "reason_maps": placed_reasons(model, data, stated),
+    }
