@@ -25,7 +25,7 @@ from conceptlens.evaluation.pointing import peak_place, visible_parts
 from conceptlens.evaluation.reasons import placed_reasons, true_reasons
 from conceptlens.measures.detection import judgeable
 from dataset_scripts.cub import attribute_names, attribute_phrase
-from modeling_chili import ChiliClassifier
+from modeling_chili import ChiliClassifier, ChiliModel
 from modeling_chili.sightings import sightings
 
 DRAWN = 100  # test photos whose maps are judged
@@ -47,7 +47,7 @@ def _scores(model: ChiliClassifier, data: Data) -> tuple[torch.Tensor, torch.Ten
     return model.detectors(log_chances, embeddings), model.familiarity(embeddings)
 
 
-def _fitted(data: Data, out: Path, backbone: Any, **options: Any) -> tuple[ChiliClassifier, dict[str, Any]]:
+def _fitted(data: Data, out: Path, backbone: ChiliModel, **options: Any) -> tuple[ChiliClassifier, dict[str, Any]]:
     result = fit(data, out, backbone=backbone, stage="classifier", **options)
     facts = result.metrics["classifier"]
     assert result.classifier is not None
@@ -76,18 +76,17 @@ def _auc(truth: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> float:
     return float(np.mean(shares))
 
 
-def birds(folder: Path, work: Path, backbone: str, captioned: bool, clicks: bool = False) -> dict[str, Any]:
+def birds(folder: Path, work: Path, backbone: ChiliModel, captioned: bool, clicks: bool = False) -> dict[str, Any]:
     """`fit` never sees the attribute labels."""
     names = {number: attribute_phrase(name) for number, name in attribute_names(folder / "cub").items()}
     data = read_data(folder / "cub")
     data.samples = [s for s in data if s.captions] if captioned else [replace(s, captions=[]) for s in data]
     # The attributes say "bill" where the part points say "beak".
     data.samples = [replace(s, points={k.replace("beak", "bill"): v for k, v in s.points.items()}) for s in data]
-    finder = load_chili(backbone)
     if clicks:
         clicked = drawn_by_lot(data.split("train").where(visible_parts), CLICKED, 0)
-        finder = teach(Data("clicks", [replace(sample, regions={}) for sample in clicked]), model=finder)
-    model, figures = _fitted(data, work, finder, concepts=list(names.values()))
+        backbone = teach(Data("clicks", [replace(sample, regions={}) for sample in clicked]), model=backbone)
+    model, figures = _fitted(data, work, backbone, concepts=list(names.values()))
 
     with (folder / "cub" / "image_attributes.csv").open(encoding="utf-8") as file:
         marked = {Path(row["image"]).name: row["attribute_ids"].split() for row in csv.DictReader(file)}
@@ -136,7 +135,7 @@ def _on_object(model: ChiliClassifier, test: Data, folder: Path, variant: str) -
     return {"judged": len(hits), "pointing": float(np.mean(hits))}
 
 
-def digits(work: Path, backbone: str, variant: str, known: bool) -> dict[str, Any]:
+def digits(work: Path, backbone: ChiliModel, variant: str, known: bool) -> dict[str, Any]:
     """`spurious` by its object's colour, or `complex` by its ten labels, with the true concepts' names."""
     folder = _digits(work, variant, 4500 if variant == "spurious" else 3000)
     colours = colour_task(folder, {"train": 800, "validation": 200}) if variant == "spurious" else None
@@ -148,11 +147,11 @@ def digits(work: Path, backbone: str, variant: str, known: bool) -> dict[str, An
     return {**figures, "reasons": _truth(model, test), "maps": _on_object(model, test, folder, variant)}
 
 
-def aerial(folder: Path, work: Path, backbone: str) -> dict[str, Any]:
+def aerial(folder: Path, work: Path, backbone: ChiliModel) -> dict[str, Any]:
     return _fitted(read_data(folder / "aerial" / "photos.jsonl"), work, backbone)[1]
 
 
-def actions(folder: Path, work: Path, backbone: str) -> dict[str, Any]:
+def actions(folder: Path, work: Path, backbone: ChiliModel) -> dict[str, Any]:
     fitted = partial(_fitted, read_data(folder / "bar"), backbone=backbone, concepts=PLACES + GEAR)
     return {"with_places": fitted(work / "with")[1], "without_places": fitted(work / "without", drop=PLACES)[1]}
 
@@ -164,6 +163,7 @@ def main() -> None:
     parser.add_argument("--backbone", default="google/siglip-base-patch16-224")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for fitted models and steps")
     parser.add_argument("--only", nargs="+", help="print these cases, and save nothing")
+    parser.add_argument("--dtype", default="float32", help="for C-MNIST and bar, which hold most of the photos")
     args = parser.parse_args()
     cases: dict[str, Callable[..., dict[str, Any]]] = {
         "cub_captions": partial(birds, args.data, captioned=True),
@@ -178,8 +178,9 @@ def main() -> None:
     }
     work, results = work_folder(args.work, args.backbone, args.data), {}
     for name in args.only or cases:
-        compute = partial(cases[name], work=args.work / name, backbone=args.backbone)
-        results[name] = rounded(remembered(work / f"{name}.json", compute))
+        dtype = "float32" if name.startswith(("cub", "aerial")) else args.dtype
+        compute = partial(cases[name], work=args.work / name, backbone=load_chili(args.backbone, dtype=dtype))
+        results[name] = {"dtype": dtype, **rounded(remembered(work / f"{name} {dtype}.json", compute))}
         print(name, results[name], flush=True)
     if not args.only:
         save_result("reasons", {"backbone": args.backbone, **results})

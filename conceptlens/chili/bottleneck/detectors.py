@@ -15,7 +15,8 @@ from modeling_chili.wording import Reading
 _LEAST_CASES, _BLOCK = 5, 1024
 _CONTRAST = 1.5  # beside presence, both standardised
 _RIDGES = (0.01, 0.1, 0.3, 1.0, 3.0, 10.0)  # times the number of features
-_USUAL_SLOPE, _FIRMNESS = 0.8, 10.0  # the prior of the two slopes that join the untaught detector and the regression
+# Priors of slopes, and their precision. Few captions cannot say which cue is better, but can say how sure both are.
+_MIXING, _SURENESS = (0.8, 10.0), (1.5, 0.3)
 _UNSAID = 0.5  # log odds by which a concept is likelier to be there than to be in a caption
 _RANK, _UNFAMILIAR_SHARE = 64, 0.02
 
@@ -112,10 +113,10 @@ class _Regression:
         return _Linear(torch.zeros(len(directions)), directions, -directions @ self.mean, values)
 
 
-def _joined(cues: Sequence[_Linear], rows: torch.Tensor, truth: torch.Tensor) -> _Linear:
+def _joined(cues: Sequence[_Linear], rows: torch.Tensor, truth: torch.Tensor, belief: tuple[float, float]) -> _Linear:
     """Each concept's logistic regression on the cues, by Newton steps. No slope is negative."""
     design = pad(torch.stack([cue.values[rows].T for cue in cues], -1), (0, 1), value=1.0)
-    prior, firmness = (torch.tensor([value] * len(cues) + [0.0]) for value in (_USUAL_SLOPE, _FIRMNESS))
+    prior, firmness = (torch.tensor([value] * len(cues) + [0.0]) for value in belief)
     weights = torch.zeros(len(design), len(prior))
     for _ in range(20):
         chances = (design @ weights[..., None]).sigmoid()
@@ -166,7 +167,9 @@ def fit_detectors(
         fitted = untaught.scaled(deviation.clamp(min=1), mean + levels[some]) if calibrated else untaught.scaled(2, -1)
         learnt = often_enough(shares > 0)
         if regression and learnt.any():
-            taught = _joined([untaught, regression.fit(shares.sqrt()).standard(said.rows)], said.rows, shares > 0)
+            cues = [untaught, regression.fit(shares.sqrt()).standard(said.rows)]
+            mixed = _joined(cues, said.rows, shares > 0, _MIXING).standard(said.rows)
+            taught = _joined([mixed], said.rows, shares > 0, _SURENESS)
             lift = 0 if said.complete else _UNSAID * learnt
             fitted = fitted.scaled((~learnt).float()) + taught.scaled(learnt.float(), lift)
         detectors.presence_weights[some], detectors.directions[some] = fitted.weights, fitted.directions
