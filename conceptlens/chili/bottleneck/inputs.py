@@ -67,7 +67,7 @@ def read_inputs(
         log_chances, embeddings = scorer.cues(photos, concepts)
         rows, wording = torch.tensor([photo.split != "test" for photo in photos]), scorer.wording(concepts)
         texts = wording.stacked(concepts).cpu()
-        calibrated = bool(scorer.model.config.refinement)
+        calibrated = bool(scorer.model.config.calibration and scorer.model.config.refinement)
         detectors, values = fit_detectors(log_chances, embeddings, texts, wording.readings, rows, said, calibrated)
         scores = ConceptScores(labelled, concepts, [kind], values[: len(labelled), :, None])
     else:
