@@ -9,9 +9,8 @@ from sklearn.metrics import roc_auc_score
 from conceptlens.celf.lists import listed_vocabulary
 from conceptlens.celf.mentions import mention_counts
 from conceptlens.celf.vagueness import is_vague
-from conceptlens.chili.bottleneck.concepts import bare_parts
+from conceptlens.chili.bottleneck.concepts import bare_parts, unreadable
 from conceptlens.chili.bottleneck.detectors import Said, fit_detectors, fit_familiarity, rival_groups
-from conceptlens.chili.bottleneck.training import unreadable
 from conceptlens.measures.reasons import reason_figures
 from modeling_chili.wording import read
 

@@ -12,7 +12,7 @@ PER_CLASS = 12
 _OFFERED = 4  # times the wanted number: a class chooses among the concepts that its photos have most
 _PENALTIES = (1e-3, 2e-4, 4e-5)
 _THRIFT = 1e-4  # the L1 cost of a weight, which grows as the class has less of the concept
-_COMMON = 0.4  # a concept that a class has this often may serve it, even if other classes have it more
+_COMMON = 0.2  # a concept that a class has this often may serve it, even if other classes have it more
 
 
 def _weights(task: Task, columns: torch.Tensor, costs: torch.Tensor, penalty: float, start: Head) -> Head:

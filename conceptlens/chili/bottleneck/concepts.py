@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from scipy.stats import mannwhitneyu
@@ -76,3 +76,14 @@ def bare_parts(concepts: Sequence[str], checks: Checks) -> list[str]:
         for name in concepts
         if described[stem_line(name).strip()] > 1 and checks.get(name, {}).get("auc", 0) < _TELLING_AUC
     ]
+
+
+def unreadable(concepts: Sequence[str], checks: Checks, vague: Collection[str]) -> dict[str, list[str]]:
+    """By their fault, the concepts that would make poor reasons. A fault that would leave too few is overlooked."""
+    weak = [name for name in concepts if checks.get(name, {}).get("weak")]
+    faults = {"vague": [name for name in concepts if name in vague], "bare": bare_parts(concepts, checks), "weak": weak}
+    left, found = set(concepts), {}
+    for fault, names in faults.items():
+        if len(left.difference(names)) > 1:
+            found[fault], left = [name for name in names if name in left], left.difference(names)
+    return found

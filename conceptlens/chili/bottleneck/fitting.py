@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 
+from conceptlens.chili.bottleneck.assembling import assembled
+from conceptlens.chili.bottleneck.concepts import unreadable
 from conceptlens.chili.bottleneck.inputs import Inputs, Mentions, read_inputs
 from conceptlens.chili.bottleneck.labels import LabelledData
-from conceptlens.chili.bottleneck.training import FittedHead, Recipe, Training, assembled, fit_head, unreadable
+from conceptlens.chili.bottleneck.training import FittedHead, Recipe, Training, fit_head
 from conceptlens.chili.bottleneck.validation import ChosenHead
 from conceptlens.encoding import Scorer
 from conceptlens.measures.classification import classification_figures
