@@ -47,14 +47,15 @@ class ConceptClassificationPipeline(ImagePipeline):
 
     @torch.no_grad()
     def postprocess(
-        self, outputs: dict[str, Any], top_k: int = 5, row: int | None = None, heatmaps: bool = True
+        self, output: dict[str, Any], top_k: int = 5, row: int | None = None, heatmaps: bool = True
     ) -> dict[str, Any]:
-        config, output = self.model.config, outputs["seen"].output
+        seen = output["seen"]
+        config, output = self.model.config, seen.output
         row = int(output["logits"].argmax()) if row is None else row
         account = account_for(self.model, output["concept_scores"], row, top_k)
         concepts = _listed(account.reasons)
         if heatmaps:
-            drawn = outputs["seen"].heatmaps([reason.column for reason in account.reasons])
+            drawn = seen.heatmaps([reason.column for reason in account.reasons])
             concepts = [{**concept, "heatmap": heatmap} for concept, heatmap in zip(concepts, drawn, strict=True)]
         return {
             "label": account.label,

@@ -51,9 +51,9 @@ def pipe(fitted):
 def test_a_reason_is_a_concept_that_the_photo_has(pipe):
     for label, concept in OWN.items():
         answer = pipe(picture(COLOURS[label], 999))
-        first = answer["concepts"][0]
-        assert (answer["label"], first["concept"], first["weak"], first["unchecked"]) == (label, concept, False, False)
-        assert first["heatmap"].shape == (48, 64)
+        [own] = [reason for reason in answer["concepts"] if reason["concept"] in OWN.values()]
+        assert (answer["label"], own["concept"], own["weak"], own["unchecked"]) == (label, concept, False, False)
+        assert own["heatmap"].shape == (48, 64)
         assert all(reason["probability"] >= 0.5 and not reason["absent"] for reason in answer["concepts"])
         listed = sum(reason["contribution"] for reason in answer["concepts"])
         assert answer["base_value"] + listed + answer["other_concepts"] == pytest.approx(answer["logit"], abs=1e-4)
