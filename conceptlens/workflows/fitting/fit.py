@@ -48,13 +48,20 @@ def _encode(stages: Stages, plan: Plan, classified: Sequence[Sample]) -> None:
     """Say what is ahead, and pass each photo through the backbone."""
     encoder, processes = stages.scorer.encoder, stages.space.processes
     kind = "views" if stages.config.scores == DETECTED else "messages"
-    traced, embedded = encoder.lacking(classified, stages.described if "retriever" in plan.stages else [], kind)
+    retrieved = stages.described.samples if "retriever" in plan.stages else []
+    traced, embedded = encoder.lacking(classified, retrieved, kind)
     sizes = len(classified), len(traced) + len(embedded)
     seconds = estimate_seconds(encoder.backbone, stages.config, stages.described, *sizes)
     announce(["encoding"] * bool(traced or embedded) + plan.stages, seconds, stages.space.records())
-    processes.wait()  # all have looked into the cache before any adds to it
-    encoder.fill(traced[processes.index :: processes.count], embedded[processes.index :: processes.count], kind)
-    processes.wait()
+
+    def fill(traced: list[Sample], embedded: list[Sample]) -> None:
+        processes.wait()  # all have looked into the cache before any adds to it
+        encoder.fill(traced[processes.index :: processes.count], embedded[processes.index :: processes.count], kind)
+        processes.wait()
+
+    fill(traced, embedded)
+    if retrieved:  # views bring no embedding for the retriever, and all processes must read the same one
+        fill(*encoder.lacking([], retrieved))
 
 
 def _learn_concepts(stages: Stages, plan: Plan, listed: Vocabulary | None, result: Fitted) -> list[list[str]]:
