@@ -24,7 +24,7 @@ from modeling_common.images import ImagePreparation
 
 Cues = dict[str, torch.Tensor]
 _BLOCK = 64  # concepts whose cues exist at a time
-_PRESENCE_BLOCK, _LEAST_CHANCE = 512, 1e-12
+_PRESENCE_BLOCK, _LEAST_CHANCE = 2048, 1e-12
 
 
 @dataclass

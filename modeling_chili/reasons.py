@@ -7,6 +7,8 @@ import torch
 from modeling_chili.modeling_bottleneck import ChiliClassifier, Interventions
 from modeling_chili.presence import PRESENT_FROM
 
+_OFTEN = 0.25  # a concept is missed only if the class's photos have it this often
+
 
 @dataclass(frozen=True)
 class Reason:
@@ -68,7 +70,8 @@ def account_for(
     margins = others if rival is None else others - model.contributions(scores, rival)
     unlisted = torch.full_like(scores, config.detects, dtype=torch.bool)
     unlisted[columns], others[columns] = False, 0
-    found, used = scores >= PRESENT_FROM, model.head.weight[label] > 0
+    found, usual = scores >= PRESENT_FROM, model.score_mean + model.class_lifts[0, label]
+    shortfalls = model.head.weight[label].clamp(min=0) * (scores - usual)
 
     def described(chosen: list[int]) -> list[Reason]:
         return [Reason(column, **model.describe(scores, label, column)) for column in chosen]
@@ -80,7 +83,7 @@ def account_for(
         base_value=model.base_values[label].item(),
         other_concepts=others.sum().item(),
         reasons=described(columns),
-        missing=described(_lowest(others, unlisted & used & ~found, top_k)),
+        missing=described(_lowest(shortfalls, unlisted & ~found & (usual >= _OFTEN), top_k)),
         against=described(_lowest(margins, unlisted & found & (scores > model.score_mean), top_k)),
         rival=None if rival is None else config.classes[rival],
     )

@@ -6,6 +6,7 @@ import shutil
 import pytest
 from PIL import Image
 
+import conceptlens
 from conceptlens.app import inputs
 from conceptlens.app.inputs import Refusal
 from conceptlens.app.limits import MAX_WAITING
@@ -20,6 +21,7 @@ from conceptlens.models.resolving import Models
 from dataset_scripts.cmnist.concepts import BINS
 from tests import tiny
 from tests.app.conftest import CLASSES, CONCEPTS
+from tests.celf.conftest import save_shapes
 
 pytestmark = pytest.mark.xdist_group("app")
 
@@ -128,6 +130,19 @@ def test_interventions_give_the_models_own_answer_and_leave_no_trace(fit_folder,
     for arguments in (("owl",), ("", ["tail"]), ("", "red crown"), ("", ["red crown"], ["red crown"])):
         with pytest.raises(Refusal):
             classify(upload(), None, *arguments)
+
+
+def test_detected_reasons_come_with_what_is_missing_and_a_warning_for_a_strange_photo(siglip, upload, tmp_path):
+    options = {"concepts": "red crown,green crown,blue crown", "stage": "classifier", "backbone": siglip}
+    conceptlens.fit(save_shapes(tmp_path / "shapes"), tmp_path / "out", **options)
+    classify = Classifier(load_models([tmp_path / "out"], device="cpu"))
+    html, data = classify(upload(), "bird", "Jay", ["red crown"], ["green crown"], [])
+    assert data["prediction"]["unfamiliar"] and "Unfamiliar" in html
+    html, data = classify(upload("own.png", Image.open(tmp_path / "shapes" / "0.png")), "bird", "Jay", [], [], [])
+    prediction = data["prediction"]
+    assert (prediction["label"], prediction["unfamiliar"], prediction["reasons"]) == ("Cardinal", False, [])
+    assert [prediction[name][0]["concept"] for name in ("missing", "against")] == ["blue crown", "red crown"]
+    assert "Missing for Jay" in html and "more for Cardinal" in html
 
 
 def test_cmnist_draws_what_was_chosen():

@@ -50,8 +50,9 @@ def _encode(stages: Stages, plan: Plan, classified: Sequence[Sample]) -> None:
     kind = "views" if stages.config.scores == DETECTED else "messages"
     retrieved = stages.described.samples if "retriever" in plan.stages else []
     traced, embedded = encoder.lacking(classified, retrieved, kind)
-    sizes = len(classified), len(traced) + len(embedded)
-    seconds = estimate_seconds(encoder.backbone, stages.config, stages.described, *sizes)
+    seconds = estimate_seconds(
+        encoder.backbone, stages.config, stages.described, classified, len(traced) + len(embedded)
+    )
     announce(["encoding"] * bool(traced or embedded) + plan.stages, seconds, stages.space.records())
 
     def fill(traced: list[Sample], embedded: list[Sample]) -> None:

@@ -12,6 +12,7 @@ from conceptlens.chili.bottleneck.labels import require_classes, with_labels
 from conceptlens.data import Data, Sample
 from conceptlens.messages import InputError, logger
 from conceptlens.workflows.fitting.config import STAGES, FitConfig
+from modeling_chili.score_kinds import DETECTED
 from modeling_common.backbone import Backbone
 
 _PURPOSES = {
@@ -22,6 +23,7 @@ _PURPOSES = {
     "classifier": "predict the labels from concepts",
 }
 _CLUSTERING_SECONDS, _HEAD_SECONDS, _USUAL_CONCEPTS = 45, 10, 200
+_HEAD_RATE = 20_000  # photos × classes a second; ten concepts cost as much as a class
 
 
 def _has_captions(sample: Sample) -> bool:
@@ -95,7 +97,7 @@ def _unit_seconds(backbone: Backbone) -> tuple[float, float]:
 
 
 def estimate_seconds(
-    backbone: Backbone, config: FitConfig, described: Data, photos: int, unencoded: int
+    backbone: Backbone, config: FitConfig, described: Data, classified: Sequence[Sample], unencoded: int
 ) -> dict[str, float]:
     """Passes counted from the schedules, with a backward pass as two forward ones. Early stopping takes less."""
     (photo, text), preset, full = _unit_seconds(backbone), config.preset, config.full
@@ -103,6 +105,9 @@ def estimate_seconds(
     training = [sample for sample in described if sample.split == "train"]
     captions = sum(len(sample.captions) for sample in described)
     concepts = len(config.concepts or ()) or _USUAL_CONCEPTS
+    photos, classes = len(classified), len({label for sample in classified for label in sample.labels})
+    fitting = _HEAD_SECONDS + photos * (classes + concepts / 10) / _HEAD_RATE
+    scoring = photos * photo * concepts / (20_000 if config.scores == DETECTED else 6000)
     reading, finding = extractor.PRESETS[preset].schedule, retriever.PRESETS[preset]
     read = reading.steps(sum(len(sample.captions) for sample in training)) * reading.batch_size
     aligned = finding.alignment.steps(len(training)) * finding.alignment.batch_size
@@ -112,7 +117,7 @@ def estimate_seconds(
         "extractor": read * 3 * (text + photo * full),
         "vocabulary": captions * text + _CLUSTERING_SECONDS * bool(captions),
         "retriever": aligned * (3 * top + text) + len(described) * 1.5 * top + attended * photo / 12 + concepts * text,
-        "classifier": concepts * text + photos * photo * concepts / 6000 + _HEAD_SECONDS,
+        "classifier": concepts * text + scoring + fitting,
     }
 
 
