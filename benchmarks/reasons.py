@@ -135,13 +135,13 @@ def _on_object(model: ChiliClassifier, test: Data, folder: Path, variant: str) -
     return {"judged": len(hits), "pointing": float(np.mean(hits))}
 
 
-def digits(work: Path, backbone: ChiliModel, variant: str, known: bool) -> dict[str, Any]:
-    """`spurious` by its object's colour, or `complex` by its ten labels, with the true concepts' names."""
+def digits(work: Path, backbone: ChiliModel, variant: str) -> dict[str, Any]:
+    """`spurious` by its object's colour, or `complex` by its ten labels, from captions and the true concepts' names."""
     folder = _digits(work, variant, 4500 if variant == "spurious" else 3000)
     colours = colour_task(folder, {"train": 800, "validation": 200}) if variant == "spurious" else None
     data = colours.data if colours else read_data(folder, variant=variant)
     concepts, test = sorted({name for sample in data for name in sample.concepts or []}), data.split("test")
-    model, figures = _fitted(data, work, backbone, concepts=concepts, known_concepts=known, keep_class_names=True)
+    model, figures = _fitted(data, work, backbone, concepts=concepts, keep_class_names=True)
     if colours:
         figures |= intervention_figures(model, test, _scores(model, test)[0])
     return {**figures, "reasons": _truth(model, test), "maps": _on_object(model, test, folder, variant)}
@@ -169,12 +169,10 @@ def main() -> None:
         "cub_captions": partial(birds, args.data, captioned=True),
         "cub_captions_clicks": partial(birds, args.data, captioned=True, clicks=True),
         "cub_labels": partial(birds, args.data, captioned=False),
-        "spurious_captions": partial(digits, variant="spurious", known=False),
-        "spurious_known": partial(digits, variant="spurious", known=True),
-        "complex_captions": partial(digits, variant="complex", known=False),
-        "complex_known": partial(digits, variant="complex", known=True),
-        "aerial": partial(aerial, args.data),
+        "spurious": partial(digits, variant="spurious"),
+        "complex": partial(digits, variant="complex"),
         "bar": partial(actions, args.data),
+        "aerial": partial(aerial, args.data),
     }
     work, results = work_folder(args.work, args.backbone, args.data), {}
     for name in args.only or cases:

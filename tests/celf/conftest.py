@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageDraw
 
 import conceptlens
@@ -53,4 +54,5 @@ def shapes(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def fitted(shapes, backbone, short_presets, tmp_path_factory):
-    return conceptlens.fit(shapes, tmp_path_factory.mktemp("fitted"), backbone=backbone, device="cpu")
+    with torch.no_grad():  # as a program that only infers may have it
+        return conceptlens.fit(shapes, tmp_path_factory.mktemp("fitted"), backbone=backbone, device="cpu")

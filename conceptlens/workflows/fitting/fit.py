@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
+import torch
+
 from conceptlens.celf.labelling import Labeller
 from conceptlens.celf.labelling.choice import all_region_words, choose_labeller
 from conceptlens.celf.labelling.default import default_labeller
@@ -87,6 +89,7 @@ def _learn_concepts(stages: Stages, plan: Plan, listed: Vocabulary | None, resul
     return phrases
 
 
+@torch.enable_grad()  # whatever the caller's mode
 def _run(data: Data, plan: Plan, config: FitConfig, scorer: Scorer, images: PhotoPass, space: Workspace) -> Fitted:
     data = assign_splits(_readable(useful(data, plan), images, scorer.encoder), config.seed)
     sizes = Counter(sample.split for sample in data)
