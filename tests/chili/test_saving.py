@@ -9,6 +9,7 @@ from transformers import ResNetConfig
 
 from modeling_chili import ChiliModel
 from modeling_chili.refinement import Refinement
+from modeling_common.configuration_base import FORMAT_VERSION
 from tests import tiny
 from tests.chili.test_decomposition import weighted
 
@@ -82,7 +83,7 @@ def test_a_changed_backbone_is_refused_and_a_moved_one_can_be_named(siglip, tmp_
 def test_a_newer_format_is_refused(siglip, tmp_path):
     weighted(siglip).save_pretrained(tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps({**config, "format_version": config["format_version"] + 1}))
+    (tmp_path / "config.json").write_text(json.dumps({**config, "format_version": FORMAT_VERSION + 1}))
     with pytest.raises(ValueError, match="Upgrade conceptlens"):
         ChiliModel.from_pretrained(tmp_path)
 

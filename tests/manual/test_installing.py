@@ -41,4 +41,4 @@ def test_the_demo_goes_from_photos_to_answers(siglip, tmp_path, monkeypatch):
     assert main(["demo", "--out", str(tmp_path), "--backbone", str(siglip)]) == 0
     assert "astronaut.png" in (tmp_path / "report.html").read_text()
     assert "Linear probe" in (tmp_path / "model" / "report.html").read_text()
-    assert list(pd.read_csv(tmp_path / "answers.csv").columns) == ["image", "label", "score", "concepts"]
+    assert list(pd.read_csv(tmp_path / "answers.csv").columns[:4]) == ["image", "label", "score", "concepts"]

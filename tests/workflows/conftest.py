@@ -23,7 +23,9 @@ def shapes(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def fitted(shapes, siglip, short_presets, tmp_path_factory):
-    return conceptlens.fit(shapes, tmp_path_factory.mktemp("fitted"), backbone=siglip, device="cpu")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CONCEPTLENS_CACHE", str(tmp_path_factory.mktemp("cache")))  # other batches round otherwise
+        return conceptlens.fit(shapes, tmp_path_factory.mktemp("fitted"), backbone=siglip, device="cpu")
 
 
 @pytest.fixture

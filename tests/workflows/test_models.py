@@ -36,7 +36,7 @@ def test_whatever_has_a_backbone_lends_it(fitted, siglip, shapes, coco, tmp_path
 
 def test_explain_gives_the_object_scores_that_a_classifier_reads(siglip, coco, shapes, tmp_path):
     chili = conceptlens.calibrate(coco, backbone=siglip, resize="crop")
-    options = {"stage": "classifier", "concepts": CONCEPTS, "template": "the {}"}
+    options = {"stage": "classifier", "concepts": CONCEPTS, "template": "the {}", "scores": "object"}
     model = conceptlens.fit(shapes, tmp_path / "out", backbone=chili, **options).classifier
     read = model(model.config.preparation.pixels(tiny.noise())[None]).concept_scores[0]
     assert scores(tmp_path / "out").object.tolist() == pytest.approx(read.tolist(), abs=1e-6)
