@@ -162,7 +162,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="holds cub, coco, aerial and bar")
     parser.add_argument("--backbone", default="google/siglip-base-patch16-224")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for fitted models and steps")
-    parser.add_argument("--only", nargs="+", help="print these cases, and save nothing")
+    parser.add_argument("--only", nargs="+", help="run these cases alone")
     parser.add_argument("--dtype", default="float32", help="for C-MNIST and bar, which hold most of the photos")
     args = parser.parse_args()
     cases: dict[str, Callable[..., dict[str, Any]]] = {
@@ -180,8 +180,7 @@ def main() -> None:
         compute = partial(cases[name], work=args.work / name, backbone=load_chili(args.backbone, dtype=dtype))
         results[name] = {"dtype": dtype, **rounded(remembered(work / f"{name} {dtype}.json", compute))}
         print(name, results[name], flush=True)
-    if not args.only:
-        save_result("reasons", {"backbone": args.backbone, **results})
+    save_result("reasons", {"backbone": args.backbone, **results})
 
 
 if __name__ == "__main__":
