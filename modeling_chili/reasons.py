@@ -48,11 +48,6 @@ class Account:
     rival: str | None
 
 
-def _lowest(values: torch.Tensor, eligible: torch.Tensor, count: int) -> list[int]:
-    order = values.argsort(stable=True)
-    return order[(eligible & (values < 0))[order]][:count].tolist()
-
-
 @torch.no_grad()
 def account_for(
     model: ChiliClassifier, scores: torch.Tensor, label: int, top_k: int, overruled: Interventions | None = None
@@ -76,6 +71,9 @@ def account_for(
     def described(chosen: list[int]) -> list[Reason]:
         return [Reason(column, **model.describe(scores, label, column)) for column in chosen]
 
+    def lowest(values: torch.Tensor, eligible: torch.Tensor) -> list[Reason]:
+        return described([column for column, _ in model._largest(-values, eligible & (values < 0), top_k)])
+
     return Account(
         label=config.classes[label],
         probability=output.probabilities[0, label].item(),
@@ -83,7 +81,7 @@ def account_for(
         base_value=model.base_values[label].item(),
         other_concepts=others.sum().item(),
         reasons=described(columns),
-        missing=described(_lowest(shortfalls, unlisted & ~found & (usual >= _OFTEN), top_k)),
-        against=described(_lowest(margins, unlisted & found & (scores > model.score_mean), top_k)),
+        missing=lowest(shortfalls, unlisted & ~found & (usual >= _OFTEN)),
+        against=lowest(margins, unlisted & found & (scores > model.score_mean)),
         rival=None if rival is None else config.classes[rival],
     )

@@ -37,10 +37,6 @@ class ConceptScores:
     def __getitem__(self, kind: str) -> torch.Tensor:
         return self.values[..., self.kinds.index(kind)].contiguous()
 
-    def for_photos(self, photos: Sequence[Sample]) -> "ConceptScores":
-        rows = {id(photo): row for row, photo in enumerate(self.photos)}
-        return ConceptScores(photos, self.concepts, self.kinds, self.values[[rows[id(photo)] for photo in photos]])
-
     def for_concepts(self, concepts: Sequence[str]) -> "ConceptScores":
         if list(concepts) == list(self.concepts):
             return self

@@ -20,9 +20,8 @@ def _heatmaps(model: ChiliClassifier, scorer: Scorer, sample: Sample, columns: l
     """From the cache, as far as it goes."""
     if model.config.detects:
         return Sighting(model, sample.open(), {}, scorer.encoder.views([sample])).heatmaps(columns, onto)
-    return Sighting(model, onto, {"object_map": scorer.maps(sample, model.config.concepts).object_map[0]}).heatmaps(
-        columns
-    )
+    grids = scorer.maps(sample, [model.config.concepts[at] for at in columns]).object_map[0]
+    return [model.config.preparation.lay_over(grid, *onto.size)[0] for grid in grids]
 
 
 @torch.no_grad()
@@ -45,7 +44,7 @@ def explained_answers(
         account = account_for(model, output.concept_scores[row], int(priority.argmax()), _REASONS)
         image, columns = thumbnail(sample.open()) if pictures else None, [reason.column for reason in account.reasons]
         drawn: list[Picture | None] = [None] * len(columns)
-        if image:
+        if image and columns:
             drawn = [Picture(image, heatmap) for heatmap in _heatmaps(model, scorer, sample, columns, image)]
         cards = list(zip(account.reasons, drawn, strict=True))
         scale = max([1e-9, *(abs(reason.contribution) for reason in account.reasons)])
