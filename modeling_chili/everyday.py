@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch.nn.functional import normalize
 
-from modeling_chili.refinement import standardised
+from modeling_chili.refinement import deviation, standardised
 
 STUFF = (
     "wall", "floor", "ceiling", "sky", "cloud", "grass", "bush", "leaves", "branch", "tree", "forest", "road",
@@ -48,8 +48,9 @@ class Everyday:
 
     def whether(self, patches: torch.Tensor, concepts: torch.Tensor, own: torch.Tensor) -> dict[str, torch.Tensor]:
         """Further cues to presence, each (images, concepts), from unit patches and the concepts' `own` matches."""
-        others = (self.words - self.neutral) @ patches.mT
-        standing = (own - others.mean(1, keepdim=True)) / others.std(1, keepdim=True)
+        others = patches @ (self.words - self.neutral).T
+        level = others.mean(-1, keepdim=True)
+        standing = (own - level.mT).div_(deviation(others - level).mT)
         # A score says how much likelier a word is than usual, which is little for one that suits most photos.
         usual = self.words @ self.blank
         generality = ((concepts @ self.blank).clamp(*usual.aminmax()) - usual.mean()) / usual.std()

@@ -2,7 +2,8 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, ClassVar
@@ -119,10 +120,16 @@ class Backbone(nn.Module, ABC):
 
     def trace_with_activations(self, pixel_values: torch.Tensor, layer: int) -> tuple[ImageTrace, torch.Tensor]:
         """`trace` and `activations(..., layer)` in one pass."""
-        seen = []
+        with self._watching(layer) as seen:
+            return self.trace(pixel_values), seen[0]
+
+    @contextmanager
+    def _watching(self, layer: int) -> Iterator[list[torch.Tensor]]:
+        """A list to which each pass adds its `activations(..., layer)`."""
+        seen: list[torch.Tensor] = []
         entry = self.model.vision_model.encoder.layers[layer].layer_norm1
         with hooked({entry: lambda hidden, _output: seen.append(hidden)}):
-            return self.trace(pixel_values), seen[0]
+            yield seen
 
     @abstractmethod
     def _patch_sources(self) -> list[nn.Module]:

@@ -14,7 +14,6 @@ from conceptlens.storage.keys import digest
 from conceptlens.storage.tensors import TensorCache
 from modeling_chili.refinement import EncodedImages, encode_images
 from modeling_common.backbone import Backbone, ImageTrace, PoolingBackbone, finite
-from modeling_common.hooks import hooked
 from modeling_common.images import ImagePreparation
 
 TUNED_LAYERS = 2  # activations are kept this far below the top of the image encoder
@@ -108,9 +107,7 @@ class Encoder:
 
     def _encode(self, samples: Sequence[Sample], pixels: torch.Tensor) -> Iterable[torch.Tensor]:
         """The views of each photo as one row. What else the pass yields is kept too, so that none follows."""
-        hidden: list[torch.Tensor] = []
-        entry = self.backbone.model.vision_model.encoder.layers[self.layer].layer_norm1
-        with hooked({entry: lambda before, _output: hidden.append(before)}):
+        with self.backbone._watching(self.layer) as hidden:
             images = encode_images(self.backbone, pixels)
         self.remembered("activations", samples, lambda rows: map(compact, hidden[0][rows]))
         if not isinstance(self.backbone, PoolingBackbone):

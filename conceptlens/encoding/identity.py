@@ -39,7 +39,7 @@ def encoder_identity(backbone: Backbone, preparation: ImagePreparation) -> str:
         [backbone.identity.fingerprint, sampled, model.dtype, model.device.type, preparation],
         [sorted((name, value) for name, value in tower.items() if name not in _INCIDENTAL) for tower in towers],
         _tokenizer_rules(backbone.tokenizer),
-        code_version("modeling_common", "modeling_chili/refinement.py", "conceptlens/encoding"),
+        code_version("modeling_common", "modeling_chili/refinement.py", "conceptlens/encoding/encoder.py"),
     )
 
 
