@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -60,14 +60,16 @@ class Task:
         counts = {"entries": len(self.vocabulary), "true_concepts_with_own_entry": len(found)}
         return {**percent(figures, ("recall", "precision", "f1", "auc")), **counts}
 
+    def _by_best_f1(self, score: Callable[[Examples], np.ndarray]) -> dict[str, float]:
+        training, validation, test = self.examples()
+        return self.judge(score(test), fit_thresholds(validation.truth(), score(validation), training.truth().mean(0)))
+
     def retrieval(self, model: CelfRetriever) -> dict[str, float]:
-        return self.judge(logits_of(model, self.examples()[2]), model.thresholds.numpy())
+        return self._by_best_f1(partial(logits_of, model))
 
     def zero_shot(self, model: CelfRetriever) -> dict[str, float]:
-        training, validation, test = self.examples()
-        scores = zero_shot_scores(model.backbone, validation.samples + test.samples, self.vocabulary.names).numpy()
-        thresholds = fit_thresholds(validation.truth(), scores[: len(validation)], training.truth().mean(0))
-        return self.judge(scores[len(validation) :], thresholds)
+        names = self.vocabulary.names
+        return self._by_best_f1(lambda examples: zero_shot_scores(model.backbone, examples.samples, names).numpy())
 
     def linear_head(self, model: CelfRetriever) -> dict[str, float]:
         splits = self.examples()

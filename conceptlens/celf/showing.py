@@ -46,7 +46,7 @@ def retrieved_photos(data: Data, retriever: CelfRetriever, pictures: bool) -> li
                 "present": bool(output.present[0, index]),
                 "picture": image and Picture(image, lay_over(output.attention[0, index], *image.size)[0]),
             }
-            for index in output.scores[0].argsort(descending=True)[:_CONCEPTS]
+            for index in (output.scores[0] + output.present[0]).argsort(descending=True)[:_CONCEPTS]  # present first
         ]
         caption = next((caption.text for caption in sample.captions), "")
         shown.append({"name": sample.name, "caption": caption, "picture": image, "cards": cards})

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from conceptlens.celf.labelling.default import default_labeller
+from conceptlens.celf.mentions import mention_counts
 from conceptlens.celf.phrases import extracted, labelled_phrases
 from conceptlens.celf.training.examples import examples_of
 from conceptlens.celf.vocabulary import Vocabulary
@@ -92,7 +93,8 @@ def _retrieval_figures(model: CelfRetriever, data: Data, images: PhotoPass) -> d
     if annotated:
         figures = against_known_concepts(vocabulary, [sample.concepts or [] for sample in data], scores, present)
     else:
-        said = examples_of(data, labelled_phrases(data, default_labeller(model.config.region_words)), vocabulary)
+        phrases = labelled_phrases(data, default_labeller(model.config.region_words))
+        said = examples_of(data, list(map(list, mention_counts(phrases, vocabulary))), vocabulary)
         figures = detection_figures(vocabulary.names, said.truth(), scores, present)
     return {"images": len(data), "judged_by": "annotations" if annotated else "captions", **figures}
 

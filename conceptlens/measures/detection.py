@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.stats import mannwhitneyu
 from sklearn.metrics import precision_recall_curve, roc_auc_score
 
 from conceptlens.messages import InputError
 
-_LEAST_POSITIVES = 5
+LEAST_CASES = 5  # photos with a concept, to learn or check it
+_LEAST_AUC = 0.6
 
 
 def judgeable(truth: np.ndarray) -> np.ndarray:
@@ -20,11 +22,19 @@ def per_concept(metric: Callable[..., float], truth: np.ndarray, scores: np.ndar
     return np.array([metric(truth[:, column], scores[:, column]) for column in judgeable(truth)])
 
 
+def concept_check(present: np.ndarray, scores: np.ndarray) -> dict[str, float]:
+    """How well one concept's scores tell the photos that have it. It is `weak` unless they do so well and surely."""
+    having, lacking = scores[present], scores[~present]
+    test = mannwhitneyu(having, lacking, alternative="greater", method="asymptotic")
+    auc = float(test.statistic / (len(having) * len(lacking)))
+    return {"auc": auc, "images": len(having), "weak": not (auc >= _LEAST_AUC and test.pvalue < 0.05)}
+
+
 def fit_thresholds(truth: np.ndarray, scores: np.ndarray, prevalence: np.ndarray) -> np.ndarray:
     """Each concept's best-F1 threshold. With too few positives, the one that fires as often as in training."""
     thresholds = np.zeros(truth.shape[1], dtype=np.float32)
     for column, (known, values) in enumerate(zip(truth.T, scores.T, strict=True)):
-        if known.sum() >= _LEAST_POSITIVES:
+        if known.sum() >= LEAST_CASES:
             precision, recall, cuts = precision_recall_curve(known, values)
             best = int((precision * recall / np.maximum(precision + recall, 1e-9))[:-1].argmax())
             # Halfway to the next score, so that no validation image sits on the edge.

@@ -7,6 +7,7 @@ import torch
 
 import conceptlens
 from conceptlens.celf.training.concept_graph import ConceptGraph
+from conceptlens.celf.training.thresholds import checked_thresholds
 from conceptlens.celf.vocabulary import Entry, Vocabulary
 from conceptlens.cli import main
 from conceptlens.measures.detection import detection_figures, fit_thresholds
@@ -76,6 +77,21 @@ def test_thresholds_and_figures_survive_concepts_without_positives():
     assert thresholds.tolist() == [11.5, 9.5, 0]
     figures = detection_figures("abc", truth, scores, scores >= thresholds, matched=[True, False, True])
     assert (figures["auc"], figures["f1"], figures["not_judged"]) == (0.75, (1 + 0.05) / 2, ["c"])
+
+
+def test_a_common_concept_that_the_scores_cannot_tell_is_never_present():
+    draw, rows = np.random.default_rng(0), np.arange(400)
+    there, held_out = rows % 5 < 2, rows >= 200
+    truth = np.stack([there, there & (rows % 3 > 0), there, rows < 3, rows < 0], 1)
+    strengths = np.array([0, 20, 0.6, 20, 0])
+    scores = draw.normal(size=truth.shape) + strengths * np.where([1, 1, 1, 0, 0], there[:, None], truth)
+    blind, often_unsaid, dim, rare, _ = (scores >= checked_thresholds(truth, scores, held_out)).T
+    assert (scores >= fit_thresholds(truth, scores, truth.mean(0)))[:, 0].mean() > 0.9
+    assert not blind.any()
+    assert often_unsaid[there].mean() > 0.95
+    assert not often_unsaid[~there].any()
+    assert 0 < dim.mean() < 0.8
+    assert rare.tolist() == truth[:, 3].tolist()
 
 
 def test_the_retriever_learns_what_a_random_backbone_cannot_name(fitted, shapes):

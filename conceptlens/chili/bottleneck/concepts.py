@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 import torch
-from scipy.stats import mannwhitneyu
 
 from conceptlens.chili.bottleneck.detectors import Said, often_enough, subject
+from conceptlens.measures.detection import concept_check
 from conceptlens.messages import InputError, logger
 from modeling_celf.words import stem, stem_line
 from modeling_chili.modeling_bottleneck import position_of
@@ -15,7 +15,7 @@ from modeling_chili.wording import read
 
 Checks = dict[str, dict[str, float]]
 WEAK = "weak"  # in `--drop`, every weak concept
-_LEAST_AUC, _TELLING_AUC = 0.6, 0.85
+_TELLING_AUC = 0.85
 
 
 def _runs(concept: str) -> set[str]:
@@ -57,14 +57,10 @@ def usable_concepts(
 
 def concept_checks(concepts: Sequence[str], scores: torch.Tensor, said: Said) -> Checks:
     """How well each score tells the photos said to have its concept, for concepts with enough cases of both kinds."""
-    checks = {}
+    checks: Checks = {}
     for some, shares in said.blocks(len(concepts)):
         columns = zip(concepts[some], scores[said.rows, some].T, shares.T > 0, often_enough(shares > 0), strict=True)
-        for name, values, present, _ in filter(lambda column: column[-1], columns):
-            having, lacking = values[present].numpy(), values[~present].numpy()
-            test = mannwhitneyu(having, lacking, alternative="greater", method="asymptotic")
-            auc = float(test.statistic / (len(having) * len(lacking)))
-            checks[name] = {"auc": auc, "images": len(having), "weak": not (auc >= _LEAST_AUC and test.pvalue < 0.05)}
+        checks |= {name: concept_check(known.numpy(), values.numpy()) for name, values, known, ok in columns if ok}
     return checks
 
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import torch
 from torch.nn.functional import pad
 
+from conceptlens.measures.detection import LEAST_CASES
 from modeling_celf.words import stem_line
 from modeling_chili.detectors import Detectors, Familiarity, evidence
 from modeling_chili.presence import PRESENT_FROM, UNSURE_FROM
 from modeling_chili.wording import Reading
 
-_LEAST_CASES, _BLOCK = 5, 1024
+_BLOCK = 1024
 _CONTRAST = 1.5  # beside presence, both standardised
 _RIDGES = (0.01, 0.1, 0.3, 1.0, 3.0, 10.0)  # times the number of features
 # Priors of slopes, and their precision. Few captions cannot say which cue is better, but can say how sure both are.
@@ -44,7 +45,7 @@ class Said:
 
 def often_enough(truth: torch.Tensor) -> torch.Tensor:
     """Which columns have enough photos with the concept and without, to learn or check it."""
-    return torch.minimum(truth.sum(0), (~truth).sum(0)) >= _LEAST_CASES
+    return torch.minimum(truth.sum(0), (~truth).sum(0)) >= LEAST_CASES
 
 
 def subject(reading: Reading) -> str | None:
@@ -155,7 +156,7 @@ def fit_detectors(
         # Presence knows the rivals of a colour, but would call every bill hooked, and straight too.
         shares = (100 * embeddings[rows] @ texts[group].T).softmax(1).mean(0)
         levels[group] = torch.where(described[group], 0, (shares / shares.max()).clamp(min=0.01).log())
-    regression = _Regression(embeddings, said.rows) if len(said.rows) >= 2 * _LEAST_CASES else None
+    regression = _Regression(embeddings, said.rows) if len(said.rows) >= 2 * LEAST_CASES else None
     detectors, probabilities = Detectors(*texts.shape), torch.empty(log_chances.shape[:2])
     for some, shares in said.blocks(len(texts)):
         detectors.granted[some] = _granted(log_chances[rows, some, 1], described[some])

@@ -85,7 +85,9 @@ def _learn_concepts(stages: Stages, plan: Plan, listed: Vocabulary | None, resul
         listed = listed or (stages.annotated_vocabulary() if plan.known_concepts else None)
         result.vocabulary = stages.vocabulary(phrases, listed)
         if "retriever" in plan.stages:
-            result.retriever = stages.retriever(result.vocabulary, phrases, all_region_words(named))
+            result.retriever = stages.retriever(
+                result.vocabulary, phrases, plan.known_concepts, all_region_words(named)
+            )
     return phrases
 
 

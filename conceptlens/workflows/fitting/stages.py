@@ -18,6 +18,7 @@ from conceptlens.celf.training import extractor as extractor_training
 from conceptlens.celf.training import retriever as retriever_training
 from conceptlens.celf.training.examples import examples_of
 from conceptlens.celf.training.results import held_out_results
+from conceptlens.celf.training.thresholds import check_thresholds
 from conceptlens.celf.vagueness import is_vague
 from conceptlens.celf.vocabulary import Vocabulary, build_vocabulary
 from conceptlens.chili.bottleneck.concepts import WEAK, usable_concepts
@@ -135,7 +136,7 @@ class Stages:
         names = sorted(counts, key=lambda name: (-counts[name], name))[: self.config.max_concepts]
         return listed_vocabulary(names) if names else Vocabulary([])
 
-    def retriever(self, vocabulary: Vocabulary, phrases: Phrases, region_words: list[str]) -> CelfRetriever:
+    def retriever(self, vocabulary: Vocabulary, phrases: Phrases, known: bool, regions: list[str]) -> CelfRetriever:
         if not len(vocabulary):
             raise InputError("The vocabulary is empty, so nothing can be retrieved. Lower --min-images, or edit it.")
         config, backbone = self.config, self.scorer.model.backbone
@@ -149,10 +150,13 @@ class Stages:
             model, facts = retriever_training.train_retriever(
                 backbone, vocabulary, examples("train"), examples("validation"), recipe, **options
             )
-            model.config.region_words = region_words
-            return model, {**facts, **held_out_results(model, backbone, examples("test"), config.batch_size)}
+            model.config.region_words = regions
+            implied = list(map(list, self._mentions(vocabulary, phrases, known).shares))
+            said = partial(examples_of, self.described, implied, vocabulary)
+            facts["weak_concepts"] = check_thresholds(model, said("train"), said("validation"))
+            return model, {**facts, **held_out_results(model, backbone, said("test"), config.batch_size)}
 
-        inputs = [self._celf_inputs, recipe, vocabulary.to_dict(), phrases, region_words]
+        inputs = [self._celf_inputs, recipe, vocabulary.to_dict(), phrases, known, regions]
         return self._model(CelfRetriever, inputs, train, config.full)
 
     def _mentions(self, offered: Vocabulary, phrases: Phrases, known: bool) -> Mentions:
