@@ -15,7 +15,7 @@ from benchmarks.chili_common import rounded, thinned
 from benchmarks.common import remembered, save_result, work_folder
 from benchmarks.interventions import colour_task
 from benchmarks.interventions import figures as intervention_figures
-from benchmarks.teaching import CLICKED, drawn_by_lot
+from benchmarks.teaching import CLICKED, UNMARKED, drawn_by_lot
 from conceptlens import build_dataset, fit, load_chili, read_data, teach
 from conceptlens.chili.bottleneck.fitting import stated_reasons
 from conceptlens.data import Data
@@ -26,6 +26,7 @@ from conceptlens.evaluation.reasons import placed_reasons, true_reasons
 from conceptlens.measures.detection import judgeable
 from dataset_scripts.cub import attribute_names, attribute_phrase
 from modeling_chili import ChiliClassifier, ChiliModel
+from modeling_chili.detectors import EXTRA_FEATURES
 from modeling_chili.sightings import sightings
 
 DRAWN = 100  # test photos whose maps are judged
@@ -43,8 +44,8 @@ GEAR = [
 
 def _scores(model: ChiliClassifier, data: Data) -> tuple[torch.Tensor, torch.Tensor]:
     """The detectors' probabilities, and which photos are unfamiliar, through the cache."""
-    log_chances, embeddings = Scorer(model._locator()).cues(data, model.config.concepts)
-    return model.detectors(log_chances, embeddings), model.familiarity(embeddings)
+    log_chances, features = Scorer(model._locator()).cues(data, model.config.concepts)
+    return model.detectors(log_chances, features), model.familiarity(features[:, :-EXTRA_FEATURES])
 
 
 def _fitted(data: Data, out: Path, backbone: ChiliModel, **options: Any) -> tuple[ChiliClassifier, dict[str, Any]]:
@@ -76,16 +77,19 @@ def _auc(truth: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> float:
     return float(np.mean(shares))
 
 
-def birds(folder: Path, work: Path, backbone: ChiliModel, captioned: bool, clicks: bool = False) -> dict[str, Any]:
-    """`fit` never sees the attribute labels."""
+def birds(folder: Path, work: Path, backbone: ChiliModel, captioned: bool, parts: str = "") -> dict[str, Any]:
+    """`fit` never sees the attribute labels. The `parts` are taught by "clicks", or on "unmarked" photos."""
     names = {number: attribute_phrase(name) for number, name in attribute_names(folder / "cub").items()}
     data = read_data(folder / "cub")
     data.samples = [s for s in data if s.captions] if captioned else [replace(s, captions=[]) for s in data]
     # The attributes say "bill" where the part points say "beak".
     data.samples = [replace(s, points={k.replace("beak", "bill"): v for k, v in s.points.items()}) for s in data]
-    if clicks:
+    if parts == "clicks":
         clicked = drawn_by_lot(data.split("train").where(visible_parts), CLICKED, 0)
         backbone = teach(Data("clicks", [replace(sample, regions={}) for sample in clicked]), model=backbone)
+    elif parts:
+        bare = [replace(sample, regions={}, points={}) for sample in drawn_by_lot(data.split("train"), UNMARKED, 0)]
+        backbone = teach(Data(parts, bare), model=backbone, concepts=sorted(data[0].parts()))
     model, figures = _fitted(data, work, backbone, concepts=list(names.values()))
 
     with (folder / "cub" / "image_attributes.csv").open(encoding="utf-8") as file:
@@ -118,21 +122,23 @@ def _digits(work: Path, variant: str, size: int) -> Path:
     return folder if (folder / "README.md").exists() else build_dataset("c-mnist", folder, variant, size=size)
 
 
-def _on_object(model: ChiliClassifier, test: Data, folder: Path, variant: str) -> dict[str, float]:
-    """Of the stated reasons that are true of the object and not of the background, the share that peak on it."""
+def _in_place(model: ChiliClassifier, test: Data, folder: Path, variant: str) -> dict[str, Any]:
+    """Of the stated reasons that are true of the object alone, or of the background, the share that peak there."""
     from datasets import load_dataset
 
     rows = load_dataset(str(folder), variant)["test"].select_columns(["object_concepts", "background_concepts"])
     pairs = zip(read_data(folder, variant=variant).split("test"), rows, strict=True)
-    own = {sample.name: {*row["object_concepts"]} - {*row["background_concepts"]} for sample, row in pairs}
-    test, hits = thinned(test, DRAWN), []
+    sides = {sample.name: ({*row["object_concepts"]}, {*row["background_concepts"]}) for sample, row in pairs}
+    test, names = thinned(test, DRAWN), model.config.concepts
+    hits: dict[str, list[bool]] = {"object": [], "background": []}
     for sample, stated in zip(test, stated_reasons(model, _scores(model, test)[0]), strict=True):
-        [seen] = sightings(model, [sample.open()])
+        [seen], (own, behind) = sightings(model, [sample.open()]), sides[sample.name]
         mask = sample.mask(next(iter(sample.regions)), seen.image.size)
-        for heatmap in seen.heatmaps([at for at in stated if model.config.concepts[at] in own[sample.name]]):
+        columns = [at for at in stated if names[at] in own ^ behind]
+        for at, heatmap in zip(columns, seen.heatmaps(columns), strict=True):
             x, y = peak_place(heatmap, seen.image.size).astype(int)
-            hits.append(mask[y, x])
-    return {"judged": len(hits), "pointing": float(np.mean(hits))}
+            hits["object" if names[at] in own else "background"].append(mask[y, x] == (names[at] in own))
+    return {side: {"judged": len(found), "pointing": float(np.mean(found))} for side, found in hits.items()}
 
 
 def digits(work: Path, backbone: ChiliModel, variant: str) -> dict[str, Any]:
@@ -143,8 +149,8 @@ def digits(work: Path, backbone: ChiliModel, variant: str) -> dict[str, Any]:
     concepts, test = sorted({name for sample in data for name in sample.concepts or []}), data.split("test")
     model, figures = _fitted(data, work, backbone, concepts=concepts, keep_class_names=True)
     if colours:
-        figures |= intervention_figures(model, test, _scores(model, test)[0])
-    return {**figures, "reasons": _truth(model, test), "maps": _on_object(model, test, folder, variant)}
+        figures["in_percent"] = intervention_figures(model, test, _scores(model, test)[0])
+    return {**figures, "reasons": _truth(model, test), "maps": _in_place(model, test, folder, variant)}
 
 
 def aerial(folder: Path, work: Path, backbone: ChiliModel) -> dict[str, Any]:
@@ -163,11 +169,12 @@ def main() -> None:
     parser.add_argument("--backbone", default="google/siglip-base-patch16-224")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for fitted models and steps")
     parser.add_argument("--only", nargs="+", help="run these cases alone")
-    parser.add_argument("--dtype", default="float32", help="for C-MNIST and bar, which hold most of the photos")
+    parser.add_argument("--dtype", default="float32", help="for complex and bar, which hold most of the photos")
     args = parser.parse_args()
     cases: dict[str, Callable[..., dict[str, Any]]] = {
         "cub_captions": partial(birds, args.data, captioned=True),
-        "cub_captions_clicks": partial(birds, args.data, captioned=True, clicks=True),
+        "cub_captions_clicks": partial(birds, args.data, captioned=True, parts="clicks"),
+        "cub_captions_unmarked": partial(birds, args.data, captioned=True, parts="unmarked"),
         "cub_labels": partial(birds, args.data, captioned=False),
         "spurious": partial(digits, variant="spurious"),
         "complex": partial(digits, variant="complex"),
@@ -176,7 +183,7 @@ def main() -> None:
     }
     work, results = work_folder(args.work, args.backbone, args.data), {}
     for name in args.only or cases:
-        dtype = "float32" if name.startswith(("cub", "aerial")) else args.dtype
+        dtype = args.dtype if name in ("complex", "bar") else "float32"
         compute = partial(cases[name], work=args.work / name, backbone=load_chili(args.backbone, dtype=dtype))
         results[name] = {"dtype": dtype, **rounded(remembered(work / f"{name} {dtype}.json", compute))}
         print(name, results[name], flush=True)

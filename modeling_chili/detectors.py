@@ -3,7 +3,22 @@
 import torch
 from torch import nn
 
+from modeling_chili.refinement import EncodedImages
+from modeling_chili.sharpening import resized
+
 _SUREST = 1e-3
+_SHADES, _AMPLE, _GRID = 5, 0.01, 14  # of each channel; a colour's share from which it counts in full; patches a side
+EXTRA_FEATURES = _SHADES**3 + _GRID**2
+
+
+def photo_features(images: EncodedImages) -> torch.Tensor:
+    """The embedding, then two things that it blurs: which colours the photo has, and where its plain parts lie."""
+    assert images.rgb is not None
+    red, green, blue = ((255 * images.rgb.flatten(2)).round().clamp(0, 255).long() * _SHADES // 256).unbind(1)
+    colours = ((red * _SHADES + green) * _SHADES + blue).to(images.plainness.device)
+    counts = colours.new_zeros(len(colours), _SHADES**3).scatter_add(1, colours, torch.ones_like(colours))
+    palette = (counts / (_AMPLE * colours.shape[1])).clamp(max=1)
+    return torch.cat([images.trace.embedding, palette, resized(images.plainness, _GRID)], 1)
 
 
 def evidence(log_chances: torch.Tensor, granted: torch.Tensor) -> torch.Tensor:
@@ -13,7 +28,7 @@ def evidence(log_chances: torch.Tensor, granted: torch.Tensor) -> torch.Tensor:
 
 
 class Detectors(nn.Module):
-    """Each concept's probability: its presence, which is read where the concept is, and a direction of the embedding.
+    """Each concept's probability, from its presence, which is read where it is, and a direction of `photo_features`.
 
     The direction holds the contrast with the concept's rivals, and what the captions taught.
     """
@@ -30,9 +45,9 @@ class Detectors(nn.Module):
         self.register_buffer("directions", torch.zeros(concepts, dim))
         self.register_buffer("biases", torch.zeros(concepts))
 
-    def forward(self, log_chances: torch.Tensor, embeddings: torch.Tensor) -> torch.Tensor:
+    def forward(self, log_chances: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
         located = evidence(log_chances, self.granted.float()) * self.presence_weights.float()
-        return (located + embeddings @ self.directions.float().T + self.biases.float()).sigmoid()
+        return (located + features @ self.directions.float().T + self.biases.float()).sigmoid()
 
 
 class Familiarity(nn.Module):

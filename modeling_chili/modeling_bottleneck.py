@@ -17,7 +17,7 @@ from transformers.utils import ModelOutput
 
 from modeling_chili.configuration_bottleneck import ChiliClassifierConfig
 from modeling_chili.decomposition import EncodedConcepts, decompose
-from modeling_chili.detectors import Detectors, Familiarity
+from modeling_chili.detectors import EXTRA_FEATURES, Detectors, Familiarity, photo_features
 from modeling_chili.modeling_chili import ChiliModel
 from modeling_chili.presence import PRESENT_FROM
 from modeling_chili.refinement import EncodedImages, encode_images
@@ -28,6 +28,7 @@ from modeling_common.errors import InputError
 from modeling_common.modeling_guided import GuidedModel
 
 Interventions = Mapping[str, bool | float | None]
+_LEAST_SAY = 0.05  # of the largest contribution
 
 
 def position_of(name: str, names: Sequence[str], kind: str) -> int:
@@ -97,7 +98,7 @@ class ChiliClassifier(GuidedModel):
         if config.familiar_rank is not None:
             self.familiarity = Familiarity(config.familiar_rank, config.embedding_size)
         if config.detects:
-            self.detectors = Detectors(concepts, config.embedding_size)
+            self.detectors = Detectors(concepts, config.embedding_size + EXTRA_FEATURES)
             if texts := len(config.wording["texts"]):
                 self.register_buffer("text_embeddings", torch.zeros(texts, config.embedding_size))
             for name, shape in (config.locator["tensor_shapes"] or {}).items():
@@ -197,10 +198,11 @@ class ChiliClassifier(GuidedModel):
     def reasons(self, concept_scores: torch.Tensor, label: int, top_k: int) -> list[tuple[int, float]]:
         """For one photo, the concepts that speak most for a class, with their contributions.
 
-        With detectors, those are concepts that the photo has.
+        With detectors, those are concepts that the photo has, and whose say is not negligible.
         """
         contributions, weights = self.contributions(concept_scores, label).detach(), self.head.weight[label]
-        found = (concept_scores.to(self.device) >= PRESENT_FROM) & (weights > 0) & (contributions > 0)
+        telling = contributions > _LEAST_SAY * contributions.max().clamp(min=0)
+        found = (concept_scores.to(self.device) >= PRESENT_FROM) & (weights > 0) & telling
         return self._largest(contributions, found if self.config.detects else weights != 0, top_k)
 
     def describe(self, concept_scores: torch.Tensor, label: int, column: int) -> dict[str, Any]:
@@ -248,6 +250,10 @@ class ChiliClassifier(GuidedModel):
     ) -> ChiliClassifierOutput:
         return self._answer(pixel_values, labels, interventions)[0]
 
+    def _detected(self, images: EncodedImages | None) -> torch.Tensor:
+        assert images is not None
+        return self.detectors(self._locator()._finder().log_chances(images, self._wording()), photo_features(images))
+
     def _answer(
         self, pixel_values: torch.Tensor, labels: torch.Tensor | None = None, interventions: Interventions | None = None
     ) -> tuple[ChiliClassifierOutput, EncodedImages | None]:
@@ -257,9 +263,7 @@ class ChiliClassifier(GuidedModel):
         trace = images.trace if images else self.backbone.trace(pixel_values)
         concepts = EncodedConcepts(embeddings, self.backbone.head_directions(embeddings))
         parts = decompose(trace, concepts, self.head_weights)
-        if images:
-            scores = self.detectors(self._locator()._finder().log_chances(images, self._wording()), trace.embedding)
-        output = self.classify(read(parts) if read else scores, interventions)
+        output = self.classify(read(parts) if read else self._detected(images), interventions)
         known = self.config.familiar_rank is not None
         unfamiliar = self.familiarity(trace.embedding) if known else torch.zeros_like(output.predicted[:, 0])
         loss = None

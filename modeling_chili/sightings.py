@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from modeling_chili.modeling_bottleneck import ChiliClassifier, Interventions
+from modeling_chili.qualities import Qualities
 from modeling_chili.refinement import EncodedImages
 from modeling_common.errors import ResourceError
 
@@ -31,15 +32,17 @@ class Sighting:
             return [model.config.preparation.lay_over(self.output["object_map"][at], *onto.size)[0] for at in columns]
         locator = model._locator()
         concepts = locator.fold(model.concept_embeddings[list(columns)].float())
-        concepts.wording = model._wording(columns)
+        qualities = Qualities(model, locator._finder(), self.encoded)
+        concepts.wording = wording = qualities.borne(model._wording(columns))
         try:
             locator._guide = model._loaded_guide()
         except ResourceError as error:
             warnings.warn(f"The maps are refined ones, not sharp. {error}", stacklevel=2)
-            maps, _ = locator._finder().concepts(self.encoded, concepts)
-            drawings = locator.draw_all(maps[0].unflatten(1, (model.backbone.grid, -1)), onto, "refined")
+            grids, _ = qualities.finder.concepts(self.encoded, concepts)
+            drawings = locator.draw_all(grids[0].unflatten(1, (model.backbone.grid, -1)), onto, "refined")
         else:
-            drawings = locator.draw_all(locator.sharp_maps(self.image, concepts, self.encoded), onto, "sharp")
+            maps = locator.sharp_maps(self.image, concepts, self.encoded)
+            drawings = locator.draw_all(list(map(qualities.on_pixels, columns, wording.readings, maps)), onto, "sharp")
         return [heatmap for heatmap, _ in drawings]
 
 

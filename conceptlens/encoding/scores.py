@@ -13,6 +13,7 @@ from conceptlens.encoding.identity import model_identity, tensors_digest
 from conceptlens.storage.keys import code_version, digest
 from modeling_chili import ChiliModel, ChiliOutput
 from modeling_chili.decomposition import EncodedConcepts
+from modeling_chili.detectors import EXTRA_FEATURES, photo_features
 from modeling_chili.modeling_chili import map_of
 from modeling_chili.refinement import EncodedImages
 from modeling_chili.score_kinds import SCORE_KINDS
@@ -97,14 +98,14 @@ class Scorer:
         return self._wording[1]
 
     def cues(self, samples: Sequence[Sample], concepts: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
-        """What detectors read: the photos' `Finder.log_chances`, and their embeddings. Cached as a whole too."""
-        dim = self.model.backbone.embedding_size
+        """What detectors read: the photos' `Finder.log_chances` and `photo_features`. Cached as a whole too."""
+        dim = self.model.backbone.embedding_size + EXTRA_FEATURES
 
         def compute(_rows: list[int]) -> list[torch.Tensor]:
             wording, finder = self.wording(concepts), self.model._finder()
             cues, start = torch.empty(len(samples), dim + 2 * len(concepts), dtype=torch.float16), 0
             for images in map(self.encoder.views, self.encoder.batches(samples, "Finding concepts")):
-                rows = torch.cat([images.trace.embedding, finder.log_chances(images, wording).flatten(1)], 1)
+                rows = torch.cat([photo_features(images), finder.log_chances(images, wording).flatten(1)], 1)
                 cues[start : (start := start + len(rows))] = rows.cpu()
             return [cues]
 

@@ -27,7 +27,7 @@ def table(tmp_path_factory):
     for index in range(150):
         label = list(OWN)[index % 3]
         picture(COLOURS[label], index).save(folder / f"{index}.png")
-        caption = f"A bird with a {OWN[label].lower()}{' and a beak' * (draw.random() < 0.4)}."
+        caption = f"A bird with a {OWN[label].lower()}{' and a beak' * (draw.random() < 0.5)}."
         rows.append([str(folder / f"{index}.png"), caption, label, "test" if index < 30 else "train"])
     return pd.DataFrame(rows, columns=["image", "caption", "label", "split"])
 
@@ -59,6 +59,13 @@ def test_a_reason_is_a_concept_that_the_photo_has(pipe):
         assert answer["base_value"] + listed + answer["other_concepts"] == pytest.approx(answer["logit"], abs=1e-4)
 
 
+def test_a_concept_with_hardly_any_say_is_no_reason(fitted):
+    model = ChiliClassifier.from_pretrained(fitted.folder / "classifier").requires_grad_(False)
+    model.score_mean.zero_()
+    model.head.weight[0, :3], model.head.weight[0, 3:] = torch.tensor([0.2, 2, 9]), 0
+    assert [column for column, _ in model.reasons(torch.ones(len(CONCEPTS)), 0, 5)] == [2, 1]
+
+
 def test_why_not_another_class(pipe):
     answer = pipe(NEW, label="Cardinal")
     assert "Red Crown" not in [reason["concept"] for reason in answer["concepts"]]
@@ -75,7 +82,7 @@ def test_poor_concepts_stay_out_and_unchecked_ones_are_marked(fitted, table, bac
     assert (water["weak"], water["unchecked"]) == (None, True)
     assert "beak" not in fit(table, tmp_path, backbone, drop="weak").classifier.config.concepts
     dense = fit(table, tmp_path, backbone, dense=True, keep_weak=True).classifier
-    assert dense.head.weight[:, 3].count_nonzero() == 3
+    assert dense.head.weight[:, 4].count_nonzero() == 3
     assert dense.head.weight.min() < 0
 
 

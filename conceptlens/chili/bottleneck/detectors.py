@@ -19,6 +19,7 @@ _RIDGES = (0.01, 0.1, 0.3, 1.0, 3.0, 10.0)  # times the number of features
 # Priors of slopes, and their precision. Few captions cannot say which cue is better, but can say how sure both are.
 _MIXING, _SURENESS = (0.8, 10.0), (1.5, 0.3)
 _UNSAID = 0.5  # log odds by which a concept is likelier to be there than to be in a caption
+_LEAST_SPREAD = 0.2  # of the features beyond the embedding
 _RANK, _UNFAMILIAR_SHARE = 64, 0.02
 
 
@@ -66,7 +67,7 @@ def rival_groups(readings: Sequence[Reading]) -> list[list[int]]:
 
 @dataclass
 class _Linear:
-    """A linear function of evidence and embedding for each concept, with its `values` (photos, concepts)."""
+    """A linear function of evidence and features for each concept, with its `values` (photos, concepts)."""
 
     weights: torch.Tensor
     directions: torch.Tensor
@@ -88,13 +89,14 @@ class _Linear:
 
 
 class _Regression:
-    """Ridge regressions on the standardised embedding. A photo that they learn from is answered as if left out."""
+    """Ridge regressions on standardised features. A photo that they learn from is answered as if left out."""
 
-    def __init__(self, embeddings: torch.Tensor, rows: torch.Tensor) -> None:
-        self.embeddings, self.rows = embeddings, rows
-        deviation, self.mean = torch.std_mean(embeddings[rows], 0, correction=0)
-        self.deviation = deviation.clamp(min=1e-6)
-        self.left, self.sizes, self.right = torch.linalg.svd((embeddings[rows] - self.mean) / self.deviation, False)
+    def __init__(self, features: torch.Tensor, rows: torch.Tensor, dim: int) -> None:
+        self.features, self.rows = features, rows
+        deviation, self.mean = torch.std_mean(features[rows], 0, correction=0)
+        # A colour that hardly any photo has must not decide when it does come.
+        self.deviation = deviation.maximum(torch.where(torch.arange(len(deviation)) < dim, 1e-6, _LEAST_SPREAD))
+        self.left, self.sizes, self.right = torch.linalg.svd((features[rows] - self.mean) / self.deviation, False)
 
     def fit(self, targets: torch.Tensor) -> _Linear:
         targets, count = targets - targets.mean(0), len(targets)
@@ -109,23 +111,28 @@ class _Regression:
             # Leaving a photo out also moves the mean away from its own target, which would give that away.
             held_out = torch.where(better, targets - errors + targets / (count - 1), held_out)
         directions = weights.T @ self.right / self.deviation
-        values = (self.embeddings - self.mean) @ directions.T
+        values = (self.features - self.mean) @ directions.T
         values[self.rows] = held_out
         return _Linear(torch.zeros(len(directions)), directions, -directions @ self.mean, values)
 
 
 def _joined(cues: Sequence[_Linear], rows: torch.Tensor, truth: torch.Tensor, belief: tuple[float, float]) -> _Linear:
     """Each concept's logistic regression on the cues, by Newton steps. No slope is negative."""
-    design = pad(torch.stack([cue.values[rows].T for cue in cues], -1), (0, 1), value=1.0)
+    design = pad(torch.stack([cue.values[rows].T for cue in cues], 1), (0, 0, 0, 1), value=1.0)  # concepts, cues, rows
     prior, firmness = (torch.tensor([value] * len(cues) + [0.0]) for value in belief)
-    weights = torch.zeros(len(design), len(prior))
+    weights, known = torch.zeros(len(design), len(prior)), truth.T.float().contiguous()
+    moving = often_enough(truth).nonzero()[:, 0]
+    weights[:, -1] = known.mean(1).logit(1e-3)
     for _ in range(20):
-        chances = (design @ weights[..., None]).sigmoid()
-        slopes = (design.mT @ (chances - truth.T[..., None].float()))[..., 0] + (weights - prior) * firmness
-        free = ((weights > 0) | (slopes < 0) | (firmness == 0)).float()
-        curvature = design.mT @ (design * chances * (1 - chances)) * free[:, None] * free[..., None]
-        weights -= torch.linalg.solve(curvature + torch.diag(firmness + 0.01), slopes * free).clamp(-1, 1)
+        own, now = design[moving], weights[moving]
+        chances = (own * now[..., None]).sum(1, keepdim=True).sigmoid()
+        slopes = (own * (chances - known[moving, None])).sum(-1) + (now - prior) * firmness
+        free = ((now > 0) | (slopes < 0) | (firmness == 0)).float()
+        curvature = (own * (chances * (1 - chances))) @ own.mT * free[:, None] * free[..., None]
+        step = torch.linalg.solve(curvature + torch.diag(firmness + 0.01), slopes * free).clamp(-1, 1)
+        weights[moving] -= step
         weights[:, :-1].clamp_(min=0)
+        moving = moving[step.abs().amax(1) > 1e-4]
     first, *others = (cue.scaled(slope) for cue, slope in zip(cues, weights.T, strict=False))
     return sum(others, first).scaled(1, weights[:, -1])
 
@@ -138,7 +145,7 @@ def _granted(things: torch.Tensor, described: torch.Tensor) -> torch.Tensor:
 
 def fit_detectors(
     log_chances: torch.Tensor,
-    embeddings: torch.Tensor,
+    features: torch.Tensor,
     texts: torch.Tensor,
     readings: Sequence[Reading],
     rows: torch.Tensor,
@@ -150,19 +157,21 @@ def fit_detectors(
     Where presence is not `calibrated` its level means nothing, and a concept is found where it stands out.
     """
     described = torch.tensor([not each.denied and bool(each.shown[0].descriptions) for each in readings])
+    dim, texts = texts.shape[1], pad(texts, (0, features.shape[1] - texts.shape[1]))
     contrasts, levels = texts.clone(), torch.zeros(len(texts))
+    learning = features[rows]
     for group in rival_groups(readings):
         contrasts[group] -= (texts[group].sum(0) - texts[group]) / (len(group) - 1)
         # Presence knows the rivals of a colour, but would call every bill hooked, and straight too.
-        shares = (100 * embeddings[rows] @ texts[group].T).softmax(1).mean(0)
+        shares = (100 * learning @ texts[group].T).softmax(1).mean(0)
         levels[group] = torch.where(described[group], 0, (shares / shares.max()).clamp(min=0.01).log())
-    regression = _Regression(embeddings, said.rows) if len(said.rows) >= 2 * LEAST_CASES else None
+    regression = _Regression(features, said.rows, dim) if len(said.rows) >= 2 * LEAST_CASES else None
     detectors, probabilities = Detectors(*texts.shape), torch.empty(log_chances.shape[:2])
     for some, shares in said.blocks(len(texts)):
         detectors.granted[some] = _granted(log_chances[rows, some, 1], described[some])
         located, nothing = evidence(log_chances[:, some], detectors.granted[some]), torch.zeros(shares.shape[1])
         presence = _Linear(nothing + 1, 0 * contrasts[some], nothing, located)
-        contrast = _Linear(nothing, contrasts[some], nothing, embeddings @ contrasts[some].T)
+        contrast = _Linear(nothing, contrasts[some], nothing, features @ contrasts[some].T)
         untaught = (presence.standard(rows) + contrast.standard(rows).scaled(_CONTRAST)).standard(rows)
         deviation, mean = torch.std_mean(located[rows], 0, correction=0)
         fitted = untaught.scaled(deviation.clamp(min=1), mean + levels[some]) if calibrated else untaught.scaled(2, -1)

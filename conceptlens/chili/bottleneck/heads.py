@@ -73,15 +73,16 @@ def _gaussian(task: Task, shrinkage: float, reweightings: int = 0) -> tuple[Head
     """
     labels, features = nn.functional.pad(task.targets.double(), (0, 1), value=1.0), task.features.double()
     weights = torch.ones(len(labels), 1, dtype=torch.float64)
-    for _ in range(reweightings + 1):
+    for left in reversed(range(reweightings + 1)):
         weighted = (weights * labels).T
         effects = torch.linalg.pinv(weighted @ labels, hermitian=True) @ (weighted @ features)
         residuals = features - labels @ effects
         covariance = (weights * residuals).T @ residuals / weights.sum()
         sphere = torch.eye(len(covariance)) * covariance.diagonal().mean().clamp(min=1e-4)
         covariance = (1 - shrinkage) * covariance + shrinkage * sphere
-        distances = (residuals @ torch.linalg.inv(covariance) * residuals).sum(1, keepdim=True)
-        weights = 1 / (0.1 + distances / distances.mean().clamp(min=1e-12))
+        if left:
+            distances = (residuals @ torch.linalg.inv(covariance) * residuals).sum(1, keepdim=True)
+            weights = 1 / (0.1 + distances / distances.mean().clamp(min=1e-12))
     return Head(effects[:-1].T, effects[-1]), covariance
 
 

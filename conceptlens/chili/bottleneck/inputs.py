@@ -10,7 +10,7 @@ from conceptlens.chili.bottleneck.concepts import Checks, concept_checks
 from conceptlens.chili.bottleneck.detectors import Said, fit_detectors
 from conceptlens.data import Sample
 from conceptlens.encoding import ConceptScores, Scorer
-from modeling_chili.detectors import Detectors
+from modeling_chili.detectors import EXTRA_FEATURES, Detectors
 from modeling_chili.score_kinds import DETECTED
 
 
@@ -64,12 +64,13 @@ def read_inputs(
     photos, detectors = photos_to_read(kind, labelled, mentions.photos), None
     said = mentions.where(test=False).among(photos, concepts)
     if kind == DETECTED:
-        log_chances, embeddings = scorer.cues(photos, concepts)
+        log_chances, features = scorer.cues(photos, concepts)
         rows, wording = torch.tensor([photo.split != "test" for photo in photos]), scorer.wording(concepts)
         texts = wording.stacked(concepts).cpu()
         calibrated = bool(scorer.model.config.calibration and scorer.model.config.refinement)
-        detectors, values = fit_detectors(log_chances, embeddings, texts, wording.readings, rows, said, calibrated)
+        detectors, values = fit_detectors(log_chances, features, texts, wording.readings, rows, said, calibrated)
         scores = ConceptScores(labelled, concepts, [kind], values[: len(labelled), :, None])
+        embeddings = features[:, :-EXTRA_FEATURES]
     else:
         scores, embeddings = scorer.scores(photos, concepts), scorer.encoder.embeddings(photos)
         values = scores[kind]
