@@ -11,6 +11,7 @@ from conceptlens.celf.mentions import mention_counts
 from conceptlens.celf.vagueness import is_vague
 from conceptlens.chili.bottleneck.concepts import bare_parts, unreadable
 from conceptlens.chili.bottleneck.detectors import Said, fit_detectors, fit_familiarity, rival_groups
+from conceptlens.chili.bottleneck.regressions import Learner
 from conceptlens.measures.reasons import reason_figures
 from modeling_chili.wording import read
 
@@ -39,6 +40,14 @@ def test_a_detector_learns_what_is_there_and_cannot_memorise_what_is_not():
     torch.testing.assert_close(detectors(cues, embeddings)[250:], probabilities[250:], atol=1e-4, rtol=0)
     changed, _, _ = fitted_on(torch.cat([embeddings[:250], draws(250, 120, seed=9)]), truth, 250)
     torch.testing.assert_close(changed.state_dict(), detectors.state_dict())
+
+
+def test_features_beyond_the_embedding_serve_only_concepts_that_gain_from_them():
+    features = draws(400, 220)
+    targets = (features[:, [0, 100]] > 0).float()
+    directions = Learner(features, torch.arange(400), 20).fit(targets).directions
+    assert directions.abs().argmax(1).tolist() == [0, 100]
+    assert not directions[0, 20:].any()
 
 
 def test_a_colour_needs_its_thing_unless_the_backbone_never_sees_that():

@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 
 import torch
 
-from conceptlens.chili.bottleneck.detectors import Said, often_enough, subject
+from conceptlens.chili.bottleneck.detectors import Said, subject
+from conceptlens.chili.bottleneck.regressions import often_enough
 from conceptlens.measures.detection import concept_check
 from conceptlens.messages import InputError, logger
 from modeling_celf.words import stem, stem_line
