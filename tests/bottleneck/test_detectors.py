@@ -75,8 +75,8 @@ def test_captions_say_the_users_concepts_in_their_own_words():
 
 
 def test_words_that_say_nothing_alone():
-    words = ["larger", "Biggest", "long", "surrounded", "striped", "litter", "water", "magenta", "larger wings"]
-    assert [word for word in words if is_vague(word, listed=False)] == words[:4]
+    words = ["larger", "Biggest", "long", "surrounded", "areas", "go", "striped", "litter", "rose", "larger wings"]
+    assert [word for word in words if is_vague(word, listed=False)] == words[:6]
     assert [word for word in words if is_vague(word, listed=True)] == words[:2]
 
 

@@ -23,11 +23,11 @@ NEW = picture(COLOURS["Jay"], 999)
 
 @pytest.fixture(scope="module")
 def table(tmp_path_factory):
-    folder, draw, rows = tmp_path_factory.mktemp("captioned"), np.random.default_rng(0), []
+    folder, draw, rows = tmp_path_factory.mktemp("captioned"), np.random.default_rng(1), []
     for index in range(150):
         label = list(OWN)[index % 3]
         picture(COLOURS[label], index).save(folder / f"{index}.png")
-        caption = f"A bird with a {OWN[label].lower()}{' and a beak' * (draw.random() < 0.5)}."
+        caption = f"A bird with a {OWN[label].lower()}{' and a beak' * (draw.random() < 0.4)}."
         rows.append([str(folder / f"{index}.png"), caption, label, "test" if index < 30 else "train"])
     return pd.DataFrame(rows, columns=["image", "caption", "label", "split"])
 
