@@ -17,7 +17,7 @@ _COMMON = 0.2  # a concept that a class has this often may serve it, even if oth
 
 def _weights(task: Task, columns: torch.Tensor, costs: torch.Tensor, penalty: float, start: Head) -> Head:
     """Logistic regression on each class's `columns`, whose weights have L1 `costs`; an infinite one bars a weight."""
-    features, balance, size = task.features.T.contiguous()[columns], task.balance(), columns.numel()
+    features, balance, size = task.features.T[columns].contiguous(), task.balance(), columns.numel()
     barred, costs = costs.isinf(), costs.nan_to_num(posinf=0)
 
     def unpacked(flat: np.ndarray) -> Head:

@@ -110,7 +110,7 @@ def choose_head(
     prevalence = (task.targets.sum(0) + 0.5) / (len(task.targets) + 1)
     shift = prevalence.logit() if task.multi_label else torch.zeros(len(prevalence))
     scale, _ = _best_scale(held_out, logits[best], shift, torch.ones(()))
-    head = candidates(rows_of(torch.ones(len(task.targets), dtype=torch.bool)), best)[best]
+    head = candidates(augment(torch.ones(len(task.targets), dtype=torch.bool)) if augment else task, best)[best]
     right = decide(logits[best], torch.zeros(()), task.multi_label)[1] == held_out.targets
     weights = held_out.balance() * (1 if task.multi_label else held_out.targets)
     accuracy = float((weights * right).sum() / weights.sum())
