@@ -9,13 +9,18 @@ from sklearn.metrics import precision_recall_curve, roc_auc_score
 
 from conceptlens.messages import InputError
 
-LEAST_CASES = 5  # photos with a concept, to learn or check it
+LEAST_CASES = 5
 _LEAST_AUC = 0.6
 
 
 def judgeable(truth: np.ndarray) -> np.ndarray:
     """The columns that have both present and absent cases."""
     return np.flatnonzero(truth.any(0) & ~truth.all(0))
+
+
+def often_enough(truth: Any) -> Any:
+    """Which columns of an array or a tensor have enough photos with the concept and without, to learn or check it."""
+    return (truth.sum(0) >= LEAST_CASES) & ((~truth).sum(0) >= LEAST_CASES)
 
 
 def per_concept(metric: Callable[..., float], truth: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -5,15 +5,11 @@ import torch
 
 from conceptlens.celf.training.examples import Examples
 from conceptlens.celf.training.retriever import TunedFeatures
-from conceptlens.measures.detection import LEAST_CASES, concept_check
+from conceptlens.measures.detection import concept_check, often_enough
 from modeling_celf import CelfRetriever
 
 _MOST_PHOTOS = 4000  # of each split
 NEVER = 1e4  # above any logit, and finite in half precision too
-
-
-def _enough(known: np.ndarray) -> bool:
-    return min(known.sum(), (~known).sum()) >= LEAST_CASES
 
 
 def _best_cut(known: np.ndarray, values: np.ndarray) -> float:
@@ -29,8 +25,8 @@ def checked_thresholds(truth: np.ndarray, scores: np.ndarray, held_out: np.ndarr
     thresholds = np.zeros(truth.shape[1], dtype=np.float32)
     for column in np.flatnonzero(truth.any(0)):
         known, values = truth[:, column], scores[:, column]
-        rows = held_out if (validated := _enough(known[held_out])) else slice(None)
-        if _enough(known) and concept_check(known[rows], values[rows])["weak"]:
+        rows = held_out if (validated := often_enough(known[held_out])) else slice(None)
+        if often_enough(known) and concept_check(known[rows], values[rows])["weak"]:
             thresholds[column] = NEVER
         elif validated:
             thresholds[column] = _best_cut(known[rows], values[rows])

@@ -7,8 +7,7 @@ from collections.abc import Collection, Sequence
 import torch
 
 from conceptlens.chili.bottleneck.detectors import Said, subject
-from conceptlens.chili.bottleneck.regressions import often_enough
-from conceptlens.measures.detection import concept_check
+from conceptlens.measures.detection import concept_check, often_enough
 from conceptlens.messages import InputError, logger
 from modeling_celf.words import stem, stem_line
 from modeling_chili.modeling_bottleneck import position_of

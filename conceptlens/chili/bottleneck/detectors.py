@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch.nn.functional import pad
 
-from conceptlens.chili.bottleneck.regressions import Learner, Linear, joined, often_enough
-from conceptlens.measures.detection import LEAST_CASES
+from conceptlens.chili.bottleneck.regressions import Learner, Linear, joined
+from conceptlens.measures.detection import LEAST_CASES, often_enough
 from modeling_celf.words import stem_line
 from modeling_chili.detectors import Detectors, Familiarity, evidence
 from modeling_chili.presence import PRESENT_FROM, UNSURE_FROM

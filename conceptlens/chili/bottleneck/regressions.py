@@ -6,16 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch.nn.functional import pad
 
-from conceptlens.measures.detection import LEAST_CASES
+from conceptlens.measures.detection import often_enough
 
 _RIDGES = (0.01, 0.1, 0.3, 1.0, 3.0, 10.0)  # times the number of features
 _LEAST_SPREAD = 0.2  # of the features beyond the embedding, so that a rare colour does not decide when it comes
 _CLEARLY = 0.97  # times the error
-
-
-def often_enough(truth: torch.Tensor) -> torch.Tensor:
-    """Which columns have enough photos with the concept and without, to learn or check it."""
-    return torch.minimum(truth.sum(0), (~truth).sum(0)) >= LEAST_CASES
 
 
 @dataclass
