@@ -82,6 +82,7 @@ def main() -> None:
     parser.add_argument("--data", default="../shared/data/cub")
     parser.add_argument("--backbone", default="google/siglip-base-patch16-224")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for fitted models and steps")
+    parser.add_argument("--no-captions", action="store_true", help="leave out the table that needs an extractor")
     args = parser.parse_args()
     args.work = work_folder(args.work, args.backbone, args.data)
 
@@ -90,11 +91,12 @@ def main() -> None:
     names = [attribute_phrase(name) for name in attribute_names(args.data).values()]
     results = {"attributes": Table(scorer, labelled_data(data), args.work / "attributes").rows(names, control=True)}
 
-    if not (vocabulary := args.work / "birds" / "vocabulary.json").exists():
-        fit(args.data, vocabulary.parent, backbone=args.backbone, stage="vocabulary")
-    captioned = labelled_data(data.where(lambda sample: sample.captions))
-    names, _ = usable_concepts(Vocabulary.load(vocabulary).names, captioned.classes, False, [])
-    results["captions"] = Table(scorer, captioned, args.work / "captions").rows(names, control=False)
+    if not args.no_captions:
+        if not (vocabulary := args.work / "birds" / "vocabulary.json").exists():
+            fit(args.data, vocabulary.parent, backbone=args.backbone, stage="vocabulary")
+        captioned = labelled_data(data.where(lambda sample: sample.captions))
+        names, _ = usable_concepts(Vocabulary.load(vocabulary).names, captioned.classes, False, [])
+        results["captions"] = Table(scorer, captioned, args.work / "captions").rows(names, control=False)
     save_result("bottleneck", {"backbone": args.backbone, **results})
 
 
