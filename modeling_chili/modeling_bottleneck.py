@@ -195,14 +195,18 @@ class ChiliClassifier(GuidedModel):
         order = order[eligible[order]][:top_k]
         return list(zip(order.tolist(), contributions[order].tolist(), strict=True))
 
+    def _telling(self, concept_scores: torch.Tensor, label: int) -> torch.Tensor:
+        """Which concepts speak for the class by being there, and not negligibly."""
+        contributions = self.contributions(concept_scores, label)
+        return (self.head.weight[label] > 0) & (contributions > _LEAST_SAY * contributions.max().clamp(min=0))
+
     def reasons(self, concept_scores: torch.Tensor, label: int, top_k: int) -> list[tuple[int, float]]:
         """For one photo, the concepts that speak most for a class, with their contributions.
 
-        With detectors, those are concepts that the photo has, and whose say is not negligible.
+        With detectors, those are concepts that the photo has.
         """
         contributions, weights = self.contributions(concept_scores, label).detach(), self.head.weight[label]
-        telling = contributions > _LEAST_SAY * contributions.max().clamp(min=0)
-        found = (concept_scores.to(self.device) >= PRESENT_FROM) & (weights > 0) & telling
+        found = (concept_scores.to(self.device) >= PRESENT_FROM) & self._telling(concept_scores, label)
         return self._largest(contributions, found if self.config.detects else weights != 0, top_k)
 
     def describe(self, concept_scores: torch.Tensor, label: int, column: int) -> dict[str, Any]:

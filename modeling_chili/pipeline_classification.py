@@ -21,8 +21,8 @@ class ConceptClassificationPipeline(ImagePipeline):
 
     `base_value`, the listed contributions and `other_concepts` sum to `logit`. `labels` are all that apply, and
     `probabilities` covers every class. `top_k` is the number of concepts, `label` explains another class,
-    `interventions` is as in `ChiliClassifier.classify`, and `heatmaps=False` leaves the maps out. `missing`,
-    `against` and `rival` are as in `Account`, and `unfamiliar` is true for a photo unlike the training photos.
+    `interventions` is as in `ChiliClassifier.classify`, and `heatmaps=False` leaves the maps out. `unsure`,
+    `missing`, `against` and `rival` are as in `Account`, and `unfamiliar` marks a photo unlike the training photos.
     """
 
     model: ChiliClassifier
@@ -62,6 +62,7 @@ class ConceptClassificationPipeline(ImagePipeline):
             "score": output["probabilities"][row].item(),
             "unfamiliar": bool(output["unfamiliar"]),
             "concepts": concepts,
+            "unsure": _listed(account.unsure),
             "missing": _listed(account.missing),
             "against": _listed(account.against),
             "rival": account.rival,

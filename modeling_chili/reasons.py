@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from modeling_chili.modeling_bottleneck import ChiliClassifier, Interventions
-from modeling_chili.presence import PRESENT_FROM
+from modeling_chili.presence import PRESENT_FROM, UNSURE_FROM
 
 _OFTEN = 0.25  # a concept is missed only if the class's photos have it this often
 
@@ -33,8 +33,9 @@ class Reason:
 class Account:
     """`base_value`, the reasons' contributions and `other_concepts` sum to `logit`.
 
-    With detectors, `missing` are concepts that the class rests on and the photo lacks, and `against` those that the
-    photo has and that do more for the `rival` class. Their contributions are part of `other_concepts`.
+    With detectors, `unsure` are concepts that speak for the class and may be there, `missing` those that the class
+    rests on and the photo lacks, and `against` those that the photo has and that do more for the `rival` class. Their
+    contributions are part of `other_concepts`.
     """
 
     label: str
@@ -43,6 +44,7 @@ class Account:
     base_value: float
     other_concepts: float
     reasons: list[Reason]
+    unsure: list[Reason]
     missing: list[Reason]
     against: list[Reason]
     rival: str | None
@@ -66,6 +68,7 @@ def account_for(
     unlisted = torch.full_like(scores, config.detects, dtype=torch.bool)
     unlisted[columns], others[columns] = False, 0
     found, usual = scores >= PRESENT_FROM, model.score_mean + model.class_lifts[0, label]
+    perhaps = unlisted & ~found & (scores >= UNSURE_FROM) & model._telling(scores, label)
     shortfalls = model.head.weight[label].clamp(min=0) * (scores - usual)
 
     def described(chosen: list[int]) -> list[Reason]:
@@ -81,7 +84,8 @@ def account_for(
         base_value=model.base_values[label].item(),
         other_concepts=others.sum().item(),
         reasons=described(columns),
-        missing=lowest(shortfalls, unlisted & ~found & (usual >= _OFTEN)),
+        unsure=lowest(-others, perhaps),
+        missing=lowest(shortfalls, unlisted & ~found & ~perhaps & (usual >= _OFTEN)),
         against=lowest(margins, unlisted & found & (scores > model.score_mean)),
         rival=None if rival is None else config.classes[rival],
     )

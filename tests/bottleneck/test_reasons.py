@@ -12,6 +12,7 @@ from PIL import Image
 import conceptlens
 from conceptlens.evaluation.reasons import placed_reasons
 from modeling_chili import ChiliClassifier, ConceptClassificationPipeline
+from modeling_chili.reasons import account_for
 from modeling_chili.sightings import Sighting
 from tests.bottleneck.conftest import COLOURS, picture
 from tests.bottleneck.conftest import CONCEPTS as UNSAID
@@ -64,6 +65,15 @@ def test_a_concept_with_hardly_any_say_is_no_reason(fitted):
     model.score_mean.zero_()
     model.head.weight[0, :3], model.head.weight[0, 3:] = torch.tensor([0.2, 2, 9]), 0
     assert [column for column, _ in model.reasons(torch.ones(len(CONCEPTS)), 0, 5)] == [2, 1]
+
+
+def test_a_concept_that_may_be_there_is_listed_apart(pipe):
+    answer = pipe(NEW, label="Cardinal", heatmaps=False)
+    assert answer["unsure"] == []
+    scores, row = torch.tensor([0.45, *[0.0] * (len(CONCEPTS) - 1)]), pipe.model.config.classes.index("Cardinal")
+    account = account_for(pipe.model, scores, row, 5)
+    assert (account.reasons, [reason.concept for reason in account.unsure]) == ([], ["Red Crown"])
+    assert "Red Crown" not in [reason.concept for reason in account.missing]
 
 
 def test_why_not_another_class(pipe):

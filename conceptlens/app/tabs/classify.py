@@ -98,7 +98,7 @@ class Classifier:
             "interventions": settings,
             "explained": account.label,
             **{name: getattr(account, name) for name in ("logit", "base_value", "other_concepts", "rival")},
-            **{name: list(map(vars, getattr(account, name))) for name in ("missing", "against")},
+            **{name: list(map(vars, getattr(account, name))) for name in ("unsure", "missing", "against")},
             "reasons": [
                 {**vars(reason), "below_average": bool(scores[reason.column] < model.score_mean[reason.column])}
                 for reason in account.reasons

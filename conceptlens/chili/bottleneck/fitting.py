@@ -156,5 +156,6 @@ def fit_classifier(
         control = fitted(
             replace(training, folds=training.folds[:1]), mentions.where(test=False).shuffled(wishes.seed), False
         )
-        facts["reasons"]["shuffled"] = (control.truth_of_reasons(mentions) or {})["true"]
+        shuffled = control.truth_of_reasons(mentions) or {}
+        facts["reasons"] |= {"shuffled": shuffled["true"], "shuffled_per_photo": shuffled["per_photo"]}
     return model, facts
