@@ -14,6 +14,8 @@ from .models.openclip import convert_openclip as convert_openclip
 from .models.resolving import load_chili as load_chili
 from .storage.cache import cache_info as cache_info
 from .storage.cache import clear_cache as clear_cache
+from .workflows.auditing import Audit as Audit
+from .workflows.auditing import audit as audit
 from .workflows.building import build_dataset as build_dataset
 from .workflows.calibrating import calibrate as calibrate
 from .workflows.downloading import download_models as download_models
@@ -25,6 +27,7 @@ from .workflows.extracting import extract as extract
 from .workflows.fitting.fit import Fitted as Fitted
 from .workflows.fitting.fit import fit as fit
 from .workflows.predicting import predict as predict
+from .workflows.searching import search as search
 from .workflows.teaching import teach as teach
 
 __version__: str

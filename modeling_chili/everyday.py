@@ -46,18 +46,22 @@ class Everyday:
     neutral: torch.Tensor
     stuff: int
 
-    def whether(self, patches: torch.Tensor, concepts: torch.Tensor, own: torch.Tensor) -> dict[str, torch.Tensor]:
-        """Further cues to presence, each (images, concepts), from unit patches and the concepts' `own` matches."""
+    def levels(self, patches: torch.Tensor) -> torch.Tensor:
+        """The mean and the deviation of the words' matches with unit patches, (images, 2, patches)."""
         others = patches @ (self.words - self.neutral).T
         level = others.mean(-1, keepdim=True)
-        standing = (own - level.mT).div_(deviation(others - level).mT)
+        return torch.cat([level, deviation(others - level)], -1).mT
+
+    def whether(self, levels: torch.Tensor, concepts: torch.Tensor, own: torch.Tensor) -> dict[str, torch.Tensor]:
+        """Further cues to presence, each (images, concepts), from the patches' `levels` and their `own` matches."""
+        standing = (own - levels[:, :1]).div_(levels[:, 1:])
         # A score says how much likelier a word is than usual, which is little for one that suits most photos.
         usual = self.words @ self.blank
         generality = ((concepts @ self.blank).clamp(*usual.aminmax()) - usual.mean()) / usual.std()
         return {
-            "standing": standing.topk(min(4, patches.shape[1])).values.mean(-1),
+            "standing": standing.topk(min(4, own.shape[-1])).values.mean(-1),
             "sharpness": standardised(own).amax(-1),
-            "generality": generality.expand(len(patches), -1),
+            "generality": generality.expand(len(own), -1),
         }
 
     def where(self, patches: torch.Tensor, concepts: torch.Tensor) -> list[torch.Tensor]:

@@ -12,7 +12,7 @@ from torch.nn.functional import interpolate, normalize
 from modeling_chili.decomposition import EncodedConcepts
 from modeling_chili.edges import follow_edges
 from modeling_chili.everyday import Everyday
-from modeling_chili.presence import PRESENT_FROM, concept_chances
+from modeling_chili.presence import PRESENT_FROM, Looks, concept_chances
 from modeling_chili.refinement import EncodedImages, Refinement, encode_images, probability, where_cues, whether_cues
 from modeling_chili.sharpening import CROP_GRID, GRID, Layout, Sharpener, resized
 from modeling_chili.taught import LIFT, WHERE_GRID, WHETHER_GRID, Taught, probe_logits, with_neighbours
@@ -41,8 +41,8 @@ class Finder:
     def _whether(self, images: EncodedImages, embeddings: torch.Tensor) -> Cues:
         texts, patches = embeddings - self.neutral, normalize(images.patches, dim=-1)
         matches = texts @ patches.mT
-        further = self.everyday.whether(patches, embeddings, matches) if self.everyday else {}
-        return whether_cues(images, texts, matches) | further
+        further = self.everyday.whether(self.everyday.levels(patches), embeddings, matches) if self.everyday else {}
+        return whether_cues(images.regions, texts, matches) | further
 
     def cues(self, images: EncodedImages, embeddings: torch.Tensor) -> tuple[Cues, Cues]:
         return where_cues(images, embeddings - self.neutral), self._whether(images, embeddings)
@@ -105,7 +105,7 @@ class Finder:
         chances, places, maps = self._found(images, wording, list(filter(None, subjects)))
         blank = torch.zeros_like(images.plainness)
         drawn = torch.stack([maps[subject] if subject else blank for subject in subjects], 1)
-        return drawn, concept_chances(images, wording, chances, places)
+        return drawn, concept_chances(Looks.of(images), wording, chances, places)
 
     def log_chances(self, images: EncodedImages, wording: Wording) -> torch.Tensor:
         """(images, concepts, 2): the log probability of each concept, and of the thing that it speaks of."""
@@ -114,7 +114,7 @@ class Finder:
             some = Wording(wording.readings[start : start + _PRESENCE_BLOCK], wording.embeddings)
             chances, places, _ = self._found(images, some, [])
             things = torch.stack([chances[each.shown[0].thing] if each.shown else certain for each in some.readings], 1)
-            parts.append(torch.stack([concept_chances(images, some, chances, places), things], -1))
+            parts.append(torch.stack([concept_chances(Looks.of(images), some, chances, places), things], -1))
         return torch.cat(parts, 1).clamp(min=_LEAST_CHANCE).log()
 
     def encoded(self, view: Image.Image) -> EncodedImages:

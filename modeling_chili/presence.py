@@ -1,7 +1,9 @@
 """From the things that a photo holds to whether a concept does, with its descriptions and denials."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from math import isqrt
+from typing import NamedTuple
 
 import torch
 from torch.nn.functional import normalize
@@ -20,9 +22,19 @@ def verdict(probability: float) -> str:
     return "present" if probability >= PRESENT_FROM else "unsure" if probability >= UNSURE_FROM else "absent"
 
 
-def _fits(
-    images: EncodedImages, wording: Wording, claims: list[Claim], maps: Mapping[str, torch.Tensor]
-) -> torch.Tensor:
+class Looks(NamedTuple):
+    """What descriptions are checked against: the (images, places, dim) `regions`, and their `colour_shares`."""
+
+    regions: torch.Tensor
+    colours: Callable[[], torch.Tensor] | None
+
+    @classmethod
+    def of(cls, images: EncodedImages) -> "Looks":
+        grid = isqrt(images.regions.shape[1])
+        return cls(images.regions, None if images.rgb is None else partial(colour_shares, images.rgb, grid))
+
+
+def _fits(images: Looks, wording: Wording, claims: list[Claim], maps: Mapping[str, torch.Tensor]) -> torch.Tensor:
     """(images, claims): the probability that all of a claim's descriptions fit where its thing is."""
     things = {thing: at for at, thing in enumerate(dict.fromkeys(c.thing for c in claims if c.descriptions))}
     fits = images.regions.new_ones(len(images.regions), len(claims))
@@ -40,10 +52,9 @@ def _fits(
         allies = [[other != word and other in claims[at].descriptions for other in family] for at, word in pairs]
         rivals = scores[:, where].masked_fill(torch.tensor(allies, device=fits.device), -torch.inf)
         odds, seen = _MARGIN * (scores[:, where, words] - rivals.logsumexp(-1)) + _BIAS, fits.new_ones(1)
-        if family is COLOURS and images.rgb is not None:
+        if family is COLOURS and images.colours:
             # The backbone knows what colour things usually have, and would see that in a grey photo too.
-            colours = colour_shares(images.rgb, isqrt(places.shape[-1])).to(fits.device)
-            shares = (places @ colours)[:, where, words] / _LEAST_SHARE
+            shares = (places @ images.colours().to(fits.device))[:, where, words] / _LEAST_SHARE
             odds, seen = odds + _PIXELS * shares.log1p(), shares.clamp(max=1)
         owners = torch.tensor([at for at, _ in pairs], device=fits.device).expand_as(odds)
         fits = fits.scatter_reduce(1, owners, seen * odds.sigmoid(), "prod")
@@ -51,7 +62,7 @@ def _fits(
 
 
 def concept_chances(
-    images: EncodedImages, wording: Wording, chances: Mapping[str, torch.Tensor], maps: Mapping[str, torch.Tensor]
+    images: Looks, wording: Wording, chances: Mapping[str, torch.Tensor], maps: Mapping[str, torch.Tensor]
 ) -> torch.Tensor:
     """(images, concepts), from each thing's probability (images,) and map (images, patches)."""
     claims = [claim for reading in wording.readings for claim in reading.claims]

@@ -118,10 +118,10 @@ def where_cues(images: EncodedImages, texts: torch.Tensor) -> dict[str, torch.Te
     }
 
 
-def whether_cues(images: EncodedImages, texts: torch.Tensor, matches: torch.Tensor) -> dict[str, torch.Tensor]:
+def whether_cues(regions: torch.Tensor, texts: torch.Tensor, matches: torch.Tensor) -> dict[str, torch.Tensor]:
     """The cues to whether each is there at all, each (images, concepts). `matches` are with the unit patches."""
     best_patches = matches.topk(min(4, round(matches.shape[-1] ** 0.5))).values.mean(-1)
-    return {"best_region": 10 * (texts @ images.regions.mT).amax(-1), "best_patches": 10 * best_patches}
+    return {"best_region": 10 * (texts @ regions.mT).amax(-1), "best_patches": 10 * best_patches}
 
 
 def probability(cues: dict[str, torch.Tensor], weights: dict[str, float], shift: float = 0) -> torch.Tensor:

@@ -5,7 +5,7 @@ from functools import lru_cache
 import torch
 
 from conceptlens.app.inputs import KEPT_PHOTOS, Photo, opened, prepared
-from conceptlens.chili.explaining import untiled
+from conceptlens.chili.cards import untiled
 from conceptlens.encoding import Scorer
 from conceptlens.models.resolving import Models, best_method
 from modeling_celf import CelfExtractor, CelfRetriever

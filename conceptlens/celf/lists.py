@@ -59,11 +59,11 @@ def listed_vocabulary(concepts: Concepts | Vocabulary) -> Vocabulary:
 
 
 def commonest_concepts(data: Data, count: int, device: str | None = None) -> list[str]:
-    """The commonest entries of the vocabulary that the default labeller's phrases form."""
+    """The commonest entries of the vocabulary that the default labeller's phrases form. There may be none."""
     phrases = [set(found) for found in labelled_phrases(data, default_labeller())]
     images = Counter(phrase for found in phrases for phrase in found if not without_negation(phrase)[1])
     if not images:
-        raise InputError(f"'{data.name}' has no captions to take concepts from. Name some: --concepts \"beak,wing\".")
+        return []
     # Rarer phrases cannot reach the top, and clustering them would take longer than the photos.
     common = set(sorted(images, key=lambda phrase: (-images[phrase], phrase))[: int(2.5 * count)])
     vocabulary = build_vocabulary([found & common for found in phrases], min_images=1, device=str(pick_device(device)))

@@ -8,6 +8,8 @@ import conceptlens
 from conceptlens.cli.options import ANY_BACKBONE, Run, caption_options, command, data_options, running_options
 from modeling_chili.score_kinds import SCORE_KINDS
 
+_MARKED = "image label split concept mask"
+
 
 def _calling(function: str) -> Run:
     def run(given: dict[str, Any]) -> object:
@@ -20,14 +22,16 @@ def _calling(function: str) -> Run:
 @command
 def explain(parser: ArgumentParser) -> Run:
     """Score photos against concepts, and show where each concept is."""
-    data_options(parser, "photos")
+    data_options(parser, "photos", "image caption label split")
     parser.add_argument("--out", required=True, metavar="DIR", help="where report.html and scores.csv go")
-    parser.add_argument("--concepts", metavar="LIST_OR_FILE", help='"beak,wing" or a file (default: from captions)')
-    parser.add_argument("--max-concepts", type=int, metavar="N", help="how many to take from captions (default: 20)")
+    parser.add_argument("--concepts", metavar="LIST_OR_FILE", help='"beak,wing" or a file (default: found for you)')
+    parser.add_argument(
+        "--max-concepts", type=int, metavar="N", help="the most from captions (20), or to discover (40)"
+    )
     parser.add_argument("--model", "--backbone", metavar="ID_OR_DIR", help=ANY_BACKBONE)
     parser.add_argument("--method", help="the heatmaps to draw: sharp (the default), refined, chili or raw")
     parser.add_argument(
-        "--export", metavar="FORMATS", help="also write what is present at full size: coco, png or both"
+        "--export", metavar="FORMATS", help="also write any of coco, png (masks at full size) and parquet"
     )
     parser.add_argument("--template", help='the prompt (default: "a photo of a {}.")')
     running_options(parser)
@@ -35,9 +39,42 @@ def explain(parser: ArgumentParser) -> Run:
 
 
 @command
+def search(parser: ArgumentParser) -> Run:
+    """Rank photos by a query such as "water AND NOT boat"."""
+    data_options(parser, "photos", "image")
+    parser.add_argument("query", metavar="QUERY", help="concepts joined by AND, OR, NOT and brackets")
+    parser.add_argument("--out", required=True, metavar="FILE.csv", help="where the table goes")
+    parser.add_argument("--top", type=int, metavar="N", help="the most photos to list (default: all)")
+    parser.add_argument("--model", "--backbone", metavar="ID_OR_DIR", help=ANY_BACKBONE)
+    parser.add_argument("--template", help='the prompt (default: "a photo of a {}.")')
+    running_options(parser)
+    return _calling("search")
+
+
+@command
+def audit(parser: ArgumentParser) -> Run:
+    """Find where any classifier fails, what it leans on, and what its training data hides."""
+    data_options(parser, "labelled photos, with a prediction column or --classifier", "image label split")
+    parser.add_argument("--out", required=True, metavar="DIR", help="where report.html and findings.csv go")
+    parser.add_argument("--concepts", metavar="LIST_OR_FILE", help='"snow,indoors" or a file (default: discovered)')
+    parser.add_argument("--split", help='the split to judge, or "all" (default: all but train)')
+    parser.add_argument("--export", metavar="FORMAT", help="also write one table of everything: parquet")
+    group = parser.add_argument_group("the classifier")
+    group.add_argument("--classifier", metavar="ID_OR_DIR", help="a transformers, timm or conceptlens classifier")
+    group.add_argument("--classes", metavar="LIST_OR_FILE", help="its classes' names in order (default: its own)")
+    group.add_argument("--prediction-column", metavar="NAME", help="its unusual name")
+    group.add_argument("--confidence-column", metavar="NAME", help="its unusual name, or none")
+    group = parser.add_argument_group("finding the concepts")
+    group.add_argument("--model", "--backbone", metavar="ID_OR_DIR", help=ANY_BACKBONE)
+    group.add_argument("--template", help='the prompt (default: "a photo of a {}.")')
+    running_options(parser)
+    return lambda given: conceptlens.audit(**given).folder / "report.html"
+
+
+@command
 def calibrate(parser: ArgumentParser) -> Run:
     """Fit a CHILI model to a backbone, with your masks or without any."""
-    data_options(parser, "photos with masks or boxes (default: collages of sample photos)", optional=True)
+    data_options(parser, "photos with masks or boxes (default: collages of sample photos)", _MARKED, optional=True)
     parser.add_argument("--out", required=True, metavar="DIR", help="where the model goes")
     parser.add_argument("--backbone", metavar="ID_OR_DIR", help=ANY_BACKBONE)
     parser.add_argument("--alpha", type=float, help="α in 1 - exp(-α IoU) (default: 10)")
@@ -53,7 +90,7 @@ def calibrate(parser: ArgumentParser) -> Run:
 @command
 def teach(parser: ArgumentParser) -> Run:
     """Teach a model where your concepts are, from a few marked photos or many unmarked ones."""
-    data_options(parser, "points (image, concept, x, y), boxes, masks, or unmarked photos of one kind")
+    data_options(parser, "points (image, concept, x, y), boxes, masks, or unmarked photos of one kind", _MARKED)
     parser.add_argument("--out", required=True, metavar="DIR", help="where the model goes")
     parser.add_argument("--concepts", metavar="LIST_OR_FILE", help="what to teach (default: all that is marked)")
     parser.add_argument("--model", "--backbone", metavar="ID_OR_DIR", help=ANY_BACKBONE)
@@ -67,7 +104,7 @@ def teach(parser: ArgumentParser) -> Run:
 @command
 def extract(parser: ArgumentParser) -> Run:
     """Find the concepts in captions, and cluster them into a vocabulary."""
-    data_options(parser, "captions", images=False)
+    data_options(parser, "captions", "image caption concept", images=False)
     parser.add_argument("--out", required=True, metavar="DIR", help="where concepts.jsonl and vocabulary.json go")
     parser.add_argument("--model", metavar="DIR", help="an extractor, or fit's folder (default: the labeller alone)")
     caption_options(parser)
@@ -78,7 +115,7 @@ def extract(parser: ArgumentParser) -> Run:
 @command
 def fit(parser: ArgumentParser) -> Run:
     """Learn concepts from captioned photos, and from labelled ones a classifier that explains itself in concepts."""
-    data_options(parser, "photos with captions, labels or both")
+    data_options(parser, "photos with captions, labels or both", "image caption label split concept group")
     parser.add_argument("--out", required=True, metavar="DIR", help="where the models, metrics and report go")
     parser.add_argument("--concepts", metavar="LIST_OR_FILE", help="for the classifier; without one, for the retriever")
     parser.add_argument("--known-concepts", action="store_true", help="train on DATA's concepts, not its captions")
@@ -119,7 +156,7 @@ def fit(parser: ArgumentParser) -> Run:
 @command
 def predict(parser: ArgumentParser) -> Run:
     """Classify new photos with reasons, or find a retriever's concepts in them."""
-    data_options(parser, "photos")
+    data_options(parser, "photos", "image label")
     parser.add_argument("--model", required=True, metavar="DIR", help="a classifier, a retriever, or fit's folder")
     parser.add_argument("--out", required=True, metavar="FILE.csv", help="where the table goes")
     parser.add_argument("--top", type=int, metavar="N", help="the most concepts to list for a photo (default: 5)")
@@ -130,7 +167,7 @@ def predict(parser: ArgumentParser) -> Run:
 @command
 def evaluate(parser: ArgumentParser) -> Run:
     """Score a model against DATA's annotations, and print the figures as JSON."""
-    data_options(parser, "annotated photos or captions")
+    data_options(parser, "annotated photos or captions", f"{_MARKED} caption group")
     parser.add_argument("--model", metavar="ID_OR_DIR", help=ANY_BACKBONE)
     parser.add_argument("--split", help='the split to score, or "all" (default: test, then validation)')
     group = parser.add_argument_group("CHILI models and backbones")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import conceptlens
-from conceptlens.messages import InputError
+from conceptlens.messages import InputError, logger
 
 ANY_BACKBONE = "a CLIP, SigLIP or OpenCLIP, or what calibrate, teach or fit wrote (default: SigLIP B/16)"
 _ROLES = ("image", "caption", "label", "split", "concept", "mask", "group")
@@ -27,7 +27,10 @@ def encoding_option(group: argparse._ActionsContainer) -> None:
     group.add_argument("--encoding", metavar="NAME", help="of text that is not Unicode, as cp1251 (default: cp1252)")
 
 
-def data_options(parser: argparse.ArgumentParser, holding: str, images: bool = True, optional: bool = False) -> None:
+def data_options(
+    parser: argparse.ArgumentParser, holding: str, uses: str, images: bool = True, optional: bool = False
+) -> None:
+    """`uses` are the roles that the command has a use for. Any other column can only be left unread."""
     forms = f"{holding}: a file, a folder, a table or a Hub data set"
     parser.add_argument("data", metavar="DATA", nargs="?" if optional else None, help=forms)
     group = parser.add_argument_group("reading DATA")
@@ -35,7 +38,10 @@ def data_options(parser: argparse.ArgumentParser, holding: str, images: bool = T
     encoding_option(group)
     for role in _ROLES:
         text = "rows that must share a split, such as a patient" if role == "group" else "its unusual name, or none"
-        group.add_argument(f"--{role}-column", metavar="NAME", help=text)
+        group.add_argument(
+            f"--{role}-column", metavar="NAME", help=text if role in uses else "none, to leave it unread"
+        )
+    parser.set_defaults(unused=[role for role in _ROLES if role not in uses])
     if images:
         group.add_argument("--strict", action="store_true", help="stop at an unreadable image instead of skipping it")
 
@@ -63,6 +69,9 @@ def keywords(args: argparse.Namespace) -> dict[str, Any]:
     """The options given, as keyword arguments, with DATA read. Defaults live in the functions alone."""
     given = {name: value for name, value in vars(args).items() if value is not None and name not in ("run", "debug")}
     columns = {role: given.pop(f"{role}_column") for role in _ROLES if f"{role}_column" in given}
+    for role in given.pop("unused", ()):
+        if columns.get(role, "none") != "none":
+            logger.warning("This command has no use for a %s column, so --%s-column changes no result.", role, role)
     if "data" in given:
         given["data"] = conceptlens.read_data(given["data"], variant=given.pop("variant", None), columns=columns)
     elif "data" in args and (columns or "variant" in given):

@@ -153,12 +153,12 @@ def read_data(
         raise InputError(f"columns has no role {sorted(unknown)}. The roles are {list(USUAL_NAMES)}.")
     with as_our_errors(), reading(encoding) as files:
         if not isinstance(data, str | os.PathLike):
-            result = Data("data", _read_object(data, named), files)
+            result = Data("data", _read_object(data, named), files, named)
         elif not os.fspath(data).strip():  # an unset shell variable would otherwise mean the current folder
             raise InputError("DATA is empty. Give an image, a folder, a table or a Hub data set's id.")
         else:
             path = Path(os.path.expanduser(data))  # noqa: PTH111 (Path.expanduser fails on a name like "~$book.xlsx")
-            result = Data(printable(path.resolve().name), _read_path(path, variant, named), files)
+            result = Data(printable(path.resolve().name), _read_path(path, variant, named), files, named)
     _respell_concepts(result.samples)
     _check(result, named)
     return result

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -98,6 +98,13 @@ class Sample:
         self._hashed = None if stamp is None else (stamp, digest)
         return digest
 
+    def version(self) -> str | None:
+        """Changes whenever the content does, and spares reading a file. None if there is nothing to read."""
+        with suppress(OSError, ValueError):
+            stamp = _stamp(self.source) if isinstance(self.source, Path) else None
+            return f"{stamp[0].name} {stamp[1:]}" if stamp else self.content_hash()
+        return None
+
     def parts(self) -> dict[str, list[tuple[float, float]]]:
         """Each part's visible `points`. Left and right count as one part, since a prompt cannot tell them apart."""
         parts: dict[str, list[tuple[float, float]]] = {}
@@ -129,6 +136,7 @@ class Data(Sequence[Sample]):
     name: str
     samples: list[Sample]
     files: set[str] = field(default_factory=set)  # the tables and annotations that it was read from
+    named: Mapping[str, str] = field(default_factory=dict)  # the columns that the user named, by their roles
 
     def __len__(self) -> int:
         return len(self.samples)

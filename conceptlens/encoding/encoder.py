@@ -19,11 +19,22 @@ from modeling_common.images import ImagePreparation
 TUNED_LAYERS = 2  # activations are kept this far below the top of the image encoder
 _MESSAGE_SCALE = 256.0  # they are tiny, and would lose their digits at the bottom of fp16's range
 _TEXT_BATCH = 32
+_ROOM = 0.8  # of the cache, for the whole encodings of one set of photos
+
+
+def _rounded(values: torch.Tensor) -> torch.Tensor:
+    return values.half() if finite(values).abs().max() < 65000 else values.float()
 
 
 def compact(values: torch.Tensor) -> torch.Tensor:
     """As stored: in fp16 where that holds them. Rounding at once makes a first run and a cached one agree."""
-    return (values.half() if finite(values).abs().max() < 65000 else values.float()).cpu()
+    return _rounded(values).cpu()
+
+
+def _packed(images: EncodedImages) -> torch.Tensor:
+    assert images.rgb is not None
+    views = images.trace.embedding, images.patches, images.regions, images.likeness, images.plainness, images.rgb
+    return torch.cat([view.flatten(1).to(images.patches.device) for view in views], 1)
 
 
 class Encoder:
@@ -60,6 +71,17 @@ class Encoder:
     def pixels(self, samples: Sequence[Sample], rows: Iterable[int] | None = None) -> torch.Tensor:
         chosen = samples if rows is None else [samples[row] for row in rows]
         return torch.stack([self.preparation.pixels(sample.open()) for sample in chosen])
+
+    def unless_cached(self, kind: str, sample: Sample) -> torch.Tensor | None:
+        """A photo's pixels, unless its `kind` is cached or can be had from its views."""
+        known = self.has(kind, sample) or self.has("views", sample)
+        return None if known else self.preparation.pixels(sample.open())
+
+    @staticmethod
+    def stacked(pixels: Sequence[torch.Tensor | None]) -> torch.Tensor | None:
+        """What `unless_cached` gave for a batch, as the `pixels` that the other methods take."""
+        prepared = [each for each in pixels if each is not None]
+        return torch.stack(prepared) if len(prepared) == len(pixels) else None
 
     def activations(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None) -> torch.Tensor:
         """The residual stream after `layer` encoder layers, (photos, tokens, width)."""
@@ -105,6 +127,11 @@ class Encoder:
         messages = self.remembered("messages", samples, compute).to(self.backbone.device).float() / _MESSAGE_SCALE
         return ImageTrace(self._embeddings(samples, pixels).to(messages.device), messages)
 
+    @property
+    def _shares(self) -> str:
+        """Where one whole pass leaves its messages. Those that `trace` makes of rounded activations differ a little."""
+        return "shares" if isinstance(self.backbone, PoolingBackbone) else "messages"
+
     def _encode(self, samples: Sequence[Sample], pixels: torch.Tensor) -> Iterable[torch.Tensor]:
         """The views of each photo as one row. What else the pass yields is kept too, so that none follows."""
         with self.backbone._watching(self.layer) as hidden:
@@ -112,12 +139,14 @@ class Encoder:
         self.remembered("activations", samples, lambda rows: map(compact, hidden[0][rows]))
         if not isinstance(self.backbone, PoolingBackbone):
             self._keep_embeddings(samples, images.trace)
-            self.remembered(
-                "messages", samples, lambda rows: map(compact, images.trace.messages[rows] * _MESSAGE_SCALE)
-            )
-        assert images.rgb is not None
-        views = images.trace.embedding, images.patches, images.regions, images.likeness, images.plainness, images.rgb
-        return map(compact, torch.cat([view.flatten(1).cpu() for view in views], 1))
+        self.remembered(self._shares, samples, lambda rows: map(compact, images.trace.messages[rows] * _MESSAGE_SCALE))
+        return map(compact, _packed(images))
+
+    def _unpacked(self, rows: torch.Tensor) -> EncodedImages:
+        shapes = self._view_shapes
+        parts = zip(rows.to(self.backbone.device).split(list(map(math.prod, shapes)), 1), shapes, strict=True)
+        embedding, patches, regions, likeness, plainness, rgb = (part.float().unflatten(1, s) for part, s in parts)
+        return EncodedImages(ImageTrace(embedding, embedding[:, :0]), patches, regions, likeness, plainness, rgb)
 
     def views(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None) -> EncodedImages:
         """All that presence is read from. Its trace has the embeddings, but no messages."""
@@ -126,10 +155,36 @@ class Encoder:
             prepared = self.pixels(samples, rows) if pixels is None else pixels[rows]
             return self._encode([samples[row] for row in rows], prepared)
 
-        rows, shapes = self.remembered("views", samples, compute).to(self.backbone.device), self._view_shapes
-        parts = zip(rows.split([math.prod(shape) for shape in shapes], 1), shapes, strict=True)
-        embedding, patches, regions, likeness, plainness, rgb = (part.float().unflatten(1, s) for part, s in parts)
-        return EncodedImages(ImageTrace(embedding, embedding[:, :0]), patches, regions, likeness, plainness, rgb)
+        return self._unpacked(self.remembered("views", samples, compute))
+
+    @property
+    def photo_bytes(self) -> int:
+        """What `whole` keeps of a photo."""
+        backbone = self.backbone
+        return 2 * (
+            sum(map(math.prod, self._view_shapes)) + backbone.grid**2 * backbone.width * (1 + backbone.traced_layers)
+        )
+
+    def has_room_for(self, photos: int) -> bool:
+        """A pass over more would push out what it had just stored, and all else with it."""
+        return photos * self.photo_bytes <= _ROOM * self.cache.cap
+
+    def whole(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None, keep: bool = True) -> EncodedImages:
+        """The views with their messages: all that scores and maps are read from. `keep` does not change the numbers."""
+
+        def passed(rows: Sequence[int]) -> EncodedImages:
+            return encode_images(self.backbone, self.pixels(samples, rows) if pixels is None else pixels[list(rows)])
+
+        if keep or all(self.has("views", sample) for sample in samples):
+            images = self.views(samples, pixels)
+            messages = self.remembered(
+                self._shares, samples, lambda rows: map(compact, passed(rows).trace.messages * _MESSAGE_SCALE)
+            )
+        else:
+            fresh = passed(range(len(samples)))
+            images, messages = self._unpacked(_rounded(_packed(fresh))), _rounded(fresh.trace.messages * _MESSAGE_SCALE)
+        images.trace = ImageTrace(images.trace.embedding, messages.to(self.backbone.device).float() / _MESSAGE_SCALE)
+        return images
 
     @property
     def _view_shapes(self) -> list[tuple[int, ...]]:
@@ -142,8 +197,9 @@ class Encoder:
         """Of the photos that need "messages" or "views", and of those that need less, the ones to `fill`."""
         known = {id(sample) for sample in traced}
         others, backbone = [sample for sample in embedded if id(sample) not in known], self.backbone
-        size = 2 * backbone.grid**2 * backbone.width * (len(others) + len(traced) * (1 + backbone.traced_layers))
-        size += 2 * sum(map(math.prod, self._view_shapes)) * len(traced) * (kind == "views")
+        layer = 2 * backbone.grid**2 * backbone.width
+        size = len(traced) * (self.photo_bytes if kind == "views" else layer * (1 + backbone.traced_layers))
+        size += len(others) * layer
         if size > self.cache.cap:
             logger.warning(
                 "These photos need %.1f GB of cache, more than its cap, so they pass the backbone whenever they are "

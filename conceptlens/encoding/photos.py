@@ -18,8 +18,8 @@ from modeling_common.modeling_base import ConceptModel
 
 T = TypeVar("T")
 
-# From the photos' places in the data and their pixels, to JSON facts and tensors.
-Compute = Callable[[list[int], torch.Tensor], tuple[object, Mapping[str, torch.Tensor]]]
+Results = tuple[object, Mapping[str, torch.Tensor]]  # JSON facts, and tensors
+Compute = Callable[[list[int], torch.Tensor], Results]  # from the photos' places in the data, and their pixels
 
 
 @dataclass
@@ -128,17 +128,31 @@ class KeptPass:
     def run(self, model: ConceptModel, compute: Compute, task: str, *settings: object) -> None:
         """Compute this process's missing batches, and wait for the others'. `settings` are all that `compute` uses."""
 
-        def read(sample: Sample) -> tuple[str, torch.Tensor]:
-            return sample.content_hash(), model.config.preparation.pixels(sample.open())
+        def read(sample: Sample) -> torch.Tensor:
+            return model.config.preparation.pixels(sample.open())
+
+        self.work(read, lambda at, pixels: compute(at, torch.stack(pixels)), task, model_identity(model), settings)
+
+    def work(
+        self,
+        read: Callable[[Sample], T],
+        compute: Callable[[list[int], list[T]], Results],
+        task: str,
+        *settings: object,
+    ) -> None:
+        """`run`, on whatever is `read` of each photo. Here `settings` name the model too."""
+
+        def hashed(sample: Sample) -> tuple[str, T]:
+            return sample.content_hash(), read(sample)
 
         photos, samples = self.photos, self.samples
-        share = self.journal.begin(photos.count(samples), model_identity(model), photos.batch_size, settings)
+        share = self.journal.begin(photos.count(samples), task, photos.batch_size, settings)
         checked = tqdm(share, desc="Checking finished work", unit="batch", delay=2, disable=None)
-        for batch in photos.loop(samples, read, task, [index for index in checked if not self._is_done(index)]):
+        for batch in photos.loop(samples, hashed, task, [index for index in checked if not self._is_done(index)]):
             hashes, places = {at: value[0] for at, value in batch.values.items()}, photos.places(samples, batch.index)
             chunk = Chunk([[samples[at].name, hashes.get(at), batch.failures.get(at)] for at in places])
             if hashes:
-                chunk.facts, chunk.tensors = compute(list(hashes), torch.stack([pixels for _, (_, pixels) in batch]))
+                chunk.facts, chunk.tensors = compute(list(hashes), [value for _, (_, value) in batch])
             self.journal.put(batch.index, chunk)
         self.journal.join()
 
@@ -147,13 +161,16 @@ class KeptPass:
         chunk, places = self.journal.read(index), self.photos.places(self.samples, index)
         return [at for at, (_, content, _) in zip(places, chunk.inputs, strict=True) if content], chunk
 
+    def checked(self, index: int) -> tuple[list[int], Chunk]:
+        """`batch`, which also completes `skipped` with what other runs and processes met."""
+        readable, chunk = self.batch(index)
+        for place, (_, content, reason) in zip(self.photos.places(self.samples, index), chunk.inputs, strict=True):
+            if content is None:
+                self.photos.skip(self.samples[place], reason, quiet=not self.journal.processes.is_main)
+        return readable, chunk
+
     def __iter__(self) -> Iterator[tuple[list[int], Chunk]]:
-        """Every `batch` that has results. This also completes `skipped` with what other runs and processes met."""
-        for index in range(self.photos.count(self.samples)):
-            readable, chunk = self.batch(index)
-            for place, (_, content, reason) in zip(self.photos.places(self.samples, index), chunk.inputs, strict=True):
-                if content is None:
-                    self.photos.skip(self.samples[place], reason, quiet=not self.journal.processes.is_main)
-            if readable:
-                yield readable, chunk
+        """Every `checked` batch that has results."""
+        batches = map(self.checked, range(self.photos.count(self.samples)))
+        yield from ((readable, chunk) for readable, chunk in batches if readable)
         self.photos.require_some(self.samples)

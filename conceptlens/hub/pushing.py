@@ -9,6 +9,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from conceptlens.hub.spaces import METRIC, exported_upload, is_space_source, metric_upload, space_upload
+from conceptlens.hub.tables import exported_table, table_upload
 from conceptlens.messages import InputError, as_our_errors, logger
 from modeling_common.cards import CARD, addressed, read_card, split_card
 from modeling_common.hub_upload import Destination, Upload
@@ -43,7 +44,7 @@ def push_to_hub(
     The token is the Hub client's own, from `hf auth login` or HF_TOKEN.
 
     Args:
-        folder: What to push.
+        folder: What to push. Of a folder of `explain` or `audit`, only `photos.parquet` goes.
         repo_id: As USER/NAME.
         private: False lets everyone see it.
         dry_run: List the files and send nothing. It needs no token.
@@ -71,6 +72,8 @@ def _upload(folder: Path, repo_id: str, scratch: Path) -> Upload:
         folder = METRIC
     if is_space_source(folder):
         return exported_upload(folder, scratch)
+    if not _is_model(folder) and (table := exported_table(folder)):
+        return table_upload(table)
     if not folder.is_dir():
         raise InputError(f"'{folder}' is not a folder. Name a saved model's or a data set's folder, scs or space.")
     if _is_model(folder):
@@ -92,7 +95,7 @@ def _upload(folder: Path, repo_id: str, scratch: Path) -> Upload:
         raise InputError(f"Each model in '{folder}' needs a repository of its own. Push {' or '.join(models)}.")
     raise InputError(
         f"'{folder}' holds no conceptlens model, data set, metric or Space, or its config.json is damaged. Name a "
-        "folder that `calibrate`, `fit`, `dataset` or save_pretrained wrote, or scs, or space."
+        "folder that `calibrate`, `fit`, `dataset`, `--export parquet` or save_pretrained wrote, or scs, or space."
     )
 
 

@@ -69,6 +69,16 @@ def _inside(folder: Path) -> list[str]:
     return [str(folder / stage) for stage in current]
 
 
+def is_ours(source: object) -> bool:
+    """Whether it names one of our models, or a folder of `fit`."""
+    if not isinstance(source, str | os.PathLike):
+        return getattr(getattr(source, "config", None), "model_type", None) in _CLASSES
+    name = os.path.expanduser(source)  # noqa: PTH111
+    return (
+        any(Path(name, stage).is_dir() for stage in FITTED.values()) or _located(name)[1].get("model_type") in _CLASSES
+    )
+
+
 class Models:
     """What some `--model` values hold. Each model loads when it is asked for, and they share backbones."""
 
@@ -80,7 +90,7 @@ class Models:
             if isinstance(source, str | os.PathLike):
                 for place in _inside(Path(name := os.path.expanduser(source))) or [name]:  # noqa: PTH111
                     self._add(*_located(place))
-            elif getattr(getattr(source, "config", None), "model_type", None) in _CLASSES and source is not None:
+            elif source is not None and is_ours(source):
                 self._add(source, source.config.to_dict())
             elif source is not None:
                 raise InputError(
@@ -90,6 +100,11 @@ class Models:
 
     def _add(self, source: str | ConceptModel, config: dict[str, Any]) -> None:
         kind = _CLASSES.get(config.get("model_type"), ChiliModel)
+        if "pretrained_cfg" in config or "ForImageClassification" in str(config.get("architectures")):
+            raise InputError(
+                f"'{source}' is an image classifier that conceptlens did not fit. To test it, run: "
+                "conceptlens audit DATA --classifier ID_OR_DIR --out DIR."
+            )
         if (other := self._found.setdefault(kind, (source, config))[0]) != source:
             role = FITTED.get(kind, "CHILI model or backbone")
             raise InputError(f"--model takes one {role}, and '{other}' and '{source}' are two. Name one.")

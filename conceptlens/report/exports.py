@@ -3,7 +3,6 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,11 +10,21 @@ import numpy as np
 from PIL import Image
 from pycocotools import mask as rle
 
-from conceptlens.data.cells import filled
+from conceptlens.data import Sample
 from conceptlens.data.files import OURS
+from conceptlens.data.predictions import Answer
 from conceptlens.measures.regions import LabelMap, instances
-from conceptlens.messages import InputError
 from conceptlens.storage.tables import table_text
+
+
+class Photo(NamedTuple):
+    sample: Sample
+    image: Image.Image
+    chances: list[float]  # of every concept
+    present: list[bool]
+    embedding: list[float]
+    labels: list[str]
+    answer: Answer
 
 
 class Found(NamedTuple):
@@ -29,6 +38,7 @@ class Export(ABC):
     """Gets each photo, then each concept that is present in it."""
 
     entry: ClassVar[str]  # the file or folder that it writes
+    draws: ClassVar[bool] = True  # whether it needs the maps
 
     def __init__(self, folder: Path, concepts: list[str]) -> None:
         self.path, self.concepts = folder / self.entry, concepts
@@ -39,7 +49,7 @@ class Export(ABC):
         """Whether an existing entry is an earlier export, which may be replaced."""
 
     @abstractmethod
-    def photo(self, name: str, size: tuple[int, int]) -> None: ...
+    def photo(self, photo: Photo) -> None: ...
 
     @abstractmethod
     def add(self, found: Found) -> None: ...
@@ -63,7 +73,8 @@ class CocoExport(Export):
         with path.open("rb") as file:
             return file.read(len(start)) == start
 
-    def photo(self, name: str, size: tuple[int, int]) -> None:
+    def photo(self, photo: Photo) -> None:
+        name, size = photo.sample.name, photo.image.size
         self.images.append({"id": len(self.images) + 1, "file_name": name, "width": size[0], "height": size[1]})
 
     def add(self, found: Found) -> None:
@@ -120,10 +131,11 @@ class PngExport(Export):
             depth = np.uint8 if len(self.concepts) < 255 else np.uint16
             self._save(f"labels/{self._file}.png", self._labels.labels.astype(depth))
 
-    def photo(self, name: str, size: tuple[int, int]) -> None:
+    def photo(self, photo: Photo) -> None:
         self._finish_photo()
+        name = photo.sample.name
         self._name, self._file = name, _file_name(re.sub(r"\.\w{3,4}$", "", name), self._photos)
-        self._labels = LabelMap(*size)
+        self._labels = LabelMap(*photo.image.size)
 
     def add(self, found: Found) -> None:
         assert self._labels is not None
@@ -137,17 +149,3 @@ class PngExport(Export):
     def finish(self) -> None:
         self._finish_photo()
         (self.path / "index.csv").write_text(table_text(self.rows), encoding="utf-8", errors="replace", newline="")
-
-
-EXPORTS: dict[str, type[Export]] = {"coco": CocoExport, "png": PngExport}
-
-
-def chosen_exports(formats: str | Iterable[str] | None, out: Path) -> list[type[Export]]:
-    listed = formats if isinstance(formats, str | None) else list(formats)
-    names = list(dict.fromkeys(name.lower() for name in filled(listed, ", ")))
-    if unknown := [name for name in names if name not in EXPORTS]:
-        raise InputError(f"There is no export format '{unknown[0]}'. Name any of {', '.join(EXPORTS)}, with commas.")
-    for kind in (EXPORTS[name] for name in names):
-        if (path := out / kind.entry).exists() and not kind.is_ours(path):
-            raise InputError(f"'{path}' is not an earlier export, and would be lost. Move it, or name another --out.")
-    return [EXPORTS[name] for name in names]

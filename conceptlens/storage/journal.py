@@ -37,6 +37,12 @@ class Journal:
         self.root = self.folder = root
         self.processes = processes
         self._worth_keeping_from = 0.0
+        self._further: list[Journal] = []
+
+    def another(self) -> "Journal":
+        """For a further pass of the same command. It ends with this one."""
+        self._further.append(Journal(self.root, self.processes))
+        return self._further[-1]
 
     def begin(self, count: int, *settings: object) -> range:
         """Open the run that has these settings, and return this process's share of its `count` chunks."""
@@ -73,6 +79,8 @@ class Journal:
         return chunk
 
     def drop_if_slight(self) -> None:
+        for journal in self._further:
+            journal.drop_if_slight()
         if self.processes.count == 1 and time.time() < self._worth_keeping_from:
             shutil.rmtree(self.folder, ignore_errors=True)
 

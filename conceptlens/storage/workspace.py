@@ -15,6 +15,7 @@ from conceptlens.storage.journal import Journal
 from conceptlens.storage.keys import code_version, digest, file_digest
 from conceptlens.storage.locks import exclusive
 from conceptlens.storage.processes import Processes
+from conceptlens.storage.tables import table_text
 from modeling_common.cards import CARD, keep_users_card
 from modeling_common.staging import output_folder, staged, sweep
 
@@ -144,3 +145,23 @@ def workspace(out: str | Path | None, command: str, device: str | None = None) -
             journal.drop_if_slight()
             raise
         journal.end()
+
+
+@contextmanager
+def table_workspace(
+    out: str | Path | None, command: str, inputs: Iterable[object], device: str | None = None
+) -> Iterator[tuple[Workspace, Callable[[Iterable[Iterable[str]]], None]]]:
+    """The `workspace` of a command whose result is one CSV file, with the function that writes its rows."""
+    path = None if out is None else Path(out)
+    if path and path.is_dir():
+        raise InputError(f"'{out}' is a folder. Name a file, such as answers.csv.")
+    if path:
+        refuse_to_replace(path.parent, [path.name], inputs)
+
+    def write(rows: Iterable[Iterable[str]]) -> None:
+        if path and space.processes.is_main:
+            with staged(path.parent) as folder:
+                (folder / path.name).write_text(table_text(rows), encoding="utf-8", errors="replace", newline="")
+
+    with workspace(path and path.parent, f"{command}-{digest(path and path.name)}", device) as space:
+        yield space, write

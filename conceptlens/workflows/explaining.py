@@ -10,37 +10,60 @@ from pathlib import Path
 import torch
 
 from conceptlens.celf.lists import Concepts, commonest_concepts, read_concepts
+from conceptlens.chili.discovery.choosing import LOOKED_AT, USUAL_COUNT, discover, spread
 from conceptlens.chili.explaining import Explainer
-from conceptlens.data import DataLike, Sample, read_data
-from conceptlens.encoding import KeptPass, PhotoPass, Scorer
+from conceptlens.chili.selection import concepts_by_label
+from conceptlens.data import Data, DataLike, Sample, read_data
+from conceptlens.data.predictions import Headings, answer, check_answers, find_headings, true_labels
+from conceptlens.encoding import KeptPass, PhotoIndex, PhotoPass, Scorer
 from conceptlens.messages import InputError, logger
 from conceptlens.models.resolving import Dtype, ModelLike, best_method, load_chili
-from conceptlens.report.exports import Export, Found, chosen_exports
+from conceptlens.report.exports import Export, Found, Photo
+from conceptlens.report.formats import chosen_exports
 from conceptlens.report.pages import render
+from conceptlens.report.parquet import ParquetExport
 from conceptlens.storage.workspace import refuse_to_replace, workspace
 from conceptlens.workflows.explanation import Explanation
 from modeling_chili.modeling_chili import checked_method
 from modeling_common.staging import staged
 
+_FROM_CAPTIONS = 20
 
-def _export(explainer: Explainer, exports: list[Export]) -> None:
-    """Only what is present: an absent concept has a map too, which would be a false annotation."""
+
+def _export(explainer: Explainer, exports: list[Export], headings: Headings) -> None:
+    """Masks only of what is present: an absent concept has a map too, which would be a false annotation."""
     scorer, method, count = explainer.scorer, explainer.method, 0
-    samples, present = zip(*explainer.present(), strict=True)
-    for batch in PhotoPass(1, strict=True).loop(samples, Sample.open, "Exporting"):
-        [(sample, image)], chances = batch, present[batch.index]
+    samples, draws = [sample for sample, *_ in explainer.photos()], any(export.draws for export in exports)
+    batches = PhotoPass(1, strict=True).loop(samples, Sample.open, "Exporting")
+    for [(sample, image)], (_, chances, present, embedding) in zip(batches, explainer.photos(), strict=True):
+        said = true_labels(sample, headings), answer(sample, headings)
         for export in exports:
-            export.photo(sample.name, image.size)
-        drawings = scorer.drawings(image, [explainer.names[at] for at in chances], method) if chances else ()
-        for (at, chance), (heatmap, mask) in zip(chances.items(), drawings, strict=True):
+            export.photo(Photo(sample, image, chances.tolist(), present.tolist(), embedding.tolist(), *said))
+        if not (found := present.nonzero().flatten().tolist() if draws else []):
+            continue
+        # Not from the cache, whose rounding would move a few pixels from where the pipeline has them.
+        drawings = scorer.drawings(image, [explainer.names[at] for at in found], method)
+        for at, (heatmap, mask) in zip(found, drawings, strict=True):
             if method in ("raw", "chili"):  # shares of a score, which have no scale of their own
                 heatmap = (heatmap - heatmap.min()) / (heatmap.max() - heatmap.min() or 1)
             for export in exports if mask.any() else ():
-                export.add(Found(at, chance, heatmap, mask))
+                export.add(Found(at, float(chances[at]), heatmap, mask))
             count += bool(mask.any())
     for export in exports:
         export.finish()
-    logger.info("Exported %d masks: one for each concept that is present in a photo.", count)
+    if draws:
+        logger.info("Exported %d masks: one for each concept that is present in a photo.", count)
+
+
+def _named(data: Data, concepts: Concepts | None, most: int | None, device: str | None) -> list[str]:
+    """The user's concepts, or those of the captions. Without any, they are to be discovered."""
+    if most is not None and most < 1:
+        raise InputError(f"max_concepts must be 1 or more, not {most}.")
+    if concepts is None:
+        return commonest_concepts(data, most or _FROM_CAPTIONS, device)
+    if most is not None:
+        logger.warning("All the concepts that you named are used: --max-concepts limits only those that are found.")
+    return read_concepts(concepts)
 
 
 @torch.no_grad()
@@ -53,7 +76,7 @@ def explain(
     method: str | None = None,
     export: str | Iterable[str] | None = None,
     template: str | None = None,
-    max_concepts: int = 20,
+    max_concepts: int | None = None,
     strict: bool = False,
     device: str | None = None,
     dtype: Dtype = None,
@@ -64,13 +87,15 @@ def explain(
     Args:
         data: Photos, in any form that `read_data` takes.
         out: The folder to write, by default a temporary one. With it, a killed run resumes and processes share work.
-        concepts: A list, a comma-separated string or a file. The default is the commonest ones in the captions.
+        concepts: A list, a comma-separated string or a file. The default is the commonest ones in the captions, or
+            without captions the built-in words that describe the photos best.
         model: Anything that `load_chili` takes.
         method: The heatmaps to draw: "sharp", "refined", "chili" or "raw". The default is "sharp", or "refined" with
             a warning if DINOv2 cannot be had.
-        export: "coco", "png" or both: also write the present concepts' masks, boxes and heatmaps at full size.
+        export: "coco" and "png" write the present concepts' masks, boxes and heatmaps at full size; "parquet" writes
+            one table of photos, embeddings, concepts, labels and predictions. Name any of them.
         template: The prompt, with {} for the concept. The default is the model's.
-        max_concepts: How many to take from the captions.
+        max_concepts: The most to take from the captions (20 by default), or to discover (40).
         strict: Stop at an unreadable image instead of skipping it.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
         dtype: The backbone's precision: "float32", "float16" or "bfloat16".
@@ -80,16 +105,16 @@ def explain(
     """
     if method is not None:
         checked_method(method)
-    if max_concepts < 1:
-        raise InputError(f"max_concepts must be 1 or more, not {max_concepts}.")
     images, data = PhotoPass(batch_size, strict), read_data(data).with_images()
     if len(data) == 1:
         data[0].open()  # fail before the model loads
-    names = commonest_concepts(data, max_concepts, device) if concepts is None else read_concepts(concepts)
+    names = _named(data, concepts, max_concepts, device)
     result = Explanation(Path(tempfile.mkdtemp() if out is None else out), names, images.skipped)
     if out is None:
         weakref.finalize(result, shutil.rmtree, result.folder, ignore_errors=True)
     formats = chosen_exports(export, result.folder)
+    headings = find_headings(data, None if ParquetExport in formats else "none")
+    check_answers(data, headings)
     outputs = ["scores.csv", "report.html", *(kind.entry for kind in formats)]
     refuse_to_replace(result.folder, outputs, [concepts], data.sources())
     with workspace(out, "explain", device) as space:
@@ -98,6 +123,11 @@ def explain(
             logger.warning(chili.calibration_note)
         scorer, method = Scorer(chili, template=template), best_method(chili, method)
         result._data, result._scorer, result._method = data, scorer, method
+        if discovered := not names:
+            index = PhotoIndex(scorer, spread(data, LOOKED_AT), images, space.journal)
+            result.concepts = names = discover(index, max_concepts or USUAL_COUNT)
+            if space.processes.is_main:
+                logger.info("Discovered %d concepts: %s.", len(names), ", ".join(names))
         explainer = Explainer(scorer, names, method, KeptPass(images, data, space.journal))
         explainer.run()
         if not space.processes.is_main:
@@ -107,10 +137,12 @@ def explain(
             explainer.write_table(folder / "scores.csv")
             about = {"title": data.name, "skipped": images.skipped, "method": method, "config": chili.config}
             about |= {"template": explainer.scorer.template, "calibration_note": chili.calibration_note}
+            labelled = ((true_labels(sample, headings), present) for sample, _, present, _ in explainer.photos())
+            about |= {"discovered": discovered, "by_label": concepts_by_label(labelled, names)}
             page = render("explanation.html", **explainer.findings(), **about)
             (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
             if formats:
-                _export(explainer, [kind(folder, names) for kind in formats])
+                _export(explainer, [kind(folder, names) for kind in formats], headings)
     counts = explainer.selection.count, len(names), len(images.skipped)
     logger.info("Explained %d images with %d concepts; skipped %d.", *counts)
     return result

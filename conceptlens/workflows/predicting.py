@@ -12,13 +12,10 @@ from conceptlens.data import DataLike, read_data
 from conceptlens.encoding import KeptPass, PhotoPass
 from conceptlens.messages import InputError, logger
 from conceptlens.models.resolving import Dtype, ModelLike, Models
-from conceptlens.storage.keys import digest
-from conceptlens.storage.tables import table_text
-from conceptlens.storage.workspace import refuse_to_replace, workspace
+from conceptlens.storage.workspace import table_workspace
 from modeling_celf import CelfRetriever
 from modeling_chili import ChiliClassifier
 from modeling_chili.reasons import account_for
-from modeling_common.staging import staged
 
 Answer = dict[str, Any]  # a photo's cells, by their headings
 
@@ -85,12 +82,7 @@ def predict(
     if top < 1:
         raise InputError(f"top must be 1 or more, not {top}.")
     data, images = read_data(data).with_images(), PhotoPass(batch_size, strict)
-    path = None if out is None else Path(out)
-    if path and path.is_dir():
-        raise InputError(f"'{out}' is a folder. Name a file, such as answers.csv.")
-    if path:
-        refuse_to_replace(path.parent, [path.name], data.sources())
-    with workspace(path and path.parent, f"predict-{digest(path and path.name)}", device) as space:
+    with table_workspace(out, "predict", data.sources(), device) as (space, write):
         loaded = Models(model, device=space.processes.device, dtype=dtype).load(ChiliClassifier, CelfRetriever)
         answers = partial(_classified, loaded) if isinstance(loaded, ChiliClassifier) else partial(_retrieved, loaded)
         work = KeptPass(images, data, space.journal)
@@ -99,10 +91,7 @@ def predict(
         rows = [{"image": sample.name, **answer} for sample, answer in found]
         if isinstance(loaded, ChiliClassifier) and any(sample.labels for sample in data):
             rows = [{**row, "true_label": "; ".join(s.labels)} for row, (s, _) in zip(rows, found, strict=True)]
-        if path and space.processes.is_main:
-            text = table_text([list(rows[0]), *(list(map(_cell, row.values())) for row in rows)])
-            with staged(path.parent) as folder:
-                (folder / path.name).write_text(text, encoding="utf-8", errors="replace", newline="")
+        write([list(rows[0]), *(list(map(_cell, row.values())) for row in rows)])
         if space.processes.is_main:
             logger.info("Predicted %d images; skipped %d.", len(rows), len(images.skipped))
     return pd.DataFrame(rows)

@@ -57,7 +57,7 @@ def test_broken_images_are_skipped_and_rows_stay_aligned(photos, siglip, tmp_pat
         (".", ["--concepts", " , "], "concept list is empty"),
         (".", ["--concepts", ""], "concept list is empty"),
         (".", ["--concepts", "list.txt"], "'list.txt' does not exist"),
-        (".", [], "no captions"),
+        (".", ["--max-concepts", "0"], "1 or more"),
         (".", ["--concepts", "beak", "--device", "abacus"], "Use cpu, cuda or mps"),
         (".", ["--concepts", "beak", "--batch-size", "0"], "1 or more"),
     ],
@@ -111,8 +111,8 @@ def test_the_table_and_the_report_show_what_the_model_says(photos, siglip, metho
     monkeypatch.setattr(scoring, "_CONCEPT_BLOCK", 2)
     model, concepts, drawn = conceptlens.load_chili(siglip), ["beak", "wing", "crown"], []
     output = model(**model.processor(images=sorted(photos.iterdir()), concepts=concepts))
-    draw = model.draw
-    monkeypatch.setattr(model, "draw", lambda grid, *rest: drawn.append(grid) or draw(grid, *rest))
+    draw = model.draw_all
+    monkeypatch.setattr(model, "draw_all", lambda grids, *rest: drawn.extend(grids) or draw(grids, *rest))
     scores = conceptlens.explain(photos, concepts=concepts, model=model, method=method, batch_size=2).scores
     for column in ("object", "probability", "present"):
         np.testing.assert_allclose(scores[column].astype(float), output[column].flatten().float(), atol=1e-4)

@@ -1,6 +1,6 @@
 """The `fit` function."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -17,9 +17,10 @@ from conceptlens.celf.vocabulary import COVERAGE, DEFAULT_ENCODER, Vocabulary
 from conceptlens.chili.bottleneck.concepts import usable_concepts
 from conceptlens.chili.bottleneck.inputs import photos_to_read
 from conceptlens.chili.bottleneck.labels import labelled_data
+from conceptlens.chili.discovery.choosing import LOOKED_AT, Discovery, spread
 from conceptlens.data import Data, DataLike, Sample, read_data
 from conceptlens.data.splits import assign_splits
-from conceptlens.encoding import Encoder, PhotoPass, Scorer
+from conceptlens.encoding import Encoder, PhotoIndex, PhotoPass, Scorer
 from conceptlens.messages import InputError, logger
 from conceptlens.models.resolving import FITTED, Dtype, ModelLike, is_converted, load_chili
 from conceptlens.storage.workspace import PHRASES, RECORD, SPLITS, Workspace, refuse_to_replace, workspace
@@ -32,6 +33,8 @@ from modeling_chili import ChiliModel
 from modeling_chili.score_kinds import DETECTED
 from modeling_common.backbone_loading import DEFAULT_BACKBONE
 from modeling_common.configuration_base import BACKBONE_FOLDER
+
+_FEWEST_DISCOVERED, _DISCOVERED_PER_CLASS = 60, 12  # of which many repeat
 
 
 def _readable(data: Data, images: PhotoPass, encoder: Encoder) -> Data:
@@ -91,6 +94,20 @@ def _learn_concepts(stages: Stages, plan: Plan, listed: Vocabulary | None, resul
     return phrases
 
 
+@torch.no_grad()
+def _discovered(training: Data, stages: Stages, images: PhotoPass) -> Vocabulary:
+    """The built-in words that describe each class's training photos."""
+    index = PhotoIndex(stages.scorer, spread(training, LOOKED_AT), images, stages.space.journal)
+    groups = defaultdict(list)
+    for row, sample in enumerate(index.samples):
+        for label in sample.labels:
+            groups[label].append(row)
+    count = min(max(_FEWEST_DISCOVERED, _DISCOVERED_PER_CLASS * len(groups)), stages.config.max_concepts)
+    names = Discovery(index, range(len(index.samples))).by_group(list(groups.values()), count)
+    logger.info("There are no captions, so %d concepts were discovered: %s.", len(names), ", ".join(names))
+    return listed_vocabulary(names)
+
+
 @torch.enable_grad()  # whatever the caller's mode
 def _run(data: Data, plan: Plan, config: FitConfig, scorer: Scorer, images: PhotoPass, space: Workspace) -> Fitted:
     data = assign_splits(_readable(useful(data, plan), images, scorer.encoder), config.seed)
@@ -108,7 +125,9 @@ def _run(data: Data, plan: Plan, config: FitConfig, scorer: Scorer, images: Phot
     _encode(stages, plan, photos_to_read(config.scores, labelled.data, described) if labelled else [])
     result, test = Fitted(space.folder, {"splits": dict(sizes), "skipped": images.skipped}), None
     phrases = _learn_concepts(stages, plan, None if labelled else config.concepts, result)
-    if labelled and (offered := config.concepts or result.vocabulary) is not None:
+    if labelled:
+        offered = result.vocabulary if config.concepts is None else config.concepts
+        offered = _discovered(labelled.data.split("train"), stages, images) if offered is None else offered
         result.classifier = stages.classifier(labelled, offered, phrases, plan.known_concepts)
         test = labelled.where(test=True)
     conclude(result, stages, plan, data, test)
@@ -156,7 +175,8 @@ def fit(
     Args:
         data: Photos with captions, labels or both, in any form that `read_data` takes.
         out: The folder for the models, the metrics and the report.
-        concepts: A list or a file, for the classifier; where none is fitted, for the vocabulary.
+        concepts: A list or a file, for the classifier; where none is fitted, for the vocabulary. The default is the
+            captions' concepts, or without captions the built-in words that describe the classes.
         known_concepts: Learn from DATA's own concept annotations instead of its captions.
         backbone: Anything that `load_chili` takes, such as a model from `teach`.
         preset: The training schedule: "trial", "quick" or "paper".

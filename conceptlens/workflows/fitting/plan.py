@@ -64,7 +64,7 @@ def choose_stages(data: Data, config: FitConfig) -> Plan:
     if not allowed:
         raise InputError(
             f"'{data.name}' has nothing to learn from: `fit` needs captions (see --caption-column), or labels (class "
-            "folders or --label-column) with --concepts. `conceptlens explain` needs neither."
+            "folders or --label-column). `conceptlens explain` needs neither."
         )
     if stage is not None and stage not in allowed:
         need = {"classifier": "photos with labels", "retriever": "photos with captions"}.get(stage, "captions")
@@ -75,11 +75,6 @@ def choose_stages(data: Data, config: FitConfig) -> Plan:
         allowed = allowed[: allowed.index(stage) + 1]
     if "classifier" in allowed:
         require_classes(labelled)
-        if not has_list and "vocabulary" not in allowed:
-            raise InputError(
-                f"'{data.name}' has labels, but no captions to take concepts from. Add captions, or name what tells "
-                'the classes apart: --concepts "red crown,long tail", or a file with one concept a line.'
-            )
     return Plan(allowed, possible, known_concepts)
 
 

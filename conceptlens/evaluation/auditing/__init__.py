@@ -1,0 +1,1 @@
+"""What any classifier fails on and leans on, and what its training data hides."""

@@ -1,0 +1,95 @@
+"""The photos that a report shows for its findings."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from conceptlens.chili.cards import Cards
+from conceptlens.data.pictures import Picture, thumbnail
+from conceptlens.evaluation.auditing.cases import Evidence
+from conceptlens.evaluation.auditing.findings import FAILS, LEANS, Finding
+from conceptlens.evaluation.auditing.leaning import Experiment, Leaning
+
+_DRAWN, _DRAWN_PER_CLASS = 18, 3
+
+
+class Example(NamedTuple):
+    picture: Picture
+    name: str
+    text: str
+
+
+def to_draw(findings: Sequence[Finding]) -> list[int]:
+    """The strongest, but each class's first before any class's second."""
+    seen, places = Counter[str | None](), []
+    for at, finding in enumerate(findings):
+        seen[finding.label] += 1
+        places.append((seen[finding.label], at))
+    most = max(_DRAWN_PER_CLASS, _DRAWN // (3 * max(len(seen), 1)))
+    return [at for place, at in sorted(places) if place <= most][:_DRAWN]
+
+
+def _chosen(evidence: Evidence, finding: Finding) -> list[tuple[int, bool]]:
+    """Four photos that make the point and two that stand against them, each with whether it holds the concept."""
+    column, there = evidence.concepts.index(finding.concept), finding.condition == "present"
+    own = np.ones_like(evidence.judged) if finding.label is None else evidence.labels == finding.label
+    first = evidence.wrong if finding.kind == FAILS else ~evidence.judged
+    second = evidence.judged & ~evidence.wrong if finding.kind == FAILS else evidence.judged
+    sure = np.array([case.answer.confidence or 0 for case in evidence.cases]).argsort().argsort() / len(own)
+
+    def clearest(rows: np.ndarray, holds: bool, count: int) -> list[tuple[int, bool]]:
+        found = np.flatnonzero(own & rows & (evidence.present[:, column] == holds))
+        clear = evidence.chances[found, column] if holds else 1 - evidence.chances[found, column]
+        return [(row, holds) for row in found[np.lexsort((-sure[found], -clear.round(1)))][:count].tolist()]
+
+    return clearest(first, there, 4) + clearest(second, not there, 2)
+
+
+def _changed(leaning: Leaning, experiment: Experiment) -> list[Example]:
+    """The photos with the middle and the greatest fall."""
+    trial, way, examples = leaning.trial, leaning.finding.condition, []
+    order = np.argsort(leaning.chances[:, 1] - leaning.chances[:, 0], kind="stable")
+    for at in order[[len(order) // 2, -1]].tolist():
+        case, (changed, control) = experiment.evidence.cases[trial.rows[at]], leaning.chances[at]
+        texts = f"as it is: answered {trial.label}", f"{way}: {changed:.0%}", f"control: {control:.0%}"
+        pictures = (Picture(thumbnail(image)) for image in experiment.edited(trial, way, at)[0])
+        examples += [Example(picture, case.sample.name, text) for picture, text in zip(pictures, texts, strict=True)]
+    return examples
+
+
+def examples_of(
+    findings: Sequence[Finding],
+    evidence: Evidence,
+    cards: Cards,
+    leanings: Sequence[Leaning],
+    experiment: Experiment | None,
+) -> dict[int, list[Example]]:
+    """By the places of the findings that are drawn."""
+    drawn = to_draw(findings)
+    chosen = {at: _chosen(evidence, findings[at]) for at in drawn if findings[at].kind != LEANS}
+    wanted = defaultdict[int, set[str]](set)
+    for at, rows in chosen.items():
+        for row, holds in rows:
+            wanted[row] |= {findings[at].concept} if holds else set()
+    pictures: dict[tuple[int, str], Picture] = {}
+    for row, concepts in tqdm(wanted.items(), "Drawing", unit="image", delay=2, disable=None):
+        sample, names = evidence.cases[row].sample, sorted(concepts)
+        pictures |= zip([(row, name) for name in names], cards.pictures(sample, names) if names else [], strict=True)
+        pictures[row, ""] = Picture(thumbnail(sample.open()))
+
+    def example(row: int, holds: bool, concept: str) -> Example:
+        case = evidence.cases[row]
+        said = "right" if case.answer.label == case.label else f"{case.label} taken for {case.answer.label}"
+        sure = case.answer.confidence
+        said += "" if sure is None else f" ({sure:.0%})" if 0 <= sure <= 1 else f" ({sure:g})"
+        text = f"{'with' if holds else 'without'} {concept} · {said if case.judged else 'training photo'}"
+        return Example(pictures[row, concept if holds else ""], case.sample.name, text)
+
+    examples = {at: [example(*each, findings[at].concept) for each in rows] for at, rows in chosen.items()}
+    tried = {id(leaning.finding): leaning for leaning in leanings}
+    return examples | {
+        at: _changed(tried[id(findings[at])], experiment) for at in drawn if at not in chosen and experiment
+    }

@@ -1,0 +1,127 @@
+"""What a classifier leans on: change a concept's region, and compare with a change that leaves the concept there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from PIL import Image
+from scipy.stats import t, wilcoxon
+
+from conceptlens.chili.bottleneck.concepts import naming_a_class
+from conceptlens.chili.discovery.choosing import SETTINGS
+from conceptlens.data import Sample
+from conceptlens.data.pictures import thumbnail
+from conceptlens.encoding import KeptPass, PhotoPass, Scorer
+from conceptlens.encoding.identity import model_identity
+from conceptlens.encoding.photos import Results
+from conceptlens.evaluation.auditing.cases import Evidence
+from conceptlens.evaluation.auditing.edits import elsewhere, grown, removed, swapped
+from conceptlens.evaluation.auditing.findings import LEANS, REMOVAL, SWAP, Finding
+from conceptlens.evaluation.auditing.judging import Judge
+from conceptlens.evaluation.auditing.trials import Trial, kind_of, spoken
+from conceptlens.measures.association import discoveries
+from conceptlens.storage.keys import code_version, digest
+
+SHORTCUT, SUBJECT, UNPLACED, CLEARED, UNSURE = "leans on it", "part of the subject", "matters", "cleared", "unsure"
+_SIDE, _LEAST_FALL, _MEASURED = 448, 0.1, 4
+_LARGE = 0.35  # of a photo: no equally large region would lie elsewhere
+
+
+@dataclass
+class Leaning:
+    """A trial's result. Only a `SHORTCUT` is a finding: a classifier should need its subject."""
+
+    trial: Trial
+    finding: Finding
+    verdict: str
+    chances: np.ndarray  # (photos, 2): of the class, in the changed photo and in its control
+
+
+class Experiment:
+    """`subjects` are the classes whose names find their subjects."""
+
+    def __init__(self, evidence: Evidence, scorer: Scorer, judge: Judge, subjects: set[str]) -> None:
+        self.evidence, self.scorer, self.judge, self.subjects = evidence, scorer, judge, subjects
+        self._photo, self._region = lru_cache(128)(self._opened), lru_cache(1024)(self._drawn)
+        self._key = digest(
+            model_identity(scorer.model), scorer.template, code_version("conceptlens/evaluation/auditing")
+        )
+
+    def _opened(self, row: int) -> Image.Image:
+        image = self.evidence.cases[row].sample.open()
+        return thumbnail(image, _SIDE) if max(image.size) > _SIDE else image
+
+    def _drawn(self, row: int, concept: str) -> np.ndarray:
+        """From refined maps: sharp ones would take five times as long, and the margin would blunt them anyway."""
+        encoded = self.scorer.encoder.whole([self.evidence.cases[row].sample])
+        return grown(next(self.scorer.drawings(self._photo(row), [concept], "refined", encoded))[1])
+
+    def _subject(self, row: int) -> np.ndarray:
+        if (label := self.evidence.cases[row].label) in self.subjects:
+            return self._region(row, spoken(label))
+        return np.zeros(self._photo(row).size[::-1], bool)
+
+    def _way(self, trial: Trial) -> str:
+        large = kind_of(trial.concept) in SETTINGS
+        large = large or np.mean([self._region(row, trial.concept).mean() for row in trial.rows[:_MEASURED]]) > _LARGE
+        return SWAP if large else REMOVAL
+
+    def edited(self, trial: Trial, way: str, at: int) -> tuple[list[Image.Image], float]:
+        """A photo, it changed, and its control; and how much of the region lies on the subject."""
+        image, subject = self._photo(row := trial.rows[at]), self._subject(row)
+        whole_background = kind_of(trial.concept) in SETTINGS and subject.any()
+        region = ~subject if whole_background else self._region(row, trial.concept)
+        on_subject = float(subject[region].mean()) if region.any() else 0.0
+        if way == REMOVAL:
+            return [image, removed(image, region), removed(image, elsewhere(region, subject))], on_subject
+        backgrounds = (removed(self._photo(donor), self._subject(donor)) for donor in trial.donors[at])
+        return [image, *(swapped(image, region, background) for background in backgrounds)], on_subject
+
+    def _measured(self, steps: Sequence[tuple[Trial, str, int]]) -> torch.Tensor:
+        def compute(rows: list[int]) -> torch.Tensor:
+            edits = [self.edited(*steps[row]) for row in rows]
+            changed, controls = (self.judge([images[which] for images, _ in edits]) for which in (1, 2))
+            results = zip((steps[row][0].label for row in rows), changed, controls, edits, strict=True)
+            return torch.tensor([[one.get(k, 0.0), other.get(k, 0.0), edit[1]] for k, one, other, edit in results])
+
+        return self.judge.remembered([self._named(*step) for step in steps], compute)
+
+    def _named(self, trial: Trial, way: str, at: int) -> str:
+        cases = [self.evidence.cases[row] for row in (trial.rows[at], *(trial.donors[at] if way == SWAP else ()))]
+        photos = [(case.sample.content_hash(), case.label, case.label in self.subjects) for case in cases]
+        return digest(self._key, trial.label, trial.concept, way, photos)
+
+    def run(self, trials: Sequence[Trial], batch_size: int) -> list[Leaning]:
+        ways = [(trial, way) for trial in trials if (way := self._way(trial)) == REMOVAL or trial.donors]
+        if not (steps := [(trial, way, at) for trial, way in ways for at in range(len(trial.rows))]):
+            return []
+
+        def compute(places: list[int], _hashes: list[str]) -> Results:
+            return None, {"results": self._measured([steps[at] for at in places])}
+
+        samples = [self.evidence.cases[trial.rows[at]].sample for trial, _, at in steps]
+        work = KeptPass(PhotoPass(batch_size, strict=True), samples, self.judge.journal.another())
+        settings = self.judge.identity, [self._named(*step) for step in steps]
+        work.work(Sample.content_hash, compute, "Changing photos", settings)
+        results = torch.cat([chunk.tensors["results"] for _, chunk in work]).double()
+        tables = [table.numpy() for table in results.split([len(trial.rows) for trial, _ in ways])]
+        falls = [table[:, 1] - table[:, 0] for table in tables]
+        p = [wilcoxon(fall, alternative="greater").pvalue if fall.any() else 1 for fall in falls]
+        tested = zip(ways, tables, *discoveries(np.array(p, float)), strict=True)
+        return [self._leaning(trial, way, table, float(q), found) for (trial, way), table, q, found in tested]
+
+    def _leaning(self, trial: Trial, way: str, table: np.ndarray, q: float, found: bool) -> Leaning:
+        (changed, control, on_subject), count = table.mean(0).tolist(), len(table)
+        fall = control - changed
+        margin = float(t.ppf(0.975, count - 1) * (table[:, 1] - table[:, 0]).std(ddof=1) / count**0.5)
+        figures = fall, max(fall - margin, -1), min(fall + margin, 1), q, control, count, changed, count
+        if not found or fall < _LEAST_FALL:
+            verdict = CLEARED if fall + margin < _LEAST_FALL else UNSURE
+        elif on_subject > 0.5 or naming_a_class([trial.concept], [spoken(trial.label)]):
+            verdict = SUBJECT
+        else:  # where nothing tells the subject, a thing that matters may well be it
+            placed = trial.label in self.subjects or trial.suspected or kind_of(trial.concept) in SETTINGS
+            verdict = SHORTCUT if placed else UNPLACED
+        return Leaning(trial, Finding(LEANS, trial.label, trial.concept, way, *figures), verdict, table[:, :2])

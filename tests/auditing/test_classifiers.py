@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import torch
+from transformers import (
+    AutoImageProcessor,
+    ResNetConfig,
+    ResNetForImageClassification,
+    ResNetModel,
+    pipeline,
+)
+
+import conceptlens
+from conceptlens.evaluation.auditing.classes import spellings
+from conceptlens.models.classifiers import load_classifier
+from tests import tiny
+from tests.auditing.conftest import CONCEPTS
+from tests.hub.conftest import new_model
+
+IMAGES = [tiny.noise(seed=seed) for seed in range(3)]
+
+
+def resnet(folder, names=("Duck", "hen, biddy", "goose"), kind=ResNetForImageClassification):
+    torch.manual_seed(0)
+    config = ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], id2label=dict(enumerate(names)))
+    kind(config).save_pretrained(folder)
+    settings = '{"image_processor_type": "ConvNextImageProcessor", "size": {"shortest_edge": 32}}'
+    (folder / "preprocessor_config.json").write_text(settings)
+    return folder
+
+
+def test_a_transformers_classifier_answers_as_its_pipeline_however_it_is_given(tmp_path):
+    pipe = pipeline("image-classification", str(resnet(tmp_path)))
+    expected = [{each["label"]: each["score"] for each in answer} for answer in pipe(IMAGES)]
+    training, processor = (
+        ResNetForImageClassification.from_pretrained(tmp_path).train(),
+        AutoImageProcessor.from_pretrained(tmp_path),
+    )
+
+    def logits(images):
+        return pipe.model(**processor(images, return_tensors="pt")).logits + 5
+
+    for source in (tmp_path, training, pipe, logits):
+        answers = load_classifier(source)(IMAGES, ["Duck", "hen, biddy", "goose"])
+        assert answers == [pytest.approx(each, abs=1e-5) for each in expected]
+    assert training.training
+
+
+def test_one_of_our_classifiers_is_audited_too(siglip, tmp_path):
+    (model := new_model("chili-classifier", siglip)).save_pretrained(tmp_path)
+    classifier, expected = load_classifier(tmp_path), conceptlens.predict(IMAGES, model)
+    assert [max(each, key=each.get) for each in classifier(IMAGES, classifier.classes)] == list(expected.label)
+
+
+def test_a_named_classifier_runs_once_on_each_photo(farm, model, tmp_path, monkeypatch, seeing):
+    folder, forward, seen = resnet(tmp_path), ResNetForImageClassification.forward, []
+    monkeypatch.setattr(ResNetForImageClassification, "forward", lambda m, x: seen.append(len(x)) or forward(m, x))
+    first = conceptlens.audit(farm[0], classifier=folder, model=model, concepts=CONCEPTS, classes="hen,duck,Hen")
+    assert sum(seen) == 64 + 2 * first.leanings.photos.sum() > 64
+    seen.clear()
+    again = conceptlens.audit(farm[0], classifier=folder, model=model, concepts=CONCEPTS, classes="hen,duck,Hen")
+    assert not seen and again.leanings.equals(first.leanings)
+
+
+def test_labels_are_matched_to_classes_by_their_words():
+    classes = ["tench, Tinca tinca", "LABEL_1", "pole vaulting", "crane, bird", "crane", "-2"]
+    assert spellings(["Tench", "1", "pole_vaulting", "crane", "2"], classes) == {
+        "tench, Tinca tinca": "Tench", "LABEL_1": "1", "pole vaulting": "pole_vaulting", "crane": "crane"
+    }  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        (lambda folder: resnet(folder, ("cat", "duck")), {}, "'hen' do not match the classifier's classes"),
+        (resnet, {"classes": ["duck", "hen"]}, "names 2 classes, and the classifier has 3"),
+        (lambda folder: resnet(folder, kind=ResNetModel), {}, "no trained image classification head"),
+        (lambda folder: tiny.save_backbone(folder, "clip"), {}, "no trained image classification head"),
+        (lambda folder: folder, {}, "no saved model"),
+        (lambda _: torch.nn.Linear(2, 2), {}, "Wrap it in a function"),
+        (lambda _: lambda images: "duck", {}, "one answer for each"),
+        (lambda _: lambda images: [None] * len(images), {}, "answered None"),
+        (lambda _: lambda images: np.ones((len(images), 5)), {}, "5 scores for 2 classes"),
+        (lambda _: lambda images: np.full((len(images), 2), np.nan), {}, "not numbers"),
+        (lambda _: lambda images: [0] * len(images), {}, "do not match the labels"),
+    ],
+)
+def test_a_classifier_that_does_not_fit_is_named(farm, tmp_path, source, options, message):
+    with pytest.raises(conceptlens.ConceptlensError, match=message):
+        conceptlens.audit(farm[0], classifier=source(tmp_path), model="nowhere", **options)
+
+
+def test_other_commands_point_a_classifier_to_the_audit(coco, tmp_path):
+    with pytest.raises(conceptlens.InputError, match="conceptlens audit"):
+        conceptlens.evaluate(coco, model=resnet(tmp_path / "resnet"))

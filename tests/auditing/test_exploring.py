@@ -1,0 +1,155 @@
+"""Discovery, search and the parquet table, and the cache behind them."""
+
+import shutil
+
+import datasets
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import conceptlens
+from conceptlens.chili.discovery import words
+from conceptlens.cli import main
+from conceptlens.data import samples
+from conceptlens.encoding import Scorer, index
+from conceptlens.storage.tensors import TensorCache
+from conceptlens.workflows.demo import demo_photos
+from tests import tiny
+
+
+@pytest.fixture
+def photos(tmp_path, monkeypatch):
+    monkeypatch.setattr(index, "_BLOCK", 4)
+    monkeypatch.setattr(samples, "_SETTLED_NS", 0)
+    (folder := tmp_path / "photos").mkdir()
+    for number in range(10):
+        tiny.noise(seed=number).save(folder / f"{number}.png")
+    (folder / "5-broken.png").write_text("no")
+    return folder
+
+
+def search(photos, model, query="water AND NOT boat", **options):
+    return conceptlens.search(photos, query, model=model, batch_size=2, **options)
+
+
+def test_search_ranks_by_the_probabilities_of_explain(photos, backbone, tmp_path, capsys):
+    scores = conceptlens.explain(photos, concepts="water,boat", model=backbone, method="raw").scores
+    chances = scores.pivot(index="image", columns="concept", values="probability")
+    out = tmp_path / "found.csv"
+    assert main(["search", str(photos), "water and not boat", "--out", str(out), "--model", str(backbone)]) == 0
+    assert "water AND NOT boat: likely in" in capsys.readouterr().err
+    found = pd.read_csv(out)
+    assert list(found) == ["image", "probability"] and found.probability.is_monotonic_decreasing
+    expected = (chances.water * (1 - chances.boat))[found.image]
+    np.testing.assert_allclose(found.probability, expected, atol=1e-5, rtol=0.1)
+    assert list(search(photos, backbone, top=3).image) == list(found.image[:3])
+
+
+def test_no_command_encodes_what_another_has(farm, backbone, encoded):
+    table, options = farm[1].tail(24), {"model": backbone}
+    conceptlens.search(table, "water", **options)
+    assert sum(encoded) == 24
+    conceptlens.search(table, "red boat OR grass", **options)
+    conceptlens.explain(table, method="refined", **options)
+    conceptlens.explain(table, concepts="duck", method="chili", export="parquet", **options)
+    conceptlens.audit(table, **options)
+    assert sum(encoded) == 24
+
+
+def test_a_set_too_large_for_whole_encodings_keeps_its_scores_and_sketches(farm, model, encoded, monkeypatch):
+    options = {"concepts": "duck", "model": model, "method": "raw"}
+    expected = conceptlens.explain(farm[0], **options).scores
+    conceptlens.clear_cache()
+    monkeypatch.setenv("CONCEPTLENS_CACHE_GB", str(96 * Scorer(model).encoder.photo_bytes / 1e9))
+    assert conceptlens.explain(farm[0], **options).scores.equals(expected)
+    encoded.clear()
+    assert conceptlens.explain(farm[0], **options).scores.equals(expected)
+    assert len(conceptlens.search(farm[0], "hen", model=model)) == 96
+    assert not encoded
+
+
+def test_a_second_search_opens_only_what_was_unreadable_and_sees_every_change(photos, model, encoded, monkeypatch):
+    first, opened, open_image = search(photos, model), [], samples.open_image
+    monkeypatch.setattr(samples, "open_image", lambda source: opened.append(source.name) or open_image(source))
+    assert search(photos, model).equals(first) and opened == ["5-broken.png"]
+    with pytest.raises(ValueError, match="5-broken"):
+        search(photos, model, strict=True)
+    encoded.clear()
+    shutil.copy(photos / "9.png", photos / "0.png")
+    tiny.noise(seed=77).save(photos / "5-broken.png")
+    found = search(photos, model).set_index("image").probability
+    assert (len(found), sum(encoded)) == (11, 1)
+    assert found["0.png"] == pytest.approx(found["9.png"])
+
+
+def test_search_survives_a_cache_that_loses_its_blocks_or_is_off(photos, model, monkeypatch):
+    first, get = search(photos, model), TensorCache.get
+    monkeypatch.setattr(TensorCache, "get", lambda c, key: None if key.split()[-2] == "block" else get(c, key))
+    assert search(photos, model).equals(first)
+    conceptlens.clear_cache()
+    monkeypatch.setenv("CONCEPTLENS_CACHE_GB", "0")
+    assert search(photos, model).equals(first)
+
+
+def test_search_finds_a_taught_concept_as_explain_does(photos, siglip, tmp_path):
+    clicks = [{"image": photos / f"{n}.png", "concept": "spot", "x": 10 + 9 * n, "y": 20} for n in range(4)]
+    conceptlens.teach(clicks, tmp_path / "taught", model=siglip)
+    expected = conceptlens.explain(photos, concepts="spot", model=tmp_path / "taught", method="raw").scores
+    found = search(photos, tmp_path / "taught", "spot").set_index("image").probability
+    np.testing.assert_allclose(found[expected.image], expected.probability, atol=1e-4)
+
+
+def test_explain_and_fit_need_no_concepts(farm, model, tmp_path, monkeypatch):
+    result = conceptlens.explain(farm[1].tail(24), model=model, max_concepts=4, method="raw")
+    assert 0 < len(result.concepts) <= 4 and set(result.concepts) <= set(words.kinds())
+    assert set(result.scores.concept) == set(result.concepts)
+    monkeypatch.setattr(words, "_encoded", None)  # the words are encoded once
+    fitted = conceptlens.fit(farm[0], tmp_path, backbone=model)
+    assert set(fitted.classifier.config.concepts) <= set(words.kinds())
+
+
+def test_explain_counts_concepts_by_the_label_that_is_named(farm, siglip, tmp_path):
+    farm[1].tail(8).drop(columns="label").rename(columns={"prediction": "outcome"}).to_csv(tmp_path / "t.csv")
+    options = ["--model", str(siglip), "--concepts", "sea", "--method", "raw", "--label-column", "outcome"]
+    assert main(["explain", str(tmp_path / "t.csv"), "--out", str(tmp_path / "out"), *options]) == 0
+    assert "<tr><td>duck</td><td>4</td>" in (tmp_path / "out" / "report.html").read_text()
+
+
+@pytest.mark.parametrize("command", [conceptlens.explain, conceptlens.audit])
+def test_the_parquet_table_opens_and_can_be_pushed(farm, model, tmp_path, command):
+    table = farm[1].tail(24).assign(confidence=0.75)
+    for _ in range(2):
+        command(table, tmp_path / "out", concepts="sea,meadow", model=model, export="parquet")
+    file = str(tmp_path / "out" / "photos.parquet")
+    rows = datasets.load_dataset("parquet", data_files=file, cache_dir=tmp_path / "datasets")["train"]
+    assert (list(rows["label"]), list(rows["prediction"])) == (list(table.label), list(table.prediction))
+    photo = conceptlens.read_data(table)[0].open()
+    assert rows[0]["image"].tobytes() == photo.tobytes() and rows[0]["confidence"] == 0.75
+    output = model(**model.processor(images=[photo], concepts=["sea"]))
+    assert rows[0]["p_sea"] == pytest.approx(float(output.probability), rel=0.1)
+    embedding = Scorer(model).encoded(photo).trace.embedding[0]
+    np.testing.assert_allclose(rows[0]["embedding"], embedding, atol=1e-3)
+    pushed = conceptlens.push_to_hub(tmp_path / "out", "someone/photos", dry_run=True)
+    assert (pushed.repo_type, set(pushed.files)) == ("dataset", {"README.md", "photos.parquet"})
+    table.to_parquet(file)
+    with pytest.raises(conceptlens.InputError, match="not an earlier export"):
+        command(table, tmp_path / "out", concepts="sea", model=model, export="parquet")
+
+
+def test_the_words_are_many_and_each_stands_once():
+    lines = (words._HERE / "words.txt").read_text().splitlines()
+    listed = [word for line in lines if line[:1] not in "#[" for word in line.split(",")]
+    assert len({word.strip().lower() for word in listed}) == len(listed) == len(words.kinds()) > 2000
+
+
+@pytest.mark.pretrained
+def test_discovery_names_what_photos_show_from_the_embeddings_that_ship(monkeypatch):
+    scorer, listed = Scorer(conceptlens.load_chili()), list(words.kinds())
+    monkeypatch.setattr(words, "_encoded", None)
+    agreement = (words.word_embeddings(scorer)[::700] * scorer.embed(listed[::700])).sum(-1)
+    assert torch.all(agreement > 0.998)
+    photos = [sample.open() for sample in demo_photos()[:3]]
+    assert "astronaut" in conceptlens.explain(photos, model=scorer.model, method="raw").concepts
+    found = conceptlens.search(photos, "flag AND NOT pizza", model=scorer.model)
+    assert found.image[0] == "image 0" and found.probability[0] > 0.5 > found.probability[1]
