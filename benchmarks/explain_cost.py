@@ -9,6 +9,7 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 
@@ -61,12 +62,13 @@ def main() -> None:
     }
     torch.set_num_threads(1)  # so that CPU time is work, and holds on a busy machine
     jobs["plain"]()
-    run(photos[:1])  # the concepts go into the cache, so that no timed run pays for them alone
+    run(photos[:1])
     seconds = dict.fromkeys(jobs, 0.0)
     for name in [*jobs] * 2:
-        start = time.process_time()
-        jobs[name]()
-        seconds[name] += time.process_time() - start
+        with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, CONCEPTLENS_CACHE=empty):
+            start = time.process_time()
+            jobs[name]()
+            seconds[name] += time.process_time() - start
     ratio = (seconds["many"] - seconds["few"]) / (MANY - FEW) / (seconds["plain"] / BATCH)
     save_result("explain_cost", {"per_further_photo": round(ratio, 3), "peak_gb_1000_concepts": round(memory, 2)})
 

@@ -32,7 +32,7 @@ def _heading(data: Data, headings: Sequence[Any], named: str | None, usual: str,
         if len(found := [heading for heading in headings if plain(heading) == plain(name)]) == 1 or name in found:
             return name if name in found else found[0]
         if found:
-            raise InputError(f"'{data.name}' has the columns {found}. Name one with {flag}.")
+            raise InputError(f"'{data.name}' has the columns {found}, which differ too little. Rename one.")
     if named not in (None, "none"):
         listing = f"Its other columns are {list(map(str, headings))[:20]}." if headings else "It is no table."
         raise InputError(f"'{data.name}' has no column '{named}'. {listing} Correct {flag}.")
@@ -69,8 +69,8 @@ def answer(sample: Sample, headings: Headings) -> Answer:
         return Answer(next(iter(labels), None))
     if not (match := re.fullmatch(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?) ?(%?)", sure[0], re.IGNORECASE)):
         raise InputError(
-            f"The confidence of '{sample.name}' is '{sure[0][:40]}', which is no number. Correct it, or pass "
-            "--confidence-column none."
+            f"The confidence of '{sample.name}' is '{sure[0][:40]}', which is no number. Correct it, or rename "
+            f"the column '{headings.confidence}' if it holds no confidences."
         )
     return Answer(next(iter(labels), None), float(match[1].replace(",", ".")) / (100 if match[2] else 1))
 

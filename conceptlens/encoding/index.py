@@ -28,8 +28,15 @@ class PhotoIndex:
         self._blocks = [list(samples[start : start + size]) for start in range(0, len(samples), size)]
         versions = [[sample.version() for sample in block] for block in self._blocks]
         self._keys = [f"{scorer.encoder.identity} {self._sketcher.kind} block {digest(each)}" for each in versions]
-        lacking = [at for at in range(len(self._blocks)) if not self._is_kept(at)]
-        lacking = sorted(set(chain(*journal.processes.gather(lacking))))
+        left_out = list(map(self._left_out, range(len(self._blocks))))
+        lacking = sorted(
+            {at for theirs in journal.processes.gather(left_out) for at, why in enumerate(theirs) if why is None}
+        )
+        for at, failures in enumerate(left_out):
+            if failures and at not in lacking:
+                for place, reason in failures.items():
+                    photos.skip(self._blocks[at][place], reason, quiet=not journal.processes.is_main)
+                self._blocks[at] = [sample for place, sample in enumerate(self._blocks[at]) if place not in failures]
 
         self._work = KeptPass(photos, [sample for at in lacking for sample in self._blocks[at]], journal.another())
         self._work.work(self._read, self._sketch, "Encoding images", scorer.encoder.identity, self._sketcher.kind)
@@ -40,23 +47,18 @@ class PhotoIndex:
         photos.require_some(samples)
         self.samples = [sample for block in self._blocks for sample in block]
 
-    def _is_kept(self, at: int) -> bool:
-        """If so, the block is cut down to its readable photos. The others are tried again, and say why they fail."""
-        cache, block, failures = self.scorer.encoder.cache, self._blocks[at], {}
+    def _left_out(self, at: int) -> dict[int, str] | None:
+        """Why a cached block lacks some of its photos, which are tried again. None if it has to be made."""
+        cache, failures = self.scorer.encoder.cache, {}
         if self._keys[at] not in cache or (readable := cache.get(f"{self._keys[at]} readable")) is None:
-            return False
+            return None
         for place in (~readable).nonzero().flatten().tolist():
             try:
-                block[place].open()
-                return False
+                self._blocks[at][place].open()
+                return None
             except UnreadableImageError as error:
                 failures[place] = str(error)
-        if failures and self._photos.strict:
-            return False
-        for place, reason in failures.items():
-            self._photos.skip(block[place], reason, quiet=not self._journal.processes.is_main)
-        self._blocks[at] = [sample for place, sample in enumerate(block) if place not in failures]
-        return True
+        return None if failures and self._photos.strict else failures
 
     def _read(self, sample: Sample) -> torch.Tensor | None:
         return self.scorer.encoder.unless_cached(self._sketcher.kind, sample)
@@ -104,11 +106,11 @@ class PhotoIndex:
     def embeddings(self) -> Iterator[torch.Tensor]:
         return chain.from_iterable(map(self._sketcher.embeddings, self))
 
-    def chances(self, concepts: Sequence[str]) -> torch.Tensor:
+    def chances(self, concepts: Sequence[str], ranking: bool = False) -> torch.Tensor:
         """(samples, concepts): the probability that each is present. Every process must ask."""
         wording, finder = self.scorer.wording(concepts), self._sketcher.finder
         if not finder._columns([claim.thing for reading in wording.readings for claim in reading.claims]):
-            return torch.cat([self._sketcher.chances(sketches, wording) for sketches in self])
+            return torch.cat([self._sketcher.chances(sketches, wording, ranking) for sketches in self])
 
         # What was taught is found by the guide, in pixels that no sketch holds.
         encoder, kind = (

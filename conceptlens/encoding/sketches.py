@@ -23,6 +23,9 @@ _PATCHES, _REGIONS, _ROUNDS = 48, 12, 3
 # Merging flattens the peaks that presence is read from. With this lift of the log odds, as many concepts are present
 # in COCO's train photos as without merging.
 _LIFT = 1.2
+# For `ranking`, chosen on the train splits of COCO and the aerial set. Most photos of a set lack what is searched for,
+# and at the usual odds an empty runway's hint of "airplane" would count against it. The whole photo tells places apart.
+_WHOLE, _RANKING_BIAS = 0.75, -2.5
 _FOCUS = 30  # how sharply a described thing picks its regions
 _CELLS = 2**21  # the most photos × concepts × patches at a time
 _PHOTOS = 32  # whose vectors stay in a processor's cache
@@ -99,7 +102,9 @@ class Sketcher:
     def embeddings(self, sketches: torch.Tensor) -> torch.Tensor:
         return self._parts(sketches).embedding.cpu()
 
-    def _things(self, parts: _Parts, patches: torch.Tensor, regions: torch.Tensor, texts: torch.Tensor) -> torch.Tensor:
+    def _things(
+        self, parts: _Parts, patches: torch.Tensor, regions: torch.Tensor, texts: torch.Tensor, ranking: bool
+    ) -> torch.Tensor:
         def unmerged(values: torch.Tensor) -> torch.Tensor:
             return values.gather(-1, parts.owners[:, None].expand(-1, values.shape[1], -1))
 
@@ -108,9 +113,14 @@ class Sketcher:
         cues = whether_cues(regions, texts - finder.neutral, matches)
         cues |= finder.everyday.whether(unmerged(parts.levels), texts, matches) if finder.everyday else {}
         lift = _LIFT * (1 - self._patches / self._all)
-        return probability(cues, finder.fitted.presence_weights, finder.shift + lift)
+        weights = finder.fitted.presence_weights
+        if ranking and finder.everyday:
+            others = parts.embedding @ finder.everyday.words.T
+            cues["whole"] = (parts.embedding @ texts.T - others.mean(1, keepdim=True)) / others.std(1, keepdim=True)
+            weights = {**weights, "whole": _WHOLE, "bias": weights["bias"] + _RANKING_BIAS}
+        return probability(cues, weights, finder.shift + lift)
 
-    def chances(self, sketches: torch.Tensor, wanted: Wording | torch.Tensor) -> torch.Tensor:
+    def chances(self, sketches: torch.Tensor, wanted: Wording | torch.Tensor, ranking: bool = False) -> torch.Tensor:
         """(photos, concepts): the probability of concepts as they are worded, or of the embeddings of whole texts."""
         claims = (
             [claim for reading in wanted.readings for claim in reading.claims] if isinstance(wanted, Wording) else []
@@ -121,7 +131,7 @@ class Sketcher:
             patches, regions = parts.vectors.float().split([self._patches, self._regions], 1)
             regions = regions * parts.scales[:, self._patches :, None]
             blocks = texts.split(max(_CELLS // (_PHOTOS * self._all), 1))
-            chances = torch.cat([self._things(parts, patches, regions, some) for some in blocks], 1)
+            chances = torch.cat([self._things(parts, patches, regions, some, ranking) for some in blocks], 1)
             if isinstance(wanted, Wording):
                 places = (_FOCUS * (texts - self.finder.neutral) @ regions.mT).softmax(-1)
                 by_thing = (dict(zip(things, values.unbind(1), strict=True)) for values in (chances, places))

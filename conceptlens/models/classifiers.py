@@ -1,19 +1,20 @@
 """Any image classifier, as one function from photos to each class's probability."""
 
-import importlib.util
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from PIL import Image
-from transformers import AutoConfig, AutoImageProcessor, AutoModelForImageClassification, PreTrainedModel
+from transformers import AutoImageProcessor, AutoModelForImageClassification, PreTrainedConfig, PreTrainedModel
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
 
 from conceptlens.messages import InputError, ResourceError
 from conceptlens.models.resolving import Models, is_ours
+from conceptlens.storage.processes import pick_device
 from modeling_chili import ChiliClassifier
 from modeling_common.offline import reachable_copy
 
@@ -68,12 +69,12 @@ def _chances(answer: Any, classes: Sequence[str]) -> Chances:
     return chances
 
 
-def _ours(model: ChiliClassifier, name: str) -> Classifier:
+def _ours(model: ChiliClassifier) -> Classifier:
     def run(images: list[Image.Image]) -> torch.Tensor:
         logits = model(torch.stack(list(map(model.config.preparation.pixels, images)))).logits.float()
         return logits.sigmoid() if model.config.multi_label else logits.softmax(-1)
 
-    return Classifier(name, list(model.config.classes), run, model)
+    return Classifier("a conceptlens classifier", list(model.config.classes), run, model)
 
 
 def _evaluated(model: torch.nn.Module, pixels: torch.Tensor) -> torch.Tensor:
@@ -120,29 +121,37 @@ def _of_timm(model: Any) -> Classifier:
     return Classifier(name, list(classes or numbered), run, model, f"{model!r} {settings}")
 
 
-def _loaded(name: str, device: torch.device) -> PreTrainedModel:
+def _opened(source: str, device: torch.device) -> Classifier:
+    place, name = reachable_copy(source), Path(source).resolve().name if Path(source).is_dir() else source
     try:
-        config = AutoConfig.from_pretrained(place := reachable_copy(name), trust_remote_code=False)
-        if config.model_type in MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES:
+        config, _ = PreTrainedConfig.get_config_dict(place)
+        if "pretrained_cfg" in config and not config.get("architectures"):  # as timm itself saves
+            import timm
+
+            model = timm.create_model(f"{'local-dir' if Path(place).is_dir() else 'hf-hub'}:{place}", pretrained=True)
+            if model.num_classes:
+                return replace(_of_timm(model.to(device)), name=name)
+        elif config.get("model_type") in MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES:
             model, report = AutoModelForImageClassification.from_pretrained(place, output_loading_info=True)
             if not report["missing_keys"]:  # else its head would be random
-                return model.to(device)
+                return _of_transformers(model.to(device), name)
     except ImportError as error:
-        needed = "timm" if importlib.util.find_spec("timm") is None and "timm" in str(error).lower() else None
-        raise ResourceError(f"'{name}' needs timm: pip install timm." if needed else f"'{name}': {error}") from error
-    except (OSError, ValueError) as error:
-        raise ResourceError(f"Cannot open '{name}' as a classifier: {str(error).splitlines()[0]}") from error
+        remedy = (
+            "timm: pip install timm" if "timm" in str(error) else f"a library. {str(error).strip().splitlines()[0]}"
+        )
+        raise ResourceError(f"'{source}' needs {remedy}") from error
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ResourceError(f"Cannot open '{source}' as a classifier: {str(error).splitlines()[0]}") from error
     raise InputError(
-        f"'{name}' has no trained image classification head. Name a classifier; a backbone goes in --model."
+        f"'{source}' has no trained image classification head. Name a classifier; a backbone goes in --model."
     )
 
 
 def load_classifier(source: ClassifierLike, device: str | None = None) -> Classifier:
     if is_ours(source):
-        model = Models(source, device=device).load(ChiliClassifier)  # type: ignore[arg-type]
-        return _ours(model, str(source) if isinstance(source, str | os.PathLike) else "conceptlens classifier")
+        return _ours(Models(source, device=device).load(ChiliClassifier))  # type: ignore[arg-type]
     if isinstance(source, str | os.PathLike):
-        return _of_transformers(_loaded(name := os.path.expanduser(source), Models(device=device).device), name)  # noqa: PTH111
+        return _opened(os.path.expanduser(source), pick_device(device))  # noqa: PTH111
     if isinstance(source, PreTrainedModel):
         return _of_transformers(source, source.name_or_path)
     if hasattr(source, "pretrained_cfg"):

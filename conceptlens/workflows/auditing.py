@@ -31,7 +31,7 @@ from conceptlens.storage.tables import table_text
 from conceptlens.storage.workspace import refuse_to_replace, workspace
 from modeling_common.staging import staged
 
-_SHARES, _SAID = ("effect", "low", "high", "share", "other_share"), 3
+_SAID = 3  # findings, on the terminal
 
 
 class Audit:
@@ -82,6 +82,10 @@ def _export(auditor: Auditor, export: Export) -> None:
     export.finish()
 
 
+def _short(cell: str | float) -> str | float:
+    return float(f"{cell:.4g}") if isinstance(cell, float) else cell
+
+
 def _write(result: Audit, auditor: Auditor, formats: list[type[Export]], **about: str) -> None:
     scorer, findings = auditor.index.scorer, auditor.findings
     cards = Cards(scorer, best_method(scorer.model))
@@ -89,7 +93,7 @@ def _write(result: Audit, auditor: Auditor, formats: list[type[Export]], **about
     page = render("audit.html", audit=auditor, examples=examples, skipped=result.skipped, **about)
     with staged(result.folder, last="report.html") as folder:
         for name, table in (("findings.csv", result.findings), ("leanings.csv", result.leanings)):
-            text = table_text([table.columns, *table.round(dict.fromkeys(_SHARES, 4)).itertuples(index=False)])
+            text = table_text([table.columns, *(map(_short, row) for row in table.itertuples(index=False))])
             (folder / name).write_text(text, encoding="utf-8", errors="replace", newline="")
         (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
         for kind in formats:

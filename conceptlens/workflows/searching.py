@@ -54,7 +54,7 @@ def search(
             logger.warning(chili.calibration_note)
         (scorer := Scorer(chili, batch_size, template)).wording(names)  # so that a bad prompt fails at once
         index = PhotoIndex(scorer, data, images, space.journal)
-        chances = wanted.probability(dict(zip(names, index.chances(names).double().T, strict=True)))
+        chances = wanted.probability(dict(zip(names, index.chances(names, ranking=True).double().T, strict=True)))
         order = chances.argsort(descending=True, stable=True)[:top]
         rows = list(zip((index.samples[at].name for at in order.tolist()), chances[order].tolist(), strict=True))
         write([["image", "probability"], *([name, f"{chance:.6f}"] for name, chance in rows)])

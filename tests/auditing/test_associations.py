@@ -2,12 +2,14 @@ from itertools import combinations, product
 
 import numpy as np
 import pytest
+import torch
 from scipy.stats import binomtest, fisher_exact
 
 from conceptlens.data import Sample
 from conceptlens.data.predictions import Answer
 from conceptlens.evaluation.auditing.associations import failures, hidden
 from conceptlens.evaluation.auditing.cases import Case, Evidence
+from conceptlens.evaluation.auditing.merging import merged
 from conceptlens.measures.association import compare, wilson
 
 
@@ -70,3 +72,13 @@ def test_only_what_goes_with_a_label_in_training_alone_is_hidden():
     shortcut, honest, everywhere = (labels == 0) & ~judged, labels == 0, ~judged
     found = hidden(evidence(labels, np.zeros(200), np.stack([shortcut, honest, everywhere], 1), judged))
     assert [(each.label, each.concept, each.share, each.other_share) for each in found] == [("0", "c0", 1, 0)]
+
+
+def test_a_concept_is_merged_into_a_wider_one_unless_it_makes_a_difference_there():
+    random = np.random.default_rng(2)
+    wide = random.random(2000) < 0.5
+    idle, worse = (wide & (random.random(2000) < share) for share in (0.4, 0.2))
+    wrong = random.random(2000) < np.where(worse, 0.75, np.where(wide, 0.6, 0.05))
+    photos = evidence(np.zeros(2000), wrong, np.stack([wide, idle, worse], 1))
+    found = merged(failures(photos)[0], photos, torch.eye(3))
+    assert [(each.concept, each.also) for each in found] == [("c0", ["c1"]), ("c2", [])]

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -92,3 +94,18 @@ def test_a_classifier_that_does_not_fit_is_named(farm, tmp_path, source, options
 def test_other_commands_point_a_classifier_to_the_audit(coco, tmp_path):
     with pytest.raises(conceptlens.InputError, match="conceptlens audit"):
         conceptlens.evaluate(coco, model=resnet(tmp_path / "resnet"))
+
+
+def test_a_timm_checkpoint_without_timm_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    (tmp_path / "config.json").write_text('{"architecture": "resnet18", "pretrained_cfg": {}}')
+    with pytest.raises(conceptlens.ResourceError, match="pip install timm"):
+        load_classifier(tmp_path)
+
+
+def test_a_timm_classifier_answers_alike_loaded_and_saved(tmp_path):
+    timm = pytest.importorskip("timm")
+    model = timm.create_model("resnet10t", num_classes=2)
+    timm.models._hub.save_for_hf(model, tmp_path, {"label_names": ["duck", "hen"]}, safe_serialization=True)
+    assert (saved := load_classifier(tmp_path)).classes == ["duck", "hen"]
+    assert saved(IMAGES, saved.classes) == load_classifier(model)(IMAGES, saved.classes)

@@ -73,7 +73,7 @@ def test_a_second_search_opens_only_what_was_unreadable_and_sees_every_change(ph
     first, opened, open_image = search(photos, model), [], samples.open_image
     monkeypatch.setattr(samples, "open_image", lambda source: opened.append(source.name) or open_image(source))
     assert search(photos, model).equals(first) and opened == ["5-broken.png"]
-    with pytest.raises(ValueError, match="5-broken"):
+    with pytest.raises(conceptlens.ConceptlensError, match="5-broken"):
         search(photos, model, strict=True)
     encoded.clear()
     shutil.copy(photos / "9.png", photos / "0.png")

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from huggingface_hub import try_to_load_from_cache
 
@@ -35,6 +36,8 @@ def folder(siglip, tmp_path_factory):
     for name, place in {**places, "captions.csv": shapes / "metadata.csv"}.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).symlink_to(place)
+    table = pd.read_csv(shapes / "metadata.csv")
+    table.assign(image="labelled-photos/" + table.image, prediction=table.label[0]).to_csv(folder / "predictions.csv")
     (folder / "clicks.csv").write_text("image,concept,x,y\na.jpg,beak,9,9\nb.jpg,beak,12,9\n")
     return folder
 

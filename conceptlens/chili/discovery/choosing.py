@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 from torch.nn.functional import normalize
 
-from conceptlens.chili.discovery.words import kinds, word_embeddings
+from conceptlens.chili.discovery.words import kind_of, kinds, word_embeddings
 from conceptlens.encoding import PhotoIndex
 
 T = TypeVar("T")
@@ -23,6 +23,12 @@ _NEAR_TOP, _LEADING, _TEMPERATURE, _COVERS = 0.036, 3, 2.0, 0.75
 # Two words are one if their texts are at least so alike and their probabilities correlate at least so much.
 _ALIKE = ((-1.0, 0.92), (0.6, 0.75), (0.78, 0.5))
 _TO_CORRELATE, _FEWEST = 20, 5
+# They lie behind a subject so often that they name no photo, yet a classifier may lean on them.
+_BACKDROPS = ("sky", "water", "grass", "snow", "sand", "road", "indoors", "outdoors", "night")
+
+
+def is_setting(concept: str) -> bool:
+    return kind_of(concept) in SETTINGS
 
 
 def spread(items: Sequence[T], most: int) -> list[T]:
@@ -95,6 +101,9 @@ class Discovery:
             columns, evidence, _ = self._evidence(range(len(self.chances)), _PRIORS)
             words |= dict.fromkeys(self._covering(columns, evidence, _FEWEST))
         return list(words)[:count]
+
+    def backdrops(self) -> list[str]:
+        return [word for word in _BACKDROPS if (self.chances[:, self.words.index(word)] >= _SURE).sum() >= _FEWEST]
 
     def by_group(self, groups: Sequence[Sequence[int]], count: int) -> list[str]:
         """For telling groups of rows apart: what describes them all, then each, both with its setting."""

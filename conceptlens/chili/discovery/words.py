@@ -28,6 +28,10 @@ def kinds() -> dict[str, str]:
     return words
 
 
+def kind_of(concept: str) -> str | None:
+    return kinds().get(concept.lower(), kinds().get(concept))
+
+
 def shipped_file(scorer: Scorer) -> Path:
     """Its name changes with all that the embeddings depend on."""
     made_from = scorer.model.backbone.identity.fingerprint, scorer.template, list(kinds())

@@ -10,9 +10,10 @@ from conceptlens.chili.discovery.choosing import LOOKED_AT, Discovery, meanings,
 from conceptlens.encoding import PhotoIndex
 from conceptlens.evaluation.auditing.associations import failures, hidden
 from conceptlens.evaluation.auditing.cases import Case, Evidence, require_enough
-from conceptlens.evaluation.auditing.findings import merged, strongest_first
+from conceptlens.evaluation.auditing.findings import strongest_first
 from conceptlens.evaluation.auditing.judging import Judge
 from conceptlens.evaluation.auditing.leaning import SHORTCUT, Experiment, Leaning
+from conceptlens.evaluation.auditing.merging import merged
 from conceptlens.evaluation.auditing.trials import FEWEST_PHOTOS, classes_to_test, recognised, spoken, trials_of
 from conceptlens.measures.association import wilson
 from modeling_chili.presence import PRESENT_FROM
@@ -26,7 +27,8 @@ def _discovered(index: PhotoIndex, cases: Sequence[Case]) -> list[str]:
     rows, groups = spread(range(len(cases)), LOOKED_AT), defaultdict(list)
     for place, row in enumerate(rows):
         groups[cases[row].label, cases[row].judged].append(place)
-    return Discovery(index, rows).by_group(list(groups.values()), _DISCOVERED)
+    discovery = Discovery(index, rows)
+    return list(dict.fromkeys([*discovery.by_group(list(groups.values()), _DISCOVERED), *discovery.backdrops()]))
 
 
 class Auditor:

@@ -23,13 +23,12 @@ class Example(NamedTuple):
 
 
 def to_draw(findings: Sequence[Finding]) -> list[int]:
-    """The strongest, but each class's first before any class's second."""
-    seen, places = Counter[str | None](), []
+    """The strongest, but each class's first of each kind before any second."""
+    seen, places = Counter[tuple[str | None, str]](), []
     for at, finding in enumerate(findings):
-        seen[finding.label] += 1
-        places.append((seen[finding.label], at))
-    most = max(_DRAWN_PER_CLASS, _DRAWN // (3 * max(len(seen), 1)))
-    return [at for place, at in sorted(places) if place <= most][:_DRAWN]
+        seen[finding.label, finding.kind] += 1
+        places.append((seen[finding.label, finding.kind], at))
+    return [at for place, at in sorted(places) if place <= _DRAWN_PER_CLASS][:_DRAWN]
 
 
 def _chosen(evidence: Evidence, finding: Finding) -> list[tuple[int, bool]]:
@@ -54,7 +53,11 @@ def _changed(leaning: Leaning, experiment: Experiment) -> list[Example]:
     order = np.argsort(leaning.chances[:, 1] - leaning.chances[:, 0], kind="stable")
     for at in order[[len(order) // 2, -1]].tolist():
         case, (changed, control) = experiment.evidence.cases[trial.rows[at]], leaning.chances[at]
-        texts = f"as it is: answered {trial.label}", f"{way}: {changed:.0%}", f"control: {control:.0%}"
+        texts = (
+            "as it is" if case.judged else "as it is (training photo)",
+            f"{way}: {changed:.0%}",
+            f"control: {control:.0%}",
+        )
         pictures = (Picture(thumbnail(image)) for image in experiment.edited(trial, way, at)[0])
         examples += [Example(picture, case.sample.name, text) for picture, text in zip(pictures, texts, strict=True)]
     return examples

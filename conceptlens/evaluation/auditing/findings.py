@@ -4,19 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-import torch
-
-from conceptlens.chili.discovery.choosing import same_as
-from conceptlens.evaluation.auditing.cases import Evidence
-
 FAILS, LEANS, HIDES = "fails", "leans", "hides"
 SWAP, REMOVAL = "swap", "removal"
 COLUMNS = (
     "concept", "class", "kind", "condition", "effect", "low", "high", "q", "share", "photos", "other_share",
     "other_photos", "also", "finding",
 )  # fmt: skip
-_SAME_PHOTOS = 0.75  # the correlation from which two concepts pick the same photos
 
 
 @dataclass
@@ -70,27 +63,3 @@ class Finding:
 def strongest_first(findings: Iterable[Finding]) -> list[Finding]:
     """By the least effect that the photos allow, which is a difference of shares for every kind."""
     return sorted(findings, key=lambda finding: -finding.low)
-
-
-def alike(evidence: Evidence, texts: torch.Tensor, concept: str, rows: np.ndarray) -> set[str]:
-    """The concepts that mean the same, or that pick the same of these photos. `texts` are their `meanings`."""
-    column = evidence.concepts.index(concept)
-    centred = torch.nn.functional.normalize(
-        (present := torch.tensor(evidence.present[rows]).float()) - present.mean(0), dim=0
-    )
-    same = same_as(column, torch.tensor(evidence.chances), texts) | (centred[:, column] @ centred >= _SAME_PHOTOS)
-    return {concept, *(evidence.concepts[at] for at in same.nonzero().flatten().tolist())}
-
-
-def merged(findings: Iterable[Finding], evidence: Evidence, texts: torch.Tensor) -> list[Finding]:
-    """Synonyms make one finding, under the strongest's name."""
-    kept: dict[tuple[str, str | None, str], list[tuple[Finding, set[str]]]] = {}
-    for finding in strongest_first(findings):
-        rivals = kept.setdefault((finding.kind, finding.label, finding.condition), [])
-        if first := next((first for first, names in rivals if finding.concept in names), None):
-            first.also.append(finding.concept)
-            continue
-        rows = evidence.judged | (finding.kind == HIDES)
-        rows = rows if finding.label is None else rows & (evidence.labels == finding.label)
-        rivals.append((finding, alike(evidence, texts, finding.concept, rows)))
-    return strongest_first(finding for rivals in kept.values() for finding, _ in rivals)

@@ -10,7 +10,7 @@ from PIL import Image
 from scipy.stats import t, wilcoxon
 
 from conceptlens.chili.bottleneck.concepts import naming_a_class
-from conceptlens.chili.discovery.choosing import SETTINGS
+from conceptlens.chili.discovery.choosing import is_setting
 from conceptlens.data import Sample
 from conceptlens.data.pictures import thumbnail
 from conceptlens.encoding import KeptPass, PhotoPass, Scorer
@@ -20,7 +20,7 @@ from conceptlens.evaluation.auditing.cases import Evidence
 from conceptlens.evaluation.auditing.edits import elsewhere, grown, removed, swapped
 from conceptlens.evaluation.auditing.findings import LEANS, REMOVAL, SWAP, Finding
 from conceptlens.evaluation.auditing.judging import Judge
-from conceptlens.evaluation.auditing.trials import Trial, kind_of, spoken
+from conceptlens.evaluation.auditing.trials import Trial, spoken
 from conceptlens.measures.association import discoveries
 from conceptlens.storage.keys import code_version, digest
 
@@ -64,14 +64,14 @@ class Experiment:
         return np.zeros(self._photo(row).size[::-1], bool)
 
     def _way(self, trial: Trial) -> str:
-        large = kind_of(trial.concept) in SETTINGS
+        large = is_setting(trial.concept)
         large = large or np.mean([self._region(row, trial.concept).mean() for row in trial.rows[:_MEASURED]]) > _LARGE
         return SWAP if large else REMOVAL
 
     def edited(self, trial: Trial, way: str, at: int) -> tuple[list[Image.Image], float]:
         """A photo, it changed, and its control; and how much of the region lies on the subject."""
         image, subject = self._photo(row := trial.rows[at]), self._subject(row)
-        whole_background = kind_of(trial.concept) in SETTINGS and subject.any()
+        whole_background = is_setting(trial.concept) and subject.any()
         region = ~subject if whole_background else self._region(row, trial.concept)
         on_subject = float(subject[region].mean()) if region.any() else 0.0
         if way == REMOVAL:
@@ -117,11 +117,11 @@ class Experiment:
         fall = control - changed
         margin = float(t.ppf(0.975, count - 1) * (table[:, 1] - table[:, 0]).std(ddof=1) / count**0.5)
         figures = fall, max(fall - margin, -1), min(fall + margin, 1), q, control, count, changed, count
-        if not found or fall < _LEAST_FALL:
+        if not found or fall < max(_LEAST_FALL, margin):
             verdict = CLEARED if fall + margin < _LEAST_FALL else UNSURE
         elif on_subject > 0.5 or naming_a_class([trial.concept], [spoken(trial.label)]):
             verdict = SUBJECT
         else:  # where nothing tells the subject, a thing that matters may well be it
-            placed = trial.label in self.subjects or trial.suspected or kind_of(trial.concept) in SETTINGS
+            placed = trial.label in self.subjects or trial.suspected or is_setting(trial.concept)
             verdict = SHORTCUT if placed else UNPLACED
         return Leaning(trial, Finding(LEANS, trial.label, trial.concept, way, *figures), verdict, table[:, :2])

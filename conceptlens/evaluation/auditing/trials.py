@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 
-from conceptlens.chili.discovery.choosing import SETTINGS, spread
-from conceptlens.chili.discovery.words import kinds
+from conceptlens.chili.discovery.choosing import is_setting, spread
+from conceptlens.chili.discovery.words import kind_of
 from conceptlens.evaluation.auditing.cases import Evidence
-from conceptlens.evaluation.auditing.findings import FAILS, Finding, alike
+from conceptlens.evaluation.auditing.findings import FAILS, Finding
+from conceptlens.evaluation.auditing.merging import alike
 from modeling_chili.presence import PRESENT_FROM, UNSURE_FROM
 from modeling_chili.wording import read
 
@@ -22,17 +23,13 @@ _RECOGNISED_FROM = 0.75  # the AUC of a class's name among the photos
 
 @dataclass(frozen=True)
 class Trial:
-    """`rows` are photos that hold the concept and were given the label as their answer."""
+    """`rows` are photos that hold the concept and were answered with the label, or else were trained on with it."""
 
     label: str
     concept: str
     rows: list[int]
     donors: list[tuple[int, int]]  # for each row, a photo without the concept and one with it; none if there are few
     suspected: bool  # whether another finding points to it
-
-
-def kind_of(concept: str) -> str | None:
-    return kinds().get(concept.lower(), kinds().get(concept))
 
 
 def spoken(label: str) -> str:
@@ -66,18 +63,24 @@ def _donors(evidence: Evidence, label: str, column: int, rows: list[int]) -> lis
 def trials_of(
     evidence: Evidence, label: str, findings: Sequence[Finding], texts: torch.Tensor, named: bool
 ) -> Iterator[Trial]:
-    """The likeliest suspects, then the setting and the thing that most set this answer apart; or `named` concepts."""
+    """The likeliest suspects; then `named` concepts, or this answer's own setting and thing and its usual setting."""
     answered, others = (evidence.judged & rows for rows in (evidence.answers == label, evidence.answers != label))
-    counts = evidence.present[answered].sum(0)
+    counts, trained = evidence.present[answered].sum(0), ~evidence.judged & (evidence.labels == label)
     telling = counts / max(answered.sum(), 1) - evidence.present[others].sum(0) / max(others.sum(), 1)
     ranked = [evidence.concepts[at] for at in np.argsort(-telling, kind="stable") if counts[at] >= FEWEST_PHOTOS]
-    left = {name for name in ranked if kind_of(name) != "picture" and read(name).shown}  # the others have no region
     suspects = [f.concept for f in findings if f.label == label and (f.kind != FAILS or f.condition == "absent")]
-    settings, things = ([name for name in ranked if (kind_of(name) in SETTINGS) == each] for each in (True, False))
-    for names, most in [(suspects, _SUSPECTS), *([(ranked, _NAMED)] if named else [(settings, 1), (things, 1)])]:
+    # Kinds of picture and denials have no region.
+    left = {name for name in [*ranked, *suspects] if kind_of(name) != "picture" and read(name).shown}
+    settings, things = ([name for name in ranked if is_setting(name) == each] for each in (True, False))
+    usual = sorted(settings, key=lambda name: -counts[evidence.concepts.index(name)])
+    for names, most in [
+        (suspects, _SUSPECTS),
+        *([(ranked, _NAMED)] if named else [(settings, 1), (usual, 1), (things, 1)]),
+    ]:
         for name in islice((name for name in names if name in left), most):
             left -= alike(evidence, texts, name, answered)
             column = evidence.concepts.index(name)
-            having = np.flatnonzero(answered & evidence.present[:, column])
-            rows = having[np.argsort(-evidence.chances[having, column], kind="stable")][:_PHOTOS].tolist()
-            yield Trial(label, name, rows, _donors(evidence, label, column, rows), name in suspects)
+            having = np.flatnonzero((answered | trained) & evidence.present[:, column])
+            rows = having[np.lexsort((-evidence.chances[having, column], trained[having]))][:_PHOTOS].tolist()
+            if len(rows) >= FEWEST_PHOTOS:
+                yield Trial(label, name, rows, _donors(evidence, label, column, rows), name in suspects)

@@ -1,0 +1,148 @@
+"""Discovery and search without a concept list: what they find, how fast, and what the cache costs."""
+
+import argparse
+import os
+import re
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from PIL import Image
+from sklearn.metrics import average_precision_score
+
+from benchmarks.common import median_seconds, save_result
+from conceptlens import cache_info, explain, load_chili, read_data, search
+from conceptlens.chili.discovery.choosing import discover
+from conceptlens.data import Sample
+from conceptlens.encoding import PhotoIndex, PhotoPass, Scorer
+from conceptlens.encoding.sketches import Sketcher
+from conceptlens.storage.workspace import workspace
+
+# Model-written: the words that name each land use, or its main object.
+_HOMES = "house|residential area|suburb"
+NAMES = {
+    "agricultural": "farmland|farm|field|crops?|orchard|plowed field",
+    "airplane": "airplane|airliner|jet",
+    "baseballdiamond": "baseball field",
+    "beach": "beach",
+    "buildings": "buildings?|roof|rooftop",
+    "chaparral": "shrubs|bush|scrubland|desert",
+    "denseresidential": _HOMES,
+    "forest": "forest|woodland|trees?|treetops",
+    "freeway": "highway|freeway",
+    "golfcourse": "golf course|golf green",
+    "harbor": "harbor|marina|boat|yacht",
+    "intersection": "intersection",
+    "mediumresidential": _HOMES,
+    "mobilehomepark": "trailer park|mobile home",
+    "overpass": "overpass|highway interchange",
+    "parkinglot": "parking lot|parked cars",
+    "river": "river",
+    "runway": "runway|airfield",
+    "sparseresidential": _HOMES,
+    "storagetanks": "storage tank",
+    "tenniscourt": "tennis court",
+}
+QUERIES = {"water AND NOT boat": {"river", "beach"}, "runway AND NOT airplane": {"runway"}}
+
+
+@contextmanager
+def _indexed(scorer: Scorer, samples: Sequence[Sample]) -> Iterator[PhotoIndex]:
+    with workspace(None, "index") as space:
+        yield PhotoIndex(scorer, samples, PhotoPass(), space.journal)
+
+
+def aerial(data: Path, scorer: Scorer) -> dict[str, Any]:
+    """The product gets the bare photos. A photo is right for a query if its land use is."""
+    labelled = read_data(data / "aerial" / "photos.jsonl")
+    uses = {str(sample.source): re.sub("[^a-z]", "", sample.labels[0].lower()) for sample in labelled}
+    with _indexed(scorer, read_data(list(uses))) as index:
+        words = discover(index)
+    missed = [use for use in sorted(set(uses.values())) if not any(re.fullmatch(NAMES[use], word) for word in words)]
+    figures: dict[str, Any] = {"discovered": words, "land_uses_named": len(NAMES) - len(missed), "missed": missed}
+    for query, right in QUERIES.items():
+        found = [uses[name] for name in search(list(uses), query, top=10, model=scorer.model).image]
+        figures[query] = {"right_of_10": sum(use in right for use in found), "land_uses": found}
+    return figures
+
+
+def sketches(data: Path, scorer: Scorer) -> dict[str, Any]:
+    """Presence from sketches against that from whole encodings, for the categories of COCO's val photos."""
+    photos = read_data(data / "coco").split("validation")
+    names = sorted({name for sample in photos for name in sample.concepts or ()})
+    truth = np.array([[name in (sample.concepts or ()) for name in names] for sample in photos])
+    described = [f"{colour} {name}" for colour in ("red", "blue", "white") for name in ("shirt", "car", "bus", "plate")]
+    with _indexed(scorer, photos) as index:
+        ours = index.chances([*names, *described]).numpy()
+    whole = scorer.cues(photos, [*names, *described])[0][..., 0].float().exp().numpy()
+
+    def judged(chances: np.ndarray) -> dict[str, float]:
+        chances, said = chances[:, : len(names)], chances[:, : len(names)] >= 0.5
+        figures = average_precision_score(truth, chances), truth[said].mean(), said[truth].mean()
+        return {
+            name: round(100 * float(value), 1)
+            for name, value in zip(("map", "precision", "recall"), figures, strict=True)
+        }
+
+    parts = {"things": np.s_[:, : len(names)], "described": np.s_[:, len(names) :]}
+    correlations = {
+        name: round(np.corrcoef(ours[at].ravel(), whole[at].ravel())[0, 1], 3) for name, at in parts.items()
+    }
+    return {"sketches": judged(ours), "whole": judged(whole), "correlation": correlations}
+
+
+def cost(data: Path, scorer: Scorer, count: int = 10_000) -> dict[str, Any]:
+    """In an empty cache. The many photos are distinct files that borrow the sketches of a few, to spare an hour."""
+    few, sketcher = read_data(data / "scenes").samples[:: 150 // 16][:16], Sketcher(scorer)
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, CONCEPTLENS_CACHE=f"{folder}/cache"):
+        start = time.perf_counter()
+        explain([sample.source for sample in few], model=load_chili(), method="refined")
+        figures: dict[str, Any] = {"first_explain_of_16_photos_s": round(time.perf_counter() - start, 1)}
+        real, before = Sketcher(Scorer(scorer.model)).sketches(few, None, keep=True), _cached()
+        for number in range(count):
+            (path := Path(folder, "photos", str(number // 1000), f"{number}.png")).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            Image.new("RGB", (8, 8), (number % 256, number // 256, 0)).save(path)
+        borrowed = real[torch.arange(count) % len(real)]
+        Scorer(scorer.model).encoder.remembered(
+            sketcher.kind, read_data(f"{folder}/photos"), lambda rows: map(torch.clone, borrowed)
+        )
+        time.sleep(2)  # for the files' dates to settle
+        jobs = {
+            query: lambda query=query: search(f"{folder}/photos", query, model=scorer.model)
+            for query in (*QUERIES, "red car")
+        }
+        figures["query_s"] = {query: round(seconds, 2) for query, seconds in median_seconds(jobs, 3).items()}
+        figures["sketches_of_100000_photos_gb"] = round((_cached() - before) / count / 1e4, 1)
+    return {
+        **figures,
+        "photos": count,
+        "threads": torch.get_num_threads(),
+        "whole_encoding_mb": round(scorer.encoder.photo_bytes / 1e6, 2),
+    }
+
+
+def _cached() -> int:
+    return cache_info().sizes["features"]
+
+
+@torch.no_grad()
+def main() -> None:
+    parts = {part.__name__: part for part in (aerial, sketches, cost)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="holds aerial, coco and scenes")
+    args, scorer = parser.parse_args(), Scorer(load_chili())
+    for name in args.parts or parts:
+        save_result(f"exploring_{name}", parts[name](args.data, scorer))
+
+
+if __name__ == "__main__":
+    main()

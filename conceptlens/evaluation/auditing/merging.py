@@ -1,0 +1,56 @@
+"""Findings that say the same make one."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch.nn.functional import normalize
+
+from conceptlens.chili.discovery.choosing import is_setting, same_as
+from conceptlens.evaluation.auditing.cases import Evidence
+from conceptlens.evaluation.auditing.findings import FAILS, Finding, strongest_first
+from conceptlens.measures.association import compare
+
+_SAME_PHOTOS = 0.75  # the correlation from which two concepts pick the same photos
+_WITHIN, _ADDS_FROM = 0.8, 0.01
+
+
+def alike(evidence: Evidence, texts: torch.Tensor, concept: str, rows: np.ndarray) -> set[str]:
+    """The concepts that mean the same, or that pick the same of these photos. `texts` are their `meanings`."""
+    column, present = evidence.concepts.index(concept), torch.from_numpy(evidence.present[rows]).float()
+    centred = normalize(present - present.mean(0), dim=0)
+    same = same_as(column, torch.from_numpy(evidence.chances), texts) | (centred[:, column] @ centred >= _SAME_PHOTOS)
+    return {concept, *(evidence.concepts[at] for at in same.nonzero().flatten().tolist())}
+
+
+def _rows(evidence: Evidence, finding: Finding) -> np.ndarray:
+    rows = evidence.judged | (finding.kind != FAILS)
+    return rows if finding.label is None else rows & (evidence.labels == finding.label)
+
+
+def _explains(evidence: Evidence, first: Finding, other: Finding) -> bool:
+    """As "forest" does "bush": the other's photos lie among the first's, and there it makes no difference."""
+    rows = _rows(evidence, first)
+    outer, inner = (
+        evidence.present[rows, evidence.concepts.index(each.concept)] == (each.condition == "present")
+        for each in (first, other)
+    )
+    if is_setting(first.concept) != is_setting(other.concept) or outer[inner].mean() < _WITHIN:
+        return False
+    outcome = (evidence.wrong if first.kind == FAILS else ~evidence.judged)[rows]
+    strata = 2 * np.unique(evidence.labels[rows], return_inverse=True)[1] + outer
+    return not compare(inner[:, None], outcome[:, None], strata).p[0] <= _ADDS_FROM
+
+
+def merged(findings: Iterable[Finding], evidence: Evidence, texts: torch.Tensor) -> list[Finding]:
+    """Each under the name of the strongest that says the same."""
+    kept = defaultdict[tuple[str, str | None, str], list[tuple[Finding, set[str]]]](list)
+    for finding in strongest_first(findings):
+        rivals = kept[finding.kind, finding.label, finding.condition]
+        same = (first for first, names in rivals if finding.concept in names or _explains(evidence, first, finding))
+        if first := next(same, None):
+            first.also.append(finding.concept)
+        else:
+            rivals.append((finding, alike(evidence, texts, finding.concept, _rows(evidence, finding))))
+    return strongest_first(finding for rivals in kept.values() for finding, _ in rivals)
