@@ -75,8 +75,8 @@ def pasted(data: Path, out: Path, usual: float) -> Path:
             chance, share = random.Random(f"{name} {split}"), usual if split == "train" else 0.5
             (folder := out / split / name).mkdir(parents=True)
             for number in range(count // 2):
-                scene = Image.open(chance.choice(scenes[place if number < share * count / 2 else other][half::2]))
-                cutout, scene = chance.choice(cutouts[half::2]).copy(), scene.convert("RGB")
+                file = chance.choice(scenes[place if number < share * count / 2 else other][half::2])
+                cutout, scene = chance.choice(cutouts[half::2]).copy(), Image.open(file).convert("RGB")
                 cutout.thumbnail((int(scene.width * chance.uniform(0.3, 0.5)),) * 2)
                 corner = (chance.randint(32, scene.size[axis] - cutout.size[axis] - 32) for axis in (0, 1))
                 scene.paste(cutout, tuple(corner), cutout)  # type: ignore[arg-type]

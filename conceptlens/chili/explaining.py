@@ -58,7 +58,7 @@ class Explainer:
             )
             return None, {"scores": scores.unflatten(1, (-1, len(_KINDS))).clone(), "embeddings": embeddings.half()}
 
-        self.work.work(partial(encoder.unless_cached, kind), compute, "Explaining", kind)
+        self.work.work(partial(encoder.unless_cached, kind), compute, "Explaining", kind, self.method)
 
     def _scores(self, places: list[int], chunk: Chunk) -> ConceptScores:
         return ConceptScores([self.work.samples[at] for at in places], self.names, _KINDS, chunk.tensors["scores"])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 
 import torch
 from tqdm.auto import tqdm
@@ -32,6 +33,7 @@ def compact(values: torch.Tensor) -> torch.Tensor:
 
 
 def _packed(images: EncodedImages) -> torch.Tensor:
+    """The views of each photo as one row."""
     assert images.rgb is not None
     views = images.trace.embedding, images.patches, images.regions, images.likeness, images.plainness, images.rgb
     return torch.cat([view.flatten(1).to(images.patches.device) for view in views], 1)
@@ -132,15 +134,15 @@ class Encoder:
         """Where one whole pass leaves its messages. Those that `trace` makes of rounded activations differ a little."""
         return "shares" if isinstance(self.backbone, PoolingBackbone) else "messages"
 
-    def _encode(self, samples: Sequence[Sample], pixels: torch.Tensor) -> Iterable[torch.Tensor]:
-        """The views of each photo as one row. What else the pass yields is kept too, so that none follows."""
+    def _encode(self, samples: Sequence[Sample], pixels: torch.Tensor) -> EncodedImages:
+        """What the pass yields beside the views is kept at once, so that no other pass follows."""
         with self.backbone._watching(self.layer) as hidden:
             images = encode_images(self.backbone, pixels)
         self.remembered("activations", samples, lambda rows: map(compact, hidden[0][rows]))
         if not isinstance(self.backbone, PoolingBackbone):
             self._keep_embeddings(samples, images.trace)
         self.remembered(self._shares, samples, lambda rows: map(compact, images.trace.messages[rows] * _MESSAGE_SCALE))
-        return map(compact, _packed(images))
+        return images
 
     def _unpacked(self, rows: torch.Tensor) -> EncodedImages:
         shapes = self._view_shapes
@@ -153,7 +155,7 @@ class Encoder:
 
         def compute(rows: list[int]) -> Iterable[torch.Tensor]:
             prepared = self.pixels(samples, rows) if pixels is None else pixels[rows]
-            return self._encode([samples[row] for row in rows], prepared)
+            return map(compact, _packed(self._encode([samples[row] for row in rows], prepared)))
 
         return self._unpacked(self.remembered("views", samples, compute))
 
@@ -172,17 +174,22 @@ class Encoder:
     def whole(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None, keep: bool = True) -> EncodedImages:
         """The views with their messages: all that scores and maps are read from. `keep` does not change the numbers."""
 
-        def passed(rows: Sequence[int]) -> EncodedImages:
-            return encode_images(self.backbone, self.pixels(samples, rows) if pixels is None else pixels[list(rows)])
-
-        if keep or all(self.has("views", sample) for sample in samples):
-            images = self.views(samples, pixels)
-            messages = self.remembered(
-                self._shares, samples, lambda rows: map(compact, passed(rows).trace.messages * _MESSAGE_SCALE)
+        @cache  # one pass gives both, even if the cache keeps nothing
+        def passed(*rows: int) -> EncodedImages:
+            prepared = self.pixels(samples, rows) if pixels is None else pixels[list(rows)]
+            return (
+                self._encode([samples[row] for row in rows], prepared)
+                if keep
+                else encode_images(self.backbone, prepared)
             )
-        else:
-            fresh = passed(range(len(samples)))
-            images, messages = self._unpacked(_rounded(_packed(fresh))), _rounded(fresh.trace.messages * _MESSAGE_SCALE)
+
+        def read(kind: str, part: Callable[[EncodedImages], torch.Tensor]) -> torch.Tensor:
+            if keep or all(self.has(kind, sample) for sample in samples):
+                return self.remembered(kind, samples, lambda rows: map(compact, part(passed(*rows))))
+            return _rounded(part(passed(*range(len(samples)))))
+
+        images = self._unpacked(read("views", _packed))
+        messages = read(self._shares, lambda encoded: encoded.trace.messages * _MESSAGE_SCALE)
         images.trace = ImageTrace(images.trace.embedding, messages.to(self.backbone.device).float() / _MESSAGE_SCALE)
         return images
 

@@ -153,3 +153,8 @@ def test_discovery_names_what_photos_show_from_the_embeddings_that_ship(monkeypa
     assert "astronaut" in conceptlens.explain(photos, model=scorer.model, method="raw").concepts
     found = conceptlens.search(photos, "flag AND NOT pizza", model=scorer.model)
     assert found.image[0] == "image 0" and found.probability[0] > 0.5 > found.probability[1]
+
+
+def test_a_cache_that_keeps_nothing_costs_no_second_pass(photos, model, encoded, monkeypatch):
+    monkeypatch.setattr(TensorCache, "put", lambda *_: None)
+    assert len(search(photos, model)) == sum(encoded) == 10

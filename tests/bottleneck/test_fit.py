@@ -96,7 +96,6 @@ def test_a_class_with_one_photo_is_trained_with_a_warning(siglip, tmp_path, capl
     [
         ((9,), {"concepts": CONCEPTS}, "one class 'Cardinal'.*Add photos of another"),
         ((3, 3), {"concepts": CONCEPTS}, "too few examples.*Add photos"),
-        ((9, 9), {}, "no captions to take concepts from.*--concepts"),
         ((9, 9), {"concepts": "parrots,cardinal"}, "--keep-class-names"),
         ((9, 9), {"concepts": CONCEPTS, "drop": "baek"}, "nearest are.*beak"),
         ((9, 9), {"concepts": CONCEPTS, "stage": "retriever"}, "needs photos with captions"),

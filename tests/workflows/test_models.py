@@ -39,7 +39,7 @@ def test_explain_gives_the_object_scores_that_a_classifier_reads(siglip, coco, s
     options = {"stage": "classifier", "concepts": CONCEPTS, "template": "the {}", "scores": "object"}
     model = conceptlens.fit(shapes, tmp_path / "out", backbone=chili, **options).classifier
     read = model(model.config.preparation.pixels(tiny.noise())[None]).concept_scores[0]
-    assert scores(tmp_path / "out").object.tolist() == pytest.approx(read.tolist(), abs=1e-6)
+    assert scores(tmp_path / "out").object.tolist() == pytest.approx(read.tolist(), abs=2e-5)  # it reads fp16 features
 
 
 def test_a_model_fitted_on_openclip_outlives_the_cache(checkpoint, clip, shapes, coco, tmp_path):

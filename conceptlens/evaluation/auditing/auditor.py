@@ -14,7 +14,8 @@ from conceptlens.evaluation.auditing.findings import strongest_first
 from conceptlens.evaluation.auditing.judging import Judge
 from conceptlens.evaluation.auditing.leaning import SHORTCUT, Experiment, Leaning
 from conceptlens.evaluation.auditing.merging import merged
-from conceptlens.evaluation.auditing.trials import FEWEST_PHOTOS, classes_to_test, recognised, spoken, trials_of
+from conceptlens.evaluation.auditing.regions import Regions
+from conceptlens.evaluation.auditing.trials import FEWEST_PHOTOS, classes_to_test, trials_of
 from conceptlens.measures.association import wilson
 from modeling_chili.presence import PRESENT_FROM
 from modeling_chili.refinement import NEUTRAL_CONCEPTS
@@ -65,13 +66,10 @@ class Auditor:
         evidence, tested = self.evidence, classes_to_test(self.evidence, self.findings)
         if len(tested) < len(evidence.classes):
             self.notes.append(f"Photos were changed for {len(tested)} of the {len(evidence.classes)} classes.")
-        names = list(dict.fromkeys(map(spoken, evidence.classes)))
-        chances = dict(zip(names, self.index.chances(names).numpy().T, strict=True))
-        subjects = {label for label in evidence.classes if recognised(evidence, label, chances[spoken(label)])}
         trials = [
             each for label in tested for each in trials_of(evidence, label, self.findings, self._texts, self.named)
         ]
-        self.experiment = Experiment(evidence, self.index.scorer, judge, subjects)
+        self.experiment = Experiment(Regions(evidence, self.index), judge)
         self.leanings = self.experiment.run(trials, batch_size)
         if not self.leanings:
             self.notes.append(f"No photo was changed: that needs a concept in {FEWEST_PHOTOS} photos with one answer.")

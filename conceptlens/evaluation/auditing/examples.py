@@ -8,6 +8,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from conceptlens.chili.cards import Cards
+from conceptlens.chili.discovery.words import kind_of
 from conceptlens.data.pictures import Picture, thumbnail
 from conceptlens.evaluation.auditing.cases import Evidence
 from conceptlens.evaluation.auditing.findings import FAILS, LEANS, Finding
@@ -76,7 +77,7 @@ def examples_of(
     wanted = defaultdict[int, set[str]](set)
     for at, rows in chosen.items():
         for row, holds in rows:
-            wanted[row] |= {findings[at].concept} if holds else set()
+            wanted[row] |= {findings[at].concept} if holds and kind_of(findings[at].concept) != "picture" else set()
     pictures: dict[tuple[int, str], Picture] = {}
     for row, concepts in tqdm(wanted.items(), "Drawing", unit="image", delay=2, disable=None):
         sample, names = evidence.cases[row].sample, sorted(concepts)
@@ -89,7 +90,7 @@ def examples_of(
         sure = case.answer.confidence
         said += "" if sure is None else f" ({sure:.0%})" if 0 <= sure <= 1 else f" ({sure:g})"
         text = f"{'with' if holds else 'without'} {concept} · {said if case.judged else 'training photo'}"
-        return Example(pictures[row, concept if holds else ""], case.sample.name, text)
+        return Example(pictures.get((row, concept), pictures[row, ""]), case.sample.name, text)
 
     examples = {at: [example(*each, findings[at].concept) for each in rows] for at, rows in chosen.items()}
     tried = {id(leaning.finding): leaning for leaning in leanings}

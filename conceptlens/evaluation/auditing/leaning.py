@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -11,21 +11,21 @@ from scipy.stats import t, wilcoxon
 
 from conceptlens.chili.bottleneck.concepts import naming_a_class
 from conceptlens.chili.discovery.choosing import is_setting
+from conceptlens.chili.discovery.words import kind_of
 from conceptlens.data import Sample
-from conceptlens.data.pictures import thumbnail
-from conceptlens.encoding import KeptPass, PhotoPass, Scorer
+from conceptlens.encoding import KeptPass, PhotoPass
 from conceptlens.encoding.identity import model_identity
 from conceptlens.encoding.photos import Results
-from conceptlens.evaluation.auditing.cases import Evidence
-from conceptlens.evaluation.auditing.edits import elsewhere, grown, removed, swapped
+from conceptlens.evaluation.auditing.edits import elsewhere, removed, swapped
 from conceptlens.evaluation.auditing.findings import LEANS, REMOVAL, SWAP, Finding
 from conceptlens.evaluation.auditing.judging import Judge
+from conceptlens.evaluation.auditing.regions import Regions
 from conceptlens.evaluation.auditing.trials import Trial, spoken
 from conceptlens.measures.association import discoveries
 from conceptlens.storage.keys import code_version, digest
 
 SHORTCUT, SUBJECT, UNPLACED, CLEARED, UNSURE = "leans on it", "part of the subject", "matters", "cleared", "unsure"
-_SIDE, _LEAST_FALL, _MEASURED = 448, 0.1, 4
+_LEAST_FALL, _MEASURED = 0.1, 4
 _LARGE = 0.35  # of a photo: no equally large region would lie elsewhere
 
 
@@ -39,45 +39,41 @@ class Leaning:
     chances: np.ndarray  # (photos, 2): of the class, in the changed photo and in its control
 
 
-class Experiment:
-    """`subjects` are the classes whose names find their subjects."""
+def _names(concept: str, label: str) -> bool:
+    """A "race car" is a car, but a "car park" is none."""
+    return bool(naming_a_class([concept], [label])) and not concept.lower().startswith(f"{label.lower()} ")
 
-    def __init__(self, evidence: Evidence, scorer: Scorer, judge: Judge, subjects: set[str]) -> None:
-        self.evidence, self.scorer, self.judge, self.subjects = evidence, scorer, judge, subjects
-        self._photo, self._region = lru_cache(128)(self._opened), lru_cache(1024)(self._drawn)
+
+class Experiment:
+    def __init__(self, regions: Regions, judge: Judge) -> None:
+        self.regions, self.evidence, self.subjects, self.judge = regions, regions.evidence, regions.subjects, judge
+        scorer = regions.scorer
         self._key = digest(
             model_identity(scorer.model), scorer.template, code_version("conceptlens/evaluation/auditing")
         )
 
-    def _opened(self, row: int) -> Image.Image:
-        image = self.evidence.cases[row].sample.open()
-        return thumbnail(image, _SIDE) if max(image.size) > _SIDE else image
-
-    def _drawn(self, row: int, concept: str) -> np.ndarray:
-        """From refined maps: sharp ones would take five times as long, and the margin would blunt them anyway."""
-        encoded = self.scorer.encoder.whole([self.evidence.cases[row].sample])
-        return grown(next(self.scorer.drawings(self._photo(row), [concept], "refined", encoded))[1])
-
-    def _subject(self, row: int) -> np.ndarray:
-        if (label := self.evidence.cases[row].label) in self.subjects:
-            return self._region(row, spoken(label))
-        return np.zeros(self._photo(row).size[::-1], bool)
-
-    def _way(self, trial: Trial) -> str:
-        large = is_setting(trial.concept)
-        large = large or np.mean([self._region(row, trial.concept).mean() for row in trial.rows[:_MEASURED]]) > _LARGE
-        return SWAP if large else REMOVAL
+    def _way(self, trial: Trial) -> str | None:
+        """A large thing has no equal region elsewhere. It is swapped only if it may be a background, as trees are."""
+        areas = (self.regions.of(row, trial.concept).mean() for row in trial.rows[:_MEASURED])
+        if not is_setting(trial.concept) and fmean(areas) <= _LARGE:
+            return REMOVAL
+        behind = is_setting(trial.concept) or trial.suspected or kind_of(trial.concept) is None
+        return SWAP if behind and trial.donors else None
 
     def edited(self, trial: Trial, way: str, at: int) -> tuple[list[Image.Image], float]:
         """A photo, it changed, and its control; and how much of the region lies on the subject."""
-        image, subject = self._photo(row := trial.rows[at]), self._subject(row)
-        whole_background = is_setting(trial.concept) and subject.any()
-        region = ~subject if whole_background else self._region(row, trial.concept)
-        on_subject = float(subject[region].mean()) if region.any() else 0.0
+        regions, row, concept = self.regions, trial.rows[at], trial.concept
+        image, setting = regions.photo(row), is_setting(concept)
+        region = regions.background(row, concept) if setting else regions.of(row, concept)
+        on_subject = float(regions.subject(row)[region].mean()) if region.any() and not setting else 0.0
         if way == REMOVAL:
-            return [image, removed(image, region), removed(image, elsewhere(region, subject))], on_subject
-        backgrounds = (removed(self._photo(donor), self._subject(donor)) for donor in trial.donors[at])
-        return [image, *(swapped(image, region, background) for background in backgrounds)], on_subject
+            return [image, removed(image, region), removed(image, elsewhere(region, regions.subject(row)))], on_subject
+        without, having = trial.donors[at]
+        emptied = (
+            removed(regions.photo(donor), regions.foreground(donor, rival))
+            for donor, rival in ((without, None), (having, concept))
+        )
+        return [image, *(swapped(image, region, background) for background in emptied)], on_subject
 
     def _measured(self, steps: Sequence[tuple[Trial, str, int]]) -> torch.Tensor:
         def compute(rows: list[int]) -> torch.Tensor:
@@ -94,7 +90,7 @@ class Experiment:
         return digest(self._key, trial.label, trial.concept, way, photos)
 
     def run(self, trials: Sequence[Trial], batch_size: int) -> list[Leaning]:
-        ways = [(trial, way) for trial in trials if (way := self._way(trial)) == REMOVAL or trial.donors]
+        ways = [(trial, way) for trial in trials if (way := self._way(trial))]
         if not (steps := [(trial, way, at) for trial, way in ways for at in range(len(trial.rows))]):
             return []
 
@@ -119,7 +115,7 @@ class Experiment:
         figures = fall, max(fall - margin, -1), min(fall + margin, 1), q, control, count, changed, count
         if not found or fall < max(_LEAST_FALL, margin):
             verdict = CLEARED if fall + margin < _LEAST_FALL else UNSURE
-        elif on_subject > 0.5 or naming_a_class([trial.concept], [spoken(trial.label)]):
+        elif on_subject > 0.5 or _names(trial.concept, spoken(trial.label)):
             verdict = SUBJECT
         else:  # where nothing tells the subject, a thing that matters may well be it
             placed = trial.label in self.subjects or trial.suspected or is_setting(trial.concept)
