@@ -65,7 +65,7 @@ def answer(sample: Sample, headings: Headings) -> Answer:
     labels, sure = _names(sample, headings.prediction), _names(sample, headings.confidence)
     if len(labels) > 1:
         raise InputError(f"'{sample.name}' has the predictions {labels[:5]}. Give each photo one predicted class.")
-    if not sure:
+    if not sure or plain(sure[0]) in ("nan", "na", "null"):
         return Answer(next(iter(labels), None))
     if not (match := re.fullmatch(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?) ?(%?)", sure[0], re.IGNORECASE)):
         raise InputError(

@@ -70,7 +70,9 @@ def _headings(data: Data, runs: bool, prediction: str | None, confidence: str | 
 
 def _listed(classes: Concepts | None) -> list[str]:
     """In a list, unlike among concepts, a name may stand twice."""
-    return read_concepts(classes) if isinstance(classes, str | os.PathLike) else list(map(str, classes or ()))
+    if isinstance(classes, str | os.PathLike):
+        return read_concepts(classes)
+    return [] if classes is None else list(map(str, classes))
 
 
 def _export(auditor: Auditor, export: Export) -> None:

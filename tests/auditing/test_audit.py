@@ -68,7 +68,8 @@ def test_taking_a_thing_away_is_measured_against_a_region_elsewhere(farm, model)
         (lambda t: t.rename(columns={"prediction": "said"}), {"prediction_column": "Said"}),
         (lambda t: t.assign(prediction=" " + t.prediction.str.upper(), confidence="75 %"), {}),
         (lambda t: t.assign(prediction=(t.prediction == "hen") * 1.0), {"classes": "duck,hen"}),
-        (lambda t: t.assign(prediction=t.prediction.where(t.split == "test")), {}),
+        (lambda t: t.assign(label=(t.label == "hen") * 1), {"classes": np.array(["duck", "hen"])}),
+        (lambda t: t.assign(prediction=t.prediction.where(t.split == "test"), confidence="NA"), {}),
     ],
 )
 def test_a_table_as_people_write_it_gives_the_same_findings(farm, model, tmp_path, change, options):

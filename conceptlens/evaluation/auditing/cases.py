@@ -54,6 +54,8 @@ def choose_cases(
         for sample, names in zip(data, labels, strict=True)
         if names
     ]
+    if number := next((names[0] for names in labels if names and named(names[0], classes) != names[0]), None):
+        notes.append(f"Labels are taken as the classes' places, from 0: {number} is '{named(number, classes)}'.")
     answerable = [case for case in cases if headings.prediction is None or case.answer.label]
     asked = {id(sample) for sample in data.split(split)}
     if split is None and any(case.sample.split != "train" for case in answerable):
