@@ -67,6 +67,17 @@ def test_a_planted_cause_is_found_where_it_is(classes, expected):
     assert all(each.low < 0.6 < each.high for each in found)
 
 
+def test_what_draws_other_classes_to_one_is_a_finding_of_that_class():
+    random = np.random.default_rng(3)
+    labels, present = random.integers(0, 4, 400), random.random((400, 10)) < 0.3
+    answers = np.where(present[:, 2] & (random.random(400) < 0.6), 0, labels)
+    cases = [Case(Sample(""), str(label), True, Answer(str(said))) for label, said in zip(labels, answers, strict=True)]
+    found, _ = failures(Evidence(cases, list("abcdefghij"), present.astype(float), present))
+    [lure] = [each for each in found if each.condition == "lure"]
+    assert (lure.label, lure.concept, lure.other_share) == ("0", "c", 0)
+    assert lure.photos == (present[:, 2] & (labels != 0)).sum()
+
+
 def test_only_what_goes_with_a_label_in_training_alone_is_hidden():
     labels, judged = np.arange(200) % 2, np.arange(200) >= 100
     shortcut, honest, everywhere = (labels == 0) & ~judged, labels == 0, ~judged

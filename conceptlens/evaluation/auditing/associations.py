@@ -1,16 +1,18 @@
 """The concepts that go with errors, and those that go with a label in training alone."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from conceptlens.evaluation.auditing.cases import Evidence
-from conceptlens.evaluation.auditing.findings import FAILS, HIDES, Finding
+from conceptlens.evaluation.auditing.findings import ABSENT, FAILS, HIDES, LURE, Finding, compared
 from conceptlens.measures.association import FALSE_DISCOVERIES, Comparison, compare, discoveries
 
 # In a large set nearly anything differs a little. These are the least differences worth a reader's time.
 _MORE_ERRORS, _TIMES_THE_ERRORS, _MORE_OFTEN = 0.05, 2, 0.2
+_MOST_LURES = 50  # classes; each of these tests reads all photos
 
 
 class _Tests(NamedTuple):
@@ -29,27 +31,33 @@ def _findings(kind: str, concepts: list[str], family: list[_Tests]) -> Iterator[
         yield Finding(kind, label, concepts[at], condition, effect, low, high, q[row, at].item(), *shares)
 
 
-def _errors(evidence: Evidence, rows: np.ndarray, group: np.ndarray, by_class: bool) -> Comparison:
-    return compare(group[rows], evidence.wrong[rows, None], evidence.labels[rows] if by_class else None)
+def _errors(evidence: Evidence, label: str | None, condition: str) -> _Tests:
+    """Photos of several classes are compared within each, or a hard class's concepts would win."""
+    rows, outcome = compared(evidence, FAILS, label, condition)
+    strata = evidence.labels[rows] if label is None or condition == LURE else None
+    result = compare(evidence.present[rows] != (condition == ABSENT), outcome[rows, None], strata)
+    usual = result.other_hits / np.maximum(result.other_photos, 1)
+    return _Tests(label, condition, result, result.effect >= np.minimum(_MORE_ERRORS, (_TIMES_THE_ERRORS - 1) * usual))
 
 
 def failures(evidence: Evidence) -> tuple[list[Finding], int]:
-    """With the number of tests. Overall, photos are compared within classes, or a hard class's concepts would win."""
-    groups, family = {"present": evidence.present, "absent": ~evidence.present}, []
-    for label in [None, *evidence.classes] if evidence.classes[1:] else evidence.classes:
-        rows = evidence.judged if label is None else evidence.judged & (evidence.labels == label)
-        for condition, group in groups.items():
-            result = _errors(evidence, rows, group, by_class=label is None)
-            usual = result.other_hits / np.maximum(result.other_photos, 1)
-            matters = result.effect >= np.minimum(_MORE_ERRORS, (_TIMES_THE_ERRORS - 1) * usual)
-            family.append(_Tests(label, condition, result, matters))
+    """With the number of tests."""
+    classes = evidence.classes
+    scopes = [None, *classes] if classes[1:] else classes
+    family = [_errors(evidence, label, condition) for label in scopes for condition in ("present", ABSENT)]
+    if len(classes) > 2:  # of two classes, what is taken for one is what the other fails on
+        mistaken_for = Counter(evidence.answers[evidence.wrong])
+        lures = [label for label, count in mistaken_for.most_common(_MOST_LURES) if label in classes and count > 2]
+        family += [_errors(evidence, label, LURE) for label in lures]
     found = list(_findings(FAILS, evidence.concepts, family))
 
     def repeats_a_class(overall: Finding) -> bool:
         told = {each.label for each in found if (each.concept, each.condition) == (overall.concept, overall.condition)}
         rows = evidence.judged & np.array([label not in told for label in evidence.labels])
-        group = groups[overall.condition][:, [evidence.concepts.index(overall.concept)]]
-        return len(told) == 2 and not _errors(evidence, rows, group, by_class=True).p[0] <= FALSE_DISCOVERIES
+        if len(told) != 2:
+            return False
+        group = evidence.present[rows][:, [evidence.concepts.index(overall.concept)]] != (overall.condition == ABSENT)
+        return not compare(group, evidence.wrong[rows, None], evidence.labels[rows]).p[0] <= FALSE_DISCOVERIES
 
     count = sum(int((~np.isnan(tests.result.p)).sum()) for tests in family)
     return [finding for finding in found if finding.label is not None or not repeats_a_class(finding)], count

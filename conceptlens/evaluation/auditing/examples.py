@@ -11,7 +11,7 @@ from conceptlens.chili.cards import Cards
 from conceptlens.chili.discovery.words import kind_of
 from conceptlens.data.pictures import Picture, thumbnail
 from conceptlens.evaluation.auditing.cases import Evidence
-from conceptlens.evaluation.auditing.findings import FAILS, LEANS, Finding
+from conceptlens.evaluation.auditing.findings import ABSENT, LEANS, Finding, compared
 from conceptlens.evaluation.auditing.leaning import Experiment, Leaning
 
 _DRAWN, _DRAWN_PER_CLASS = 18, 3
@@ -34,10 +34,8 @@ def to_draw(findings: Sequence[Finding]) -> list[int]:
 
 def _chosen(evidence: Evidence, finding: Finding) -> list[tuple[int, bool]]:
     """Four photos that make the point and two that stand against them, each with whether it holds the concept."""
-    column, there = evidence.concepts.index(finding.concept), finding.condition == "present"
-    own = np.ones_like(evidence.judged) if finding.label is None else evidence.labels == finding.label
-    first = evidence.wrong if finding.kind == FAILS else ~evidence.judged
-    second = evidence.judged & ~evidence.wrong if finding.kind == FAILS else evidence.judged
+    column, there = evidence.concepts.index(finding.concept), finding.condition != ABSENT
+    own, outcome = compared(evidence, finding.kind, finding.label, finding.condition)
     sure = np.array([case.answer.confidence or 0 for case in evidence.cases]).argsort().argsort() / len(own)
 
     def clearest(rows: np.ndarray, holds: bool, count: int) -> list[tuple[int, bool]]:
@@ -45,7 +43,7 @@ def _chosen(evidence: Evidence, finding: Finding) -> list[tuple[int, bool]]:
         clear = evidence.chances[found, column] if holds else 1 - evidence.chances[found, column]
         return [(row, holds) for row in found[np.lexsort((-sure[found], -clear.round(1)))][:count].tolist()]
 
-    return clearest(first, there, 4) + clearest(second, not there, 2)
+    return clearest(outcome, there, 4) + clearest(~outcome, not there, 2)
 
 
 def _changed(leaning: Leaning, experiment: Experiment) -> list[Example]:

@@ -4,8 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from conceptlens.evaluation.auditing.cases import Evidence
+
 FAILS, LEANS, HIDES = "fails", "leans", "hides"
-SWAP, REMOVAL = "swap", "removal"
+ABSENT, LURE, SWAP, REMOVAL = "absent", "lure", "swap", "removal"
 COLUMNS = (
     "concept", "class", "kind", "condition", "effect", "low", "high", "q", "share", "photos", "other_share",
     "other_photos", "also", "finding",
@@ -19,7 +23,9 @@ class Finding:
     kind: str
     label: str | None  # None for all classes
     concept: str
-    condition: str  # "present" or "absent"; for a lean, how the photos were changed
+    condition: (
+        str  # "present" or "absent"; "lure" if it is present in what is taken for the class; how photos were changed
+    )
     effect: float
     low: float
     high: float
@@ -37,6 +43,11 @@ class Finding:
             f"{round(share * count)} of {count} ({share:.0%})"
             for share, count in ((self.share, self.photos), (self.other_share, self.other_photos))
         )
+        if self.condition == LURE:
+            return (
+                f"Being taken for {label} goes with {name}: it happens to {first} photos of other classes with it, "
+                f"and to {second} without it."
+            )
         if self.kind == FAILS:
             with_it, without = ("with", "without") if self.condition == "present" else ("without", "with")
             return (
@@ -58,6 +69,14 @@ class Finding:
     def row(self) -> dict[str, Any]:
         cells = {**vars(self), "class": self.label or "", "also": "; ".join(self.also), "finding": self.sentence}
         return {name: cells[name] for name in COLUMNS}
+
+
+def compared(evidence: Evidence, kind: str, label: str | None, condition: str) -> tuple[np.ndarray, np.ndarray]:
+    """The photos behind an association, and in which of all photos its outcome shows: an error, or being trained on."""
+    if condition == LURE:
+        return evidence.judged & (evidence.labels != label), evidence.answers == label
+    own = np.ones_like(evidence.judged) if label is None else evidence.labels == label
+    return (own & evidence.judged, evidence.wrong) if kind == FAILS else (own, ~evidence.judged)
 
 
 def strongest_first(findings: Iterable[Finding]) -> list[Finding]:

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 
 from conceptlens.chili.discovery.choosing import is_setting, same_as
 from conceptlens.evaluation.auditing.cases import Evidence
-from conceptlens.evaluation.auditing.findings import FAILS, Finding, strongest_first
+from conceptlens.evaluation.auditing.findings import ABSENT, Finding, compared, strongest_first
 from conceptlens.measures.association import compare
 
 _SAME_PHOTOS = 0.75  # the correlation from which two concepts pick the same photos
@@ -24,23 +24,17 @@ def alike(evidence: Evidence, texts: torch.Tensor, concept: str, rows: np.ndarra
     return {concept, *(evidence.concepts[at] for at in same.nonzero().flatten().tolist())}
 
 
-def _rows(evidence: Evidence, finding: Finding) -> np.ndarray:
-    rows = evidence.judged | (finding.kind != FAILS)
-    return rows if finding.label is None else rows & (evidence.labels == finding.label)
-
-
 def _explains(evidence: Evidence, first: Finding, other: Finding) -> bool:
     """As "forest" does "bush": the other's photos lie among the first's, and there it makes no difference."""
-    rows = _rows(evidence, first)
+    rows, outcome = compared(evidence, first.kind, first.label, first.condition)
     outer, inner = (
-        evidence.present[rows, evidence.concepts.index(each.concept)] == (each.condition == "present")
+        evidence.present[rows, evidence.concepts.index(each.concept)] != (each.condition == ABSENT)
         for each in (first, other)
     )
     if is_setting(first.concept) != is_setting(other.concept) or outer[inner].mean() < _WITHIN:
         return False
-    outcome = (evidence.wrong if first.kind == FAILS else ~evidence.judged)[rows]
     strata = 2 * np.unique(evidence.labels[rows], return_inverse=True)[1] + outer
-    return not compare(inner[:, None], outcome[:, None], strata).p[0] <= _ADDS_FROM
+    return not compare(inner[:, None], outcome[rows, None], strata).p[0] <= _ADDS_FROM
 
 
 def merged(findings: Iterable[Finding], evidence: Evidence, texts: torch.Tensor) -> list[Finding]:
@@ -52,5 +46,6 @@ def merged(findings: Iterable[Finding], evidence: Evidence, texts: torch.Tensor)
         if first := next(same, None):
             first.also.append(finding.concept)
         else:
-            rivals.append((finding, alike(evidence, texts, finding.concept, _rows(evidence, finding))))
+            rows, _ = compared(evidence, finding.kind, finding.label, finding.condition)
+            rivals.append((finding, alike(evidence, texts, finding.concept, rows)))
     return strongest_first(finding for rivals in kept.values() for finding, _ in rivals)

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from conceptlens.chili.discovery.choosing import is_setting, spread
 from conceptlens.chili.discovery.words import kind_of
 from conceptlens.evaluation.auditing.cases import Evidence
-from conceptlens.evaluation.auditing.findings import FAILS, Finding
+from conceptlens.evaluation.auditing.findings import ABSENT, FAILS, LURE, Finding
 from conceptlens.evaluation.auditing.merging import alike
 from modeling_chili.presence import PRESENT_FROM, UNSURE_FROM
 from modeling_chili.wording import read
@@ -68,7 +68,7 @@ def trials_of(
     counts, trained = evidence.present[answered].sum(0), ~evidence.judged & (evidence.labels == label)
     telling = counts / max(answered.sum(), 1) - evidence.present[others].sum(0) / max(others.sum(), 1)
     ranked = [evidence.concepts[at] for at in np.argsort(-telling, kind="stable") if counts[at] >= FEWEST_PHOTOS]
-    suspects = [f.concept for f in findings if f.label == label and (f.kind != FAILS or f.condition == "absent")]
+    suspects = [f.concept for f in findings if f.label == label and (f.kind != FAILS or f.condition in (ABSENT, LURE))]
     # Kinds of picture and denials have no region.
     left = {name for name in [*ranked, *suspects] if kind_of(name) != "picture" and read(name).shown}
     settings, things = ([name for name in ranked if is_setting(name) == each] for each in (True, False))
