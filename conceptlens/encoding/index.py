@@ -85,9 +85,8 @@ class PhotoIndex:
         if (kept := self.scorer.encoder.cache.get(self._keys[at])) is not None:
             return kept
         batches = self.scorer.encoder.batches(self._blocks[at], "Encoding images")  # the cache has lost it since
-        self.scorer.encoder.cache.put(
-            self._keys[at], made := torch.cat([self._sketcher.sketches(b, None, self.keeps) for b in batches])
-        )
+        made = torch.cat([self._sketcher.sketches(batch, None, self.keeps) for batch in batches])
+        self.scorer.encoder.cache.put(self._keys[at], made)
         return made
 
     def __iter__(self) -> Iterator[torch.Tensor]:
@@ -113,10 +112,8 @@ class PhotoIndex:
             return torch.cat([self._sketcher.chances(sketches, wording, ranking) for sketches in self])
 
         # What was taught is found by the guide, in pixels that no sketch holds.
-        encoder, kind = (
-            self.scorer.encoder,
-            f"chances {digest(model_identity(self.scorer.model), self.scorer.template, list(concepts))}",
-        )
+        encoder = self.scorer.encoder
+        kind = f"chances {digest(model_identity(self.scorer.model), self.scorer.template, list(concepts))}"
 
         def compute(places: list[int], pixels: list[torch.Tensor | None]) -> Results:
             samples, prepared = [self.samples[at] for at in places], encoder.stacked(pixels)
