@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 COCO ?= ../shared/data/coco
 
-.PHONY: demo test lint head-weights word-embeddings
+.PHONY: demo test lint head-weights
 
 demo: .venv/installed
 	$(BIN)/conceptlens demo
@@ -23,9 +23,6 @@ head-weights: .venv/installed
 		cp build/$$name/head_weights.json conceptlens/models/head_weights/$$name.json && \
 		cp build/$$name/model.safetensors conceptlens/models/head_weights/$$name.safetensors || exit 1; \
 	done
-
-word-embeddings: .venv/installed
-	$(BIN)/python -m conceptlens.chili.discovery.words google/siglip-base-patch16-224 google/siglip2-base-patch16-224
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,7 @@
 """Discovery, search and the parquet table, and the cache behind them."""
 
 import shutil
+from unittest.mock import patch
 
 import datasets
 import numpy as np
@@ -100,12 +101,13 @@ def test_search_finds_a_taught_concept_as_explain_does(photos, siglip, tmp_path)
     np.testing.assert_allclose(found[expected.image], expected.probability, atol=1e-4)
 
 
-def test_explain_and_fit_need_no_concepts(farm, model, tmp_path, monkeypatch):
+def test_explain_and_fit_need_no_concepts(farm, model, tmp_path):
     result = conceptlens.explain(farm[1].tail(24), model=model, max_concepts=4, method="raw")
     assert 0 < len(result.concepts) <= 4 and set(result.concepts) <= set(words.kinds())
     assert set(result.scores.concept) == set(result.concepts)
-    monkeypatch.setattr(words, "_encoded", None)  # the words are encoded once
-    fitted = conceptlens.fit(farm[0], tmp_path, backbone=model)
+    with patch.object(Scorer, "embed", autospec=True, side_effect=Scorer.embed) as embed:
+        fitted = conceptlens.fit(farm[0], tmp_path, backbone=model)
+    assert max(len(call.args[1]) for call in embed.call_args_list) < len(words.kinds())  # they are encoded once
     assert set(fitted.classifier.config.concepts) <= set(words.kinds())
 
 
@@ -144,10 +146,11 @@ def test_the_words_are_many_and_each_stands_once():
 
 
 @pytest.mark.pretrained
-def test_discovery_names_what_photos_show_from_the_embeddings_that_ship(monkeypatch):
+@patch.dict(words.kinds(), [*list(words.kinds().items())[::10], ("astronaut", words.kind_of("astronaut"))], clear=True)
+def test_discovery_names_what_photos_show():
+    """Among a tenth of the words, as all take minutes to encode. `benchmarks.exploring` uses all."""
     scorer, listed = Scorer(conceptlens.load_chili()), list(words.kinds())
-    monkeypatch.setattr(words, "_encoded", None)
-    agreement = (words.word_embeddings(scorer)[::700] * scorer.embed(listed[::700])).sum(-1)
+    agreement = (words.word_embeddings(scorer) * scorer.embed(listed)).sum(-1)
     assert torch.all(agreement > 0.998)
     photos = [sample.open() for sample in demo_photos()[:3]]
     assert "astronaut" in conceptlens.explain(photos, model=scorer.model, method="raw").concepts
