@@ -5,11 +5,13 @@ import json
 import os
 import platform
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -23,6 +25,25 @@ def median_seconds(jobs: Mapping[str, Callable[[], object]], rounds: int) -> dic
             job()
             times[name].append(time.perf_counter() - start)
     return {name: statistics.median(values[1:]) for name, values in times.items()}
+
+
+class Cost(NamedTuple):
+    seconds: float  # of the processor's time, which other work on the machine hardly stretches
+    waited: float
+    peak_gb: float
+    said: str
+
+
+def cost_of(*arguments: object, cache: object, folder: Path | None = None) -> Cost:
+    """Of Python with these arguments, on one thread, with the code in `folder`."""
+    environment = {**os.environ, "CONCEPTLENS_CACHE": str(cache), "OMP_NUM_THREADS": "1"}
+    command, start = [sys.executable, *map(str, arguments)], time.perf_counter()
+    with subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        said = "".join(process.stderr or ())
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(said)
+    return Cost(usage.ru_utime + usage.ru_stime, time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9, said)
 
 
 def save_result(name: str, figures: Mapping[str, Any]) -> None:

@@ -2,19 +2,18 @@
 
 import argparse
 import os
-import resource
-import subprocess
-import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from unittest.mock import patch
 
 import torch
 
-from benchmarks.common import processor_kind, save_result
+from benchmarks.common import cost_of, processor_kind, save_result
 from benchmarks.scaling import CONCEPTS
 from conceptlens.data import read_data
 from conceptlens.models.resolving import load_chili
@@ -27,20 +26,8 @@ FEW, MANY, BATCH = 40, 80, 8  # the report draws at most 52 photos, so the later
 
 def peak_gb(photos: str, backbone: str | None) -> float:
     with tempfile.TemporaryDirectory() as out:
-        command = [
-            sys.executable,
-            "-m",
-            "conceptlens",
-            "explain",
-            photos,
-            "--out",
-            out,
-            "--concepts",
-            ",".join(CONCEPTS),
-        ]
-        empty_cache = {**os.environ, "CONCEPTLENS_CACHE": out}
-        subprocess.run([*command, *(["--model", backbone] if backbone else [])], check=True, env=empty_cache)
-    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
+        options = ["--out", out, "--concepts", ",".join(CONCEPTS), *(["--model", backbone] if backbone else [])]
+        return cost_of("-m", "conceptlens", "explain", photos, *options, cache=out).peak_gb
 
 
 def _last_tokens(model: ChiliModel, pixels: torch.Tensor) -> torch.Tensor:
@@ -82,17 +69,19 @@ def main() -> None:
     encoders = {name: partial(_last_tokens, model, pixels) for name, model in models.items()}
     encoders["onnxruntime_int8"] = stock_int8(plain, pixels)
     tokens = {name: encode() for name, encode in encoders.items()}
-    jobs: dict[object, Callable[[], object]] = {**encoders}
+    runs: dict[object, Callable[[], object]] = {}
     for name, model in models.items():
         run = partial(explain, concepts=CONCEPTS[:10], model=model, method="refined", batch_size=BATCH)
         run(photos[:1])
-        jobs |= {(name, count): partial(run, photos[:count]) for count in (FEW, MANY)}
-    seconds = dict.fromkeys(jobs, 0.0)
-    for job in [*jobs] * 2:
+        runs |= {(name, count): partial(run, photos[:count]) for count in (FEW, MANY)}
+    jobs, times = {**encoders, **runs}, defaultdict(list)
+    # The encoders are timed before each run, as a shared machine's speed drifts.
+    for job in [job for each in runs for job in (*encoders, each)] * 2:
         with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, CONCEPTLENS_CACHE=empty):
             start = time.process_time()
             jobs[job]()
-            seconds[job] += time.process_time() - start
+            times[job].append(time.process_time() - start)
+    seconds = {job: fmean(taken) for job, taken in times.items()}
     further = {name: (seconds[name, MANY] - seconds[name, FEW]) / (MANY - FEW) for name in models}
     likeness = {name: torch.cosine_similarity(each, tokens["float32"], -1).mean() for name, each in tokens.items()}
     figures = {

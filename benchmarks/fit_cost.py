@@ -1,47 +1,50 @@
 """What `fit` costs on CUB from an empty cache, and what a second concept list and a dropped concept cost after it."""
 
 import argparse
-import os
+import re
 import shutil
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.common import save_result
+from benchmarks.common import Cost, cost_of, processor_kind, save_result
 from dataset_scripts.cub import attribute_names, attribute_phrase
 
 
-def _fit(arguments: list[object], cache: str) -> dict[str, float]:
-    """One thread's processor time, which other work on the machine does not stretch and more cores only shorten."""
-    environment = {**os.environ, "CONCEPTLENS_CACHE": cache, "OMP_NUM_THREADS": "1"}
-    process = subprocess.Popen([sys.executable, "-m", "conceptlens", "fit", *map(str, arguments)], env=environment)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit("`fit` failed; its message is above.")
-    return {"seconds": round(usage.ru_utime + usage.ru_stime), "peak_gb": round(usage.ru_maxrss * 1024 / 1e9, 2)}
+def _figures(cost: Cost) -> dict[str, object]:
+    [expected] = re.findall("Expected time on this machine: ([^,.]+)", cost.said)
+    times = {"seconds": round(cost.seconds), "waited": round(cost.waited), "expected": expected}
+    return {**times, "peak_gb": round(cost.peak_gb, 2)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", default="../shared/data/cub")
+    parser.add_argument("--data", type=Path, default=Path("../shared/data/cub"))
     parser.add_argument("--backbone", default="google/siglip-base-patch16-224")
+    parser.add_argument("--dtype", default="fast")
+    parser.add_argument("--baseline", type=Path, help="a checkout of another commit, which fits once, in float32")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="its birds/ is replaced")
     args = parser.parse_args()
 
-    out = args.work / "birds"
+    out, runs = args.work / "birds", {}
     shutil.rmtree(out, ignore_errors=True)
     names = [attribute_phrase(name) for name in attribute_names(args.data).values()]
+    fit = ["-m", "conceptlens", "fit", args.data.resolve(), "--backbone", args.backbone]
+    if args.baseline:
+        with tempfile.TemporaryDirectory() as scratch:
+            runs["baseline"] = cost_of(*fit, "--out", Path(scratch, "birds"), cache=scratch, folder=args.baseline)
+        print(_figures(runs["baseline"]), flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         (listed := Path(scratch, "attributes.txt")).write_text("\n".join(names), encoding="utf-8")
-        common = [args.data, "--backbone", args.backbone, "--out"]
-        first = _fit([*common, out], scratch)
-        again = [*common, shutil.copytree(out, Path(scratch, "birds")), "--concepts", listed]
-        second = _fit(again, scratch)
-        dropped = _fit([*again, "--stage", "classifier", "--drop", names[0]], scratch)
-    runs = {"first": first, "another_list": second, "one_concept_dropped": dropped}
-    ratio = round(second["seconds"] / first["seconds"], 3)
-    save_result("fit_cost", {"backbone": args.backbone, **runs, "ratio": ratio})
+        fit += ["--dtype", args.dtype, "--out"]
+        runs["first"] = cost_of(*fit, out, cache=scratch)
+        fit += [shutil.copytree(out, Path(scratch, "birds")), "--concepts", listed]
+        runs["another_list"] = cost_of(*fit, cache=scratch)
+        runs["one_concept_dropped"] = cost_of(*fit, "--stage", "classifier", "--drop", names[0], cache=scratch)
+    figures = {
+        name: {**_figures(cost), "times_the_first": round(cost.seconds / runs["first"].seconds, 3)}
+        for name, cost in runs.items()
+    }
+    save_result("fit_cost", {"backbone": args.backbone, "dtype": args.dtype, "processor": processor_kind(), **figures})
 
 
 if __name__ == "__main__":
