@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import torch
 from torch import nn
+from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
+from transformers.activations import GELUTanh
 
 Module = TypeVar("Module", bound=nn.Module)
 _BLOCK = 32  # channels that are mixed: 16 lose more digits, and 64 keep no more
@@ -103,6 +105,21 @@ class IntegerLinear(nn.Linear):
         return {name: value for name, value in super().__getstate__().items() if name not in ("ahead", "back")}
 
 
+class _ErfGelu(GELUTanh):
+    """The function that the tanh form imitates, to within 0.0005. oneDNN computes it several times as fast."""
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return nn.functional.gelu(inputs)
+
+
+_TO_INTEGERS: dict[type, type] = {
+    nn.Linear: IntegerLinear,
+    NonDynamicallyQuantizableLinear: IntegerLinear,
+    GELUTanh: _ErfGelu,
+}
+_FROM_INTEGERS: dict[type, type] = {IntegerLinear: nn.Linear, _ErfGelu: GELUTanh}
+
+
 def precision_of(model: nn.Module) -> torch.dtype:
     in_integers = any(isinstance(module, IntegerLinear) for module in model.modules())
     return torch.int8 if in_integers else next(model.parameters()).dtype
@@ -112,7 +129,7 @@ def in_precision(model: Module, dtype: torch.dtype) -> Module:
     """A frozen copy, which shares the weights' memory where their type stays the same."""
     shared = {id(weight): nn.Parameter(weight.data, requires_grad=False) for weight in model.parameters()}
     twin = copy.deepcopy(model, shared).to(torch.float32 if dtype == torch.int8 else dtype)
+    kinds = _TO_INTEGERS if dtype == torch.int8 else _FROM_INTEGERS
     for module in twin.modules():
-        if type(module) in (nn.Linear, IntegerLinear):
-            module.__class__ = IntegerLinear if dtype == torch.int8 else nn.Linear
+        module.__class__ = kinds.get(type(module), type(module))
     return twin

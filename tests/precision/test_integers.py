@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.functional import cosine_similarity
+from transformers.activations import GELUTanh
 
 from conceptlens import load_chili
 from conceptlens.celf.training.tuning import trainable_copy
@@ -63,6 +64,11 @@ def test_a_photos_result_does_not_depend_on_its_batch(backbone):
     alone, together = model.backbone.trace(pixels[3:4]), model.backbone.trace(pixels)
     torch.testing.assert_close(alone.embedding[0], together.embedding[3], atol=1e-6, rtol=0)
     torch.testing.assert_close(alone.messages[0], together.messages[3], atol=1e-6, rtol=0)
+
+
+def test_the_quicker_activation_is_the_same_function():
+    inputs, exact = torch.linspace(-50, 50, 10_001), nn.Sequential(GELUTanh())
+    assert 0 < (in_precision(exact, torch.int8)(inputs) - exact(inputs)).abs().max() < 5e-4
 
 
 def test_the_guide_follows_the_backbones_precision(siglip):
