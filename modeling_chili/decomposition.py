@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers.utils import ModelOutput
 
-from modeling_chili.median import median_filter
+from modeling_chili.head_sums import head_sums
 from modeling_chili.wording import Wording
 from modeling_common.backbone import ImageTrace, finite
 
@@ -66,17 +66,17 @@ def decompose(
     trace: ImageTrace, concepts: EncodedConcepts, head_weights: torch.Tensor, output_head_maps: bool = False
 ) -> ChiliOutput:
     """The per-head maps exist only a block at a time, unless asked for."""
-    images, _, patches = trace.messages.shape[:3]
+    images, heads, patches = trace.messages.shape[:3]
     count, grid = len(concepts.embeddings), (isqrt(patches),) * 2
     weights = head_weights.float().flatten()
     shares = torch.stack([weights, 1 - weights])
     maps = trace.messages.new_zeros(images, 3, *grid, count)  # raw, object, context
+    sums = head_sums(maps.device, images * heads * patches * count)
     for some_images, some_heads, some in _blocks(trace, count):
-        block = trace.messages[some_images, some_heads] @ concepts.directions[some_heads, :, some]
-        block = block.unflatten(2, grid)
-        weighted = shares[:, some_heads] @ median_filter(block).flatten(2)
-        maps[some_images, 0, ..., some] += block.sum(1)
-        maps[some_images, 1:, ..., some] += weighted.unflatten(2, block.shape[2:])
+        messages, directions = trace.messages[some_images, some_heads], concepts.directions[some_heads, :, some]
+        unfiltered, filtered = sums(messages, directions, shares[:, some_heads])
+        maps[some_images, 0, ..., some] += unfiltered
+        maps[some_images, 1:, ..., some] += filtered
 
     maps = maps.permute(1, 0, 4, 2, 3).contiguous()
     raw, object_, context = finite(maps.sum((-2, -1)))

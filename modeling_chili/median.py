@@ -18,8 +18,9 @@ def median_filter(maps: torch.Tensor) -> torch.Tensor:
     Each column of three is sorted once and shared by three windows. The median of nine is then the middle of the
     largest low, the middle middle and the smallest high. Concepts lie innermost so that every step is contiguous.
     """
-    maps = torch.cat([maps[..., :1, :], maps, maps[..., -1:, :]], -2)
-    maps = torch.cat([maps[..., :1, :, :], maps, maps[..., -1:, :, :]], -3)
+    for dim in (-2, -3):  # by index, which a compiler folds into the reads
+        size = maps.shape[dim]
+        maps = maps.index_select(dim, torch.arange(-1, size + 1, device=maps.device).clamp(0, size - 1))
     above, centre, below = _neighbours(maps, -3)
     low, high = minimum(above, centre), maximum(above, centre)
     middle = maximum(low, minimum(high, below))
