@@ -1,8 +1,10 @@
 import json
 
 import pytest
+import torch
 
 from conceptlens import Vocabulary, build_vocabulary
+from conceptlens.celf.vocabulary import clustering
 
 pytestmark = pytest.mark.pretrained
 OPPOSITES = [
@@ -66,7 +68,10 @@ def test_few_concepts_and_many_duplicates(count):
     assert sorted(build_vocabulary([things[:count]] * 300).names) == sorted(things[:count])
 
 
-def test_umap_keeps_distinct_concepts_apart_and_gives_parents():
+@pytest.mark.parametrize("umap_from", [60, 1000])
+def test_clustering_keeps_distinct_concepts_apart_and_gives_parents(umap_from, monkeypatch):
+    monkeypatch.setattr(clustering, "_UMAP_FROM", umap_from)
+    threads = torch.get_num_threads()
     colours = ["red", "green", "blue", "black", "white", "yellow", "brown", "pink"]
     phrases = [
         f"{c} {thing}" for c in colours for thing in ("car", "shirt", "flower", "door", "cat", "cup", "sky", "beak")
@@ -76,6 +81,7 @@ def test_umap_keeps_distinct_concepts_apart_and_gives_parents():
     assert vocabulary.look_up("red automobile")[0] == "red car"
     parents = {entry.name: entry.parent for entry in vocabulary}
     assert parents["white flower"] == parents["yellow flower"] != parents["black door"]
+    assert torch.get_num_threads() == threads
 
 
 def test_the_file_survives_saving_and_editing(vocabulary, tmp_path):

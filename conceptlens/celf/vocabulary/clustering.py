@@ -5,13 +5,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+import torch
 from sklearn.cluster import HDBSCAN, BisectingKMeans
 from sklearn.neighbors import NearestNeighbors
 
 from conceptlens.celf.labelling.things import modifies, thing_and_description
 from conceptlens.celf.vocabulary.meaning import Meaning, wording
 
-_UMAP_FROM = 60  # fewer points have no neighbourhoods for UMAP to keep
+# Its first use compiles for over a minute. For fewer phrases, leaving it out changes about as much as its seed does.
+_UMAP_FROM = 1000
 _WEAK = 0.5
 _BLOCK = 2000
 COHESION = 0.75
@@ -27,11 +29,14 @@ def _hdbscan(points: np.ndarray, metric: str = "euclidean") -> tuple[np.ndarray,
 def _reduced(vectors: np.ndarray, seed: int) -> np.ndarray:
     if len(vectors) < _UMAP_FROM:
         return vectors
+    threads = torch.get_num_threads()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        from umap import UMAP  # takes many seconds
+        from umap import UMAP
 
-        return UMAP(n_components=10, metric="cosine", min_dist=0.0, random_state=seed).fit_transform(vectors)
+        points = UMAP(n_components=10, metric="cosine", min_dist=0.0, random_state=seed).fit_transform(vectors)
+    torch.set_num_threads(threads)  # numba shares torch's OpenMP, and has given it every core
+    return points
 
 
 def _by_label(indices: Iterable[int], labels: Iterable[int]) -> dict[int, list[int]]:
@@ -42,7 +47,7 @@ def _by_label(indices: Iterable[int], labels: Iterable[int]) -> dict[int, list[i
 
 
 def density_clusters(vectors: np.ndarray, seed: int) -> list[list[int]]:
-    """HDBSCAN after UMAP; then weak clusters and noise once more, in the original space. Noise stays single."""
+    """HDBSCAN on `_reduced`; then weak clusters and noise once more, in the original space. Noise stays single."""
     labels, confidence = _hdbscan(_reduced(vectors, seed))
     clusters, weak = [], []
     for label, members in _by_label(range(len(vectors)), labels).items():
