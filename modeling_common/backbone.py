@@ -233,7 +233,8 @@ class Backbone(nn.Module, ABC):
         mask = hidden.new_zeros(allowed.shape).masked_fill(~allowed, torch.finfo(hidden.dtype).min)
         for layer in text.encoder.layers:
             hidden = layer(hidden, mask)
-        tokens = finite(self._project_text(text.final_layer_norm(hidden)).float())
+        rows = text.final_layer_norm(hidden).flatten(0, 1)  # plain rows stay out of int8, as in `embed_tokens`
+        tokens = finite(self._project_text(rows).float()).unflatten(0, input_ids.shape)
         pooled = tokens[torch.arange(len(tokens)), self._pooled_position(lengths)]
         return tokens, nn.functional.normalize(pooled, dim=-1)
 

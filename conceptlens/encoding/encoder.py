@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from itertools import dropwhile
 
 import torch
 from tqdm.auto import tqdm
@@ -60,12 +61,24 @@ class Encoder:
         """A tensor for each photo or text. `kind` must name all else that it depends on, beside this encoder."""
         return self.cache.tensors([self._key(kind, item) for item in items], compute)
 
+    def _texts(self, ids: torch.Tensor, compute: Callable[[list[int]], torch.Tensor]) -> torch.Tensor:
+        """Kept by their tokens without the padding, whose length may depend on the batch."""
+        padding = self.backbone.tokenizer.pad_token_id
+        keys = [repr(list(dropwhile(lambda token: token == padding, reversed(row)))) for row in ids.tolist()]
+        return self.remembered("text", keys, compute)
+
+    def read_text(self, ids: torch.Tensor, lengths: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """`Backbone.read_text`, which spares `texts` another pass."""
+        tokens, embeddings = self.backbone.read_text(ids, lengths)
+        self._texts(ids, lambda rows: embeddings[rows])
+        return tokens, embeddings
+
     def texts(self, prompts: Sequence[str]) -> torch.Tensor:
         """Unit text embeddings, (prompts, dim)."""
 
         def embedded(batch: Sequence[str]) -> torch.Tensor:
             ids = self.backbone.tokenize(self.backbone.tokenizer, batch, self.backbone.window)  # warns of a long one
-            return self.remembered("text", batch, lambda rows: self.backbone.embed_tokens(ids[rows]))
+            return self._texts(ids, lambda rows: self.backbone.embed_tokens(ids[rows]))
 
         starts = tqdm(range(0, len(prompts), _TEXT_BATCH), "Encoding concepts", unit="batch", delay=2, disable=None)
         return torch.cat([embedded(prompts[start : start + _TEXT_BATCH]) for start in starts]).to(self.backbone.device)

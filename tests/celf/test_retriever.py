@@ -10,7 +10,9 @@ from conceptlens.celf.training.concept_graph import ConceptGraph
 from conceptlens.celf.training.thresholds import checked_thresholds
 from conceptlens.celf.vocabulary import Entry, Vocabulary
 from conceptlens.cli import main
+from conceptlens.encoding import Encoder
 from conceptlens.measures.detection import detection_figures, fit_thresholds
+from conceptlens.models.fast import _candidates
 from modeling_celf import CelfRetrieverConfig, ConceptExtractionPipeline, ConceptRetrievalPipeline
 from modeling_celf.modeling_retriever import RetrievalHead
 from modeling_common.backbone_loading import load_backbone
@@ -68,6 +70,19 @@ def test_a_concept_sees_only_its_neighbours_in_the_graph(backbone):
         < sum(len(many.tokens[c]) for c in many.fitting(range(40), "a"))
         <= encoder.text_capacity
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int8])
+@torch.no_grad()
+def test_the_retrievers_prompts_are_not_encoded_again(backbone, dtype, monkeypatch):
+    if dtype not in (torch.float32, *_candidates(torch.device("cpu"))):
+        pytest.skip("needs AVX2")
+    loaded, names = load_backbone(backbone).in_precision(dtype), ["red", "long wing"]
+    encoder, prompts = Encoder(loaded), [f"a photo of a {name}" for name in names]
+    expected = loaded.embed_tokens(loaded.tokenize(loaded.tokenizer, prompts, loaded.window))
+    ConceptGraph(loaded, Vocabulary(map(Entry, names)), []).prompts([0, 1], "a photo of a {}", encoder.read_text)
+    monkeypatch.setattr(loaded, "embed_tokens", None)
+    torch.testing.assert_close(torch.cat([encoder.texts([prompt]) for prompt in prompts]), expected)
 
 
 def test_thresholds_and_figures_survive_concepts_without_positives():

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
 
 import torch
@@ -10,6 +10,7 @@ import torch
 from conceptlens.celf.vocabulary import Vocabulary
 from modeling_common.backbone import Backbone
 
+Reader = Callable[[torch.Tensor, torch.Tensor], tuple[torch.Tensor, torch.Tensor]]  # as `Backbone.read_text`
 _LEAST_TOGETHER, _LEAST_LIFT = 3, 1.5
 _LONGEST_NAME = 12
 
@@ -72,7 +73,9 @@ class ConceptGraph:
         visible = torch.stack([self.seeing_mask(graph, input_ids.shape[1]) for graph in graphs])
         return self.backbone.read_text(input_ids, lengths, visible)[1]
 
-    def prompts(self, concepts: Sequence[int], template: str) -> tuple[list[torch.Tensor], torch.Tensor]:
+    def prompts(
+        self, concepts: Sequence[int], template: str, read: Reader | None = None
+    ) -> tuple[list[torch.Tensor], torch.Tensor]:
         """Each concept inside the prompt: the projected tokens of its name, and the prompt's unit embedding."""
         before: list[int]
         after: list[int]
@@ -83,6 +86,6 @@ class ConceptGraph:
         texts = [[*before, *self.tokens[concept], *after] for concept in concepts]
         if max(map(len, texts)) > self.backbone.text_capacity:
             before, texts = [], [self.tokens[concept] for concept in concepts]
-        tokens, embeddings = self.backbone.read_text(*self.backbone.frame(texts))
+        tokens, embeddings = (read or self.backbone.read_text)(*self.backbone.frame(texts))
         start = len(self.backbone.special_tokens[0]) + len(before)
         return [row[start : start + len(self.tokens[c])] for row, c in zip(tokens, concepts, strict=True)], embeddings

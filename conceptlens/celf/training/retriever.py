@@ -9,7 +9,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from conceptlens.celf.training.alignment_stage import AlignmentObjective
-from conceptlens.celf.training.concept_graph import ConceptGraph
+from conceptlens.celf.training.concept_graph import ConceptGraph, Reader
 from conceptlens.celf.training.examples import Examples, SureGain
 from conceptlens.celf.training.loop import Objective, Schedule, train
 from conceptlens.celf.training.tuning import LORA_RANK, ImageEncoder, trainable_copy, tuning
@@ -42,7 +42,7 @@ PRESETS = {
         Schedule(32, 1e-4, epochs=100, min_learning_rate=1e-6, weight_decay=1e-4, patience=10),
     ),
     "quick": RetrieverRecipe(
-        Schedule(16, 1e-3, epochs=2, max_steps=180, warmup_share=0.05, weight_decay=1e-4, patience=2),
+        Schedule(16, 1e-3, epochs=2, max_steps=180, warmup_share=0.05, weight_decay=1e-4, patience=1),
         Schedule(32, 1e-3, epochs=8, max_steps=720, min_learning_rate=1e-5, warmup_share=0.05, weight_decay=1e-2),
         validation_images=1000,
     ),
@@ -94,9 +94,9 @@ class _HeadObjective(Objective):
         return self.gain(self.features.logits(self.held_out))
 
 
-def _prompts(graph: ConceptGraph, template: str) -> tuple[torch.Tensor, torch.Tensor]:
+def _prompts(graph: ConceptGraph, template: str, read: Reader | None = None) -> tuple[torch.Tensor, torch.Tensor]:
     numbers = range(len(graph.tokens))
-    batches = [graph.prompts(numbers[start : start + 32], template) for start in numbers[::32]]
+    batches = [graph.prompts(numbers[start : start + 32], template, read) for start in numbers[::32]]
     return torch.cat([row for rows, _ in batches for row in rows]), torch.cat([embeddings for _, embeddings in batches])
 
 
@@ -144,7 +144,7 @@ def train_retriever(
     first, validation = training.at_most(_WARM_UP_IMAGES), validation.at_most(recipe.validation_images)
     embeddings, held_out = (encoder.embeddings(examples.samples).to(device) for examples in (first, validation))
     with torch.no_grad():
-        tokens, prompts = _prompts(graph, template)
+        tokens, prompts = _prompts(graph, template, None if recipe.full else encoder.read_text)
     logger.info("  stage 1: aligning images with concepts")
     with tuning(tuned, model.updates, recipe.full):
         alignment = AlignmentObjective(
