@@ -9,13 +9,14 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.chili_common import CUB, chili_parser, rounded, thinned
 from benchmarks.common import processor_kind, save_result, work_folder
-from conceptlens import fit, load_chili, predict, read_data
+from benchmarks.reasons import birds
+from conceptlens import load_chili, predict, read_data
 from conceptlens.data import Data
 from conceptlens.encoding import Scorer
 from conceptlens.evaluation.annotations import held_out
 from conceptlens.evaluation.segmentation import AlignedSegmentation
 from conceptlens.measures.detection import per_concept
-from dataset_scripts.cub import attribute_names, attribute_phrase
+from modeling_chili import ChiliModel
 from modeling_common.precision import precision_of
 
 DTYPES = ("float32", "fast")
@@ -40,16 +41,14 @@ def photo_figures(scorer: Scorer, data: Data) -> tuple[dict[str, float], np.ndar
     return {**figures, "presence_auroc": float(per_concept(roc_auc_score, truth, chances).mean())}, scores
 
 
-def bird_figures(folder: Path, work: Path, backbone: str) -> dict[str, Any]:
-    """The ten captioned species, as in `benchmarks.reasons`."""
-    data = read_data(folder).where(lambda sample: sample.captions)
-    concepts = list(map(attribute_phrase, attribute_names(folder).values()))
-    fitted = fit(data, work, backbone=backbone, concepts=concepts, stage="classifier", dtype="fast")
-    test = data.split("test")
+def bird_figures(folder: Path, work: Path, fast: ChiliModel) -> dict[str, Any]:
+    """The ten captioned species of `benchmarks.reasons`."""
+    fitted = birds(folder.parent, work, fast, captioned=True)
+    test = read_data(folder).where(lambda sample: sample.captions).split("test")
     truth = [sample.labels[0] for sample in test]
-    answers = {dtype: predict(test, fitted.folder, dtype=dtype).label for dtype in DTYPES}
+    answers = {dtype: predict(test, work, dtype=dtype).label for dtype in DTYPES}
     return {
-        "test_photos": len(test),
+        "fitted": fitted,
         "accuracy": {dtype: float((said == truth).mean()) for dtype, said in answers.items()},
         "same_answer": float((answers["fast"] == answers["float32"]).mean()),
     }
@@ -58,13 +57,13 @@ def bird_figures(folder: Path, work: Path, backbone: str) -> dict[str, Any]:
 @torch.no_grad()
 def main() -> None:
     parser = chili_parser(__doc__)
-    parser.add_argument("--cub", type=Path, default=CUB)
+    parser.add_argument("--cub", type=Path, default=CUB, help="a folder named cub, beside coco")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for the fitted model")
     args = parser.parse_args()
     models = {dtype: load_chili(args.backbone, dtype=dtype) for dtype in DTYPES}
     work = work_folder(args.work, args.backbone, args.cub) / "fast-birds"
     results: dict[str, Any] = {"processor": processor_kind(), "fast": str(precision_of(models["fast"].backbone.model))}
-    results["birds"] = bird_figures(args.cub, work, models["fast"].config.backbone_id)
+    results["birds"] = bird_figures(args.cub, work, models["fast"])
     print(results, flush=True)
     data, scores = thinned(held_out(args.data, args.split), args.limit), []
     results["coco"] = {"photos": len(data)}

@@ -165,7 +165,7 @@ def main() -> None:
     parser.add_argument("--backbone", default="google/siglip-base-patch16-224")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for fitted models and steps")
     parser.add_argument("--only", nargs="+", help="run these cases alone")
-    parser.add_argument("--dtype", default="float32", help="for complex and bar, which hold most of the photos")
+    parser.add_argument("--dtype", default="float32")
     args = parser.parse_args()
     cases: dict[str, Callable[..., dict[str, Any]]] = {
         "cub_captions": partial(birds, args.data, captioned=True),
@@ -179,9 +179,8 @@ def main() -> None:
     }
     work, results = work_folder(args.work, args.backbone, args.data), {}
     for name in args.only or cases:
-        dtype = args.dtype if name in ("complex", "bar") else "float32"
-        compute = partial(cases[name], work=args.work / name, backbone=load_chili(args.backbone, dtype=dtype))
-        results[name] = {"dtype": dtype, **rounded(remembered(work / f"{name} {dtype}.json", compute))}
+        compute = partial(cases[name], work=args.work / name, backbone=load_chili(args.backbone, dtype=args.dtype))
+        results[name] = {"dtype": args.dtype, **rounded(remembered(work / f"{name} {args.dtype}.json", compute))}
         print(name, results[name], flush=True)
     save_result("reasons", {"backbone": args.backbone, **results})
 
