@@ -7,9 +7,8 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import networkx as nx
 import torch
 from transformers.utils import cached_file
 
@@ -25,6 +24,9 @@ from modeling_common.backbone import Backbone
 from modeling_common.errors import InputError, ResourceError
 from modeling_common.limits import check_concept_count
 from modeling_common.modeling_base import ConceptModel
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 _LANGUAGE_FILE = "language.json"
 _LEXICON_CREDIT = (
@@ -107,7 +109,7 @@ class CelfExtractor(ConceptModel):
                             result.scores[position], result.links[position] = score, (mutual, row)
         return results
 
-    def graph(self, caption: ScoredCaption, threshold: float, taken: frozenset[int] = frozenset()) -> nx.Graph:
+    def graph(self, caption: ScoredCaption, threshold: float, taken: frozenset[int] = frozenset()) -> "nx.Graph":
         """The graph of the words that reach the threshold, stop words and region words apart."""
         region_words = with_plurals(self.config.region_words)
         selected = [

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, pairwise
-
-import networkx as nx
+from typing import TYPE_CHECKING
 
 from modeling_celf.words import CLOSED_CLASSES, NEGATIONS, STOP_WORDS, Phrase, Word
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 _CO_OCCURRENCE_WEIGHT, _ATTENTION_WEIGHT = 0.2, 0.1
 _LEAST_LINK = 0.55
@@ -63,8 +65,9 @@ def is_idle(word: str, tag: str, word_use: Mapping[str, Sequence[int]]) -> bool:
 
 def word_graph(
     words: Sequence[Word], selected: list[int], statistics: PhraseStatistics, attention: Callable[[int, int], float]
-) -> nx.Graph:
+) -> "nx.Graph":
     """Nodes are word positions. No edge crosses a weak link, so distant words are never glued together."""
+    import networkx as nx
 
     def affinity(first: int, second: int) -> float:
         together = statistics.together(words[first].text, words[second].text)
@@ -94,8 +97,10 @@ def _phrase(words: Sequence[Word], run: list[int]) -> Phrase:
     return Phrase(" ".join(words[position].text for position in positions), tuple(positions))
 
 
-def group_words(words: Sequence[Word], graph: nx.Graph) -> list[Phrase]:
+def group_words(words: Sequence[Word], graph: "nx.Graph") -> list[Phrase]:
     """One phrase for each unbroken run of words in a community."""
+    import networkx as nx
+
     communities = nx.community.louvain_communities(graph, resolution=_RESOLUTION, seed=0)
     community_of = {position: index for index, members in enumerate(communities) for position in members}
     runs: list[list[int]] = []

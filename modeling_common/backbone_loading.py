@@ -109,7 +109,7 @@ def load_backbone(source: str | Path, dtype: torch.dtype | None = None, **hub: A
         raise InputError(f"The backbone '{source}' lacks {len(missing)} weights, such as {missing[0]}. {_SUPPORTED}")
     try:
         tokenizer = AutoTokenizer.from_pretrained(place, **hub)
-        if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers makes an empty one from no files
+        if tokenizer.vocab_size <= len(tokenizer.all_special_ids):  # transformers makes an empty one from no files
             raise InputError("no vocabulary")
     except (OSError, ValueError, TypeError) as error:
         remedy = remedy or " Save its tokenizer beside it."

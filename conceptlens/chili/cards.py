@@ -8,7 +8,6 @@ from PIL import Image
 from conceptlens.data import Sample
 from conceptlens.data.pictures import Picture, thumbnail
 from conceptlens.encoding import Scorer
-from conceptlens.encoding.identity import model_identity
 from conceptlens.storage.keys import digest
 from modeling_chili.modeling_chili import map_of
 from modeling_chili.sharpening import resized
@@ -28,7 +27,7 @@ class Cards:
     def __init__(self, scorer: Scorer, method: str, many: bool = True) -> None:
         self.scorer, self.method, self.many = scorer, method, many
         guide = scorer.model._loaded_guide().identity.fingerprint if method == "sharp" else ""
-        self._kind = f"{method} {digest(model_identity(scorer.model), guide, scorer.template, many)}"
+        self._kind = f"{method} {digest(scorer.model_identity, guide, many)}"
 
     @torch.no_grad()
     def pictures(self, sample: Sample, concepts: Sequence[str]) -> list[Picture]:

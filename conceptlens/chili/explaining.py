@@ -14,7 +14,6 @@ from conceptlens.chili.cards import Cards
 from conceptlens.chili.selection import MAX_CONCEPTS, MAX_PHOTOS, Selection
 from conceptlens.data import Sample
 from conceptlens.encoding import ConceptScores, KeptPass, Scorer
-from conceptlens.encoding.identity import model_identity
 from conceptlens.encoding.photos import Results
 from conceptlens.encoding.sketches import Sketcher
 from conceptlens.storage.journal import Chunk
@@ -40,7 +39,7 @@ class Explainer:
         scorer, model, encoder = self.scorer, self.scorer.model, self.scorer.encoder
         starts, sketcher = range(0, len(self.names), _CONCEPT_BLOCK), Sketcher(scorer)
         blocks = [scorer.worded(self.names[start : start + _CONCEPT_BLOCK]) for start in starts]
-        kind = f"explained {digest(model_identity(model), scorer.template, self.names)}"
+        kind = f"explained {digest(scorer.model_identity, self.names)}"
 
         def compute(places: list[int], pixels: list[torch.Tensor | None]) -> Results:
             samples = [self.work.samples[at] for at in places]

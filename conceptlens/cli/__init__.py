@@ -1,12 +1,15 @@
 """The `conceptlens` command: flags to calls."""
 
 import argparse
+import atexit
+import gc
 import io
 import logging
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from conceptlens.cli import modelling, tools  # noqa: F401 (they declare the commands)
 from conceptlens.cli.options import COMMANDS, keywords
@@ -26,6 +29,19 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+@contextmanager
+def _few_collections() -> Iterator[None]:
+    """torch and transformers hold a million objects. Searching those for garbage, at the exit too, takes seconds."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 100 * old)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, middle, old)
+
+
+@_few_collections()
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":

@@ -45,11 +45,11 @@ def encoder_identity(backbone: Backbone, preparation: ImagePreparation) -> str:
     )
 
 
-def model_identity(model: ConceptModel) -> str:
-    """Its encoder's identity, its settings and all that it learnt."""
+def model_identity(model: ConceptModel, encoder: str | None = None) -> str:
+    """Its encoder's identity, which takes up to seconds if it is not given, its settings and all that it learnt."""
     learnt = tensors_digest(tensor for name, tensor in model.state_dict().items() if not name.startswith("backbone."))
     with tempfile.TemporaryDirectory() as folder:
         model._save_extras(Path(folder))
         extras = [file_digest(path) for path in sorted(Path(folder).iterdir())]
-    encoder = encoder_identity(model.backbone, model.config.preparation)
+    encoder = encoder or encoder_identity(model.backbone, model.config.preparation)
     return digest(encoder, model.config.to_json_string(), learnt, extras, code_version())

@@ -7,7 +7,6 @@ from itertools import chain
 import torch
 
 from conceptlens.data import Sample
-from conceptlens.encoding.identity import model_identity
 from conceptlens.encoding.photos import KeptPass, PhotoPass, Results
 from conceptlens.encoding.scores import Scorer
 from conceptlens.encoding.sketches import Sketcher
@@ -113,7 +112,7 @@ class PhotoIndex:
 
         # What was taught is found by the guide, in pixels that no sketch holds.
         encoder = self.scorer.encoder
-        kind = f"chances {digest(model_identity(self.scorer.model), self.scorer.template, list(concepts))}"
+        kind = f"chances {digest(self.scorer.model_identity, list(concepts))}"
 
         def compute(places: list[int], pixels: list[torch.Tensor | None]) -> Results:
             samples, prepared = [self.samples[at] for at in places], encoder.stacked(pixels)

@@ -57,6 +57,11 @@ class Scorer:
     def identity(self) -> str:
         return digest(self.encoder.identity, tensors_digest([self.model.head_weights]), self.template, code_version())
 
+    @property
+    def model_identity(self) -> str:
+        """For what reads presence or maps too."""
+        return digest(model_identity(self.model, self.encoder.identity), self.template)
+
     def embed(self, concepts: Sequence[str]) -> torch.Tensor:
         return self.encoder.texts(self.model.processor.prompts(concepts, self.template))
 
@@ -109,8 +114,8 @@ class Scorer:
                 cues[start : (start := start + len(rows))] = rows.cpu()
             return [cues]
 
-        key = digest(self.template, list(concepts), [sample.content_hash() for sample in samples])
-        [values] = self.encoder.remembered(f"cues {model_identity(self.model)}", [key], compute)
+        key = digest(list(concepts), [sample.content_hash() for sample in samples])
+        [values] = self.encoder.remembered(f"cues {self.model_identity}", [key], compute)
         return values[:, dim:].unflatten(1, (-1, 2)), values[:, :dim].float()
 
     def scores(self, samples: Sequence[Sample], concepts: Sequence[str]) -> ConceptScores:

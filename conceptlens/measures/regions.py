@@ -1,7 +1,6 @@
 """From concepts' masks to separate instances, and to one label for each pixel."""
 
 import numpy as np
-from scipy import ndimage
 
 _SPECK = 0.05  # of the largest piece
 _DOUBT, _BACKGROUND = 4, 0.3  # chosen on COCO's train split
@@ -9,6 +8,8 @@ _DOUBT, _BACKGROUND = 4, 0.3  # chosen on COCO's train split
 
 def instances(mask: np.ndarray) -> np.ndarray:
     """A mask's separate pieces, numbered from 1. A speck joins the nearest, so that together they are the mask."""
+    from scipy import ndimage
+
     pieces, count = ndimage.label(mask, np.ones((3, 3)))
     if count < 2:
         return pieces

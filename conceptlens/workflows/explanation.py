@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from PIL import Image
 
 from conceptlens.celf.lists import Concepts, read_concepts
@@ -20,6 +19,7 @@ from modeling_chili.presence import verdict
 from modeling_chili.refinement import EncodedImages
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.figure import Figure
 
 _PLOTTED, _PLOT_SIDE = 8, 640
@@ -32,8 +32,10 @@ def _cell(values: list[Any]) -> Any:
     return different if len(different) > 1 else next(iter(different), None)
 
 
-def _typed(column: pd.Series) -> pd.Series:
+def _typed(column: "pd.Series") -> "pd.Series":
     """A text file's numbers as numbers. Ids such as 007, or too long for a float, stay text."""
+    import pandas as pd
+
     cells = column.dropna()
     plain = all(isinstance(cell, str) and len(cell) < 25 for cell in cells)
     if len(cells) and plain and cells.str.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?(e[-+]\d+)?").all():
@@ -58,8 +60,10 @@ class Explanation:
         self.skipped = skipped
 
     @cached_property
-    def scores(self) -> pd.DataFrame:
+    def scores(self) -> "pd.DataFrame":
         """One row per image and concept, with the other columns of DATA's table."""
+        import pandas as pd
+
         text = {"image": from_cell, "concept": from_cell}
         scores = pd.read_csv(self.folder / "scores.csv", converters=text, keep_default_na=False)
         rows = {

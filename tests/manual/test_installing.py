@@ -8,6 +8,7 @@ import pandas as pd
 
 from conceptlens.cli import main
 from conceptlens.workflows import demo
+from tests import tiny
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("conceptlens", "dataset_scripts", "evaluate_metrics", "modeling_celf", "modeling_chili", "modeling_common")
@@ -20,6 +21,20 @@ try:
 finally:
     assert not {"torch", "numpy", "transformers", "gradio"} & sys.modules.keys()
 """
+EXPLAIN = """
+import gc, sys
+from conceptlens import cli
+threshold = gc.get_threshold()
+assert cli.main(["explain", *sys.argv[1:], "--concepts", "red bird,wing"]) == 0
+assert gc.get_threshold() == threshold
+print(*{"datasets", "gradio", "networkx", "pandas", "sklearn", "sentence_transformers"} & sys.modules.keys())
+"""
+
+
+def test_a_first_answer_waits_for_no_library_that_it_does_not_use(siglip, tmp_path):
+    tiny.noise().save(photo := tmp_path / "photo.png")
+    command = [sys.executable, "-c", EXPLAIN, photo, "--model", siglip, "--out", tmp_path / "out"]
+    assert subprocess.check_output(command, cwd=ROOT, text=True).splitlines()[-1] == ""
 
 
 def test_the_wheel_holds_every_file_and_help_imports_nothing_heavy(tmp_path):

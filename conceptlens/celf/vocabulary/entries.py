@@ -7,9 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from conceptlens.celf.labelling.things import thing_and_description
 from conceptlens.celf.vocabulary.meaning import DEFAULT_ENCODER, Meaning
@@ -18,6 +16,9 @@ from conceptlens.messages import InputError, MissingFileError
 from modeling_celf.words import without_negation
 from modeling_common.limits import check_concept_count
 from modeling_common.staging import staged
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT_VERSION = 1
 _STORED = ["name", "members", "images", "absent_images", "parent"]
@@ -107,8 +108,10 @@ class Vocabulary:
     def names(self) -> list[str]:
         return [entry.name for entry in self]
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self) -> "pd.DataFrame":
         """One row for each entry."""
+        import pandas as pd
+
         return pd.DataFrame([asdict(entry) for entry in self], columns=list(Entry.__dataclass_fields__))
 
     def look_up(self, phrase: str) -> tuple[str | None, bool]:

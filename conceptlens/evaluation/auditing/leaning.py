@@ -14,7 +14,6 @@ from conceptlens.chili.discovery.choosing import is_setting
 from conceptlens.chili.discovery.words import kind_of
 from conceptlens.data import Sample
 from conceptlens.encoding import KeptPass, PhotoPass
-from conceptlens.encoding.identity import model_identity
 from conceptlens.encoding.photos import Results
 from conceptlens.evaluation.auditing.edits import elsewhere, removed, swapped
 from conceptlens.evaluation.auditing.findings import LEANS, REMOVAL, SWAP, Finding
@@ -48,9 +47,7 @@ class Experiment:
     def __init__(self, regions: Regions, judge: Judge) -> None:
         self.regions, self.evidence, self.subjects, self.judge = regions, regions.evidence, regions.subjects, judge
         scorer = regions.scorer
-        self._key = digest(
-            model_identity(scorer.model), scorer.template, code_version("conceptlens/evaluation/auditing")
-        )
+        self._key = digest(scorer.model_identity, code_version("conceptlens/evaluation/auditing"))
 
     def _way(self, trial: Trial) -> str | None:
         """A large thing has no equal region elsewhere. It is swapped only if it may be a background, as trees are."""

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -27,7 +27,7 @@ from conceptlens.chili.bottleneck.inputs import Mentions
 from conceptlens.chili.bottleneck.labels import LabelledData
 from conceptlens.data import Data
 from conceptlens.encoding import Scorer
-from conceptlens.encoding.identity import encoder_identity, model_identity
+from conceptlens.encoding.identity import encoder_identity
 from conceptlens.messages import InputError, logger
 from conceptlens.models.resolving import FITTED, Model
 from conceptlens.storage.keys import digest
@@ -53,6 +53,7 @@ class Stages:
     config: FitConfig
     scorer: Scorer
     described: Data
+    _said: dict[str, Mentions] = field(default_factory=dict)
 
     def _model(
         self, kind: type[Model], inputs: list[object], train: Callable[[Path], tuple[Model, Facts]], full: bool = False
@@ -171,6 +172,12 @@ class Stages:
         return self._model(CelfRetriever, inputs, train, config.full)
 
     def _mentions(self, offered: Vocabulary, phrases: Phrases, known: bool) -> Mentions:
+        """The retriever and the classifier often ask for the same."""
+        if (key := digest(offered.to_dict(), phrases, known)) not in self._said:
+            self._said[key] = self._matched(offered, phrases, known)
+        return self._said[key]
+
+    def _matched(self, offered: Vocabulary, phrases: Phrases, known: bool) -> Mentions:
         if known:
             shares = annotation_counts(phrases, offered)
         else:
@@ -206,6 +213,5 @@ class Stages:
             return model, {**facts, "class_names_left_out": class_names}
 
         photos = [data_key(labelled.data, "labels", "group", "concepts"), data_key(self.described)]
-        finder = [scorer.identity, model_identity(scorer.model)]
-        inputs = [finder, photos, offered.to_dict(), concepts, mentions.shares, known, wishes]
+        inputs = [scorer.model_identity, photos, offered.to_dict(), concepts, mentions.shares, known, wishes]
         return self._model(ChiliClassifier, inputs, train)
