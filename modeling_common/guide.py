@@ -1,14 +1,15 @@
 """The guide: a self-supervised encoder that knows no words, but whose patches group by object and by part."""
 
 import os
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from torch.nn.functional import normalize
+from torch.nn.functional import interpolate, normalize
 from transformers import AutoModel, PreTrainedModel
 from transformers.utils import cached_file
 
@@ -21,6 +22,7 @@ from modeling_common.precision import in_precision
 
 DEFAULT_GUIDE = "facebook/dinov2-small"
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_TRIAL_GRID, _LEAST_COSINE = 8, 0.98
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Guide:
 
     model: PreTrainedModel
     identity: BackboneIdentity
+    _faithful: dict[torch.dtype, bool] = field(default_factory=lambda: {torch.float32: True})
 
     def preparation(self, grid: int) -> ImagePreparation:
         """For `grid` patches a side, with values from 0 to 1."""
@@ -38,14 +41,28 @@ class Guide:
     def _in_integers(self) -> PreTrainedModel:
         return in_precision(self.model, torch.int8)
 
-    @torch.no_grad()
-    def features(self, rgb: torch.Tensor, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
-        """Unit features, (images, patches, dim), of (images, 3, size, size) from 0 to 1."""
+    def _features(self, rgb: torch.Tensor, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
         mean, std = torch.tensor([_MEAN, _STD], device=device)[..., None, None]
         model, halved = self._in_integers if dtype == torch.int8 else self.model, dtype.itemsize == 2
         with torch.autocast(device.type, dtype if halved else None, enabled=halved):
             tokens = model.to(device)((rgb.to(device) - mean) / std).last_hidden_state
-        return normalize(finite(tokens[:, 1:].float()), dim=-1)
+        return normalize(tokens[:, 1:].float(), dim=-1)
+
+    def _is_faithful(self, device: torch.device, dtype: torch.dtype) -> bool:
+        """Tried on fixed blots of colour, so that the answer does not depend on which photo comes first."""
+        colours = torch.rand(1, 3, 5, 5, generator=torch.Generator().manual_seed(0))
+        blots = interpolate(colours, self.preparation(_TRIAL_GRID).size, mode="bilinear")
+        ours, exact = (self._features(blots, device, each) for each in (dtype, torch.float32))
+        if not (faithful := bool((ours * exact).sum(-1).mean() >= _LEAST_COSINE)):
+            warnings.warn(f"{dtype} changes '{self.identity.id}' too much, so it runs in float32.", stacklevel=2)
+        return faithful
+
+    @torch.no_grad()
+    def features(self, rgb: torch.Tensor, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+        """Unit features, (images, patches, dim), of (images, 3, size, size) from 0 to 1."""
+        if dtype not in self._faithful:
+            self._faithful[dtype] = self._is_faithful(device, dtype)
+        return finite(self._features(rgb, device, dtype if self._faithful[dtype] else torch.float32))
 
 
 @one_download()

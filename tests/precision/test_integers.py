@@ -12,6 +12,7 @@ from conceptlens.encoding import Encoder, identity
 from conceptlens.models.fast import _candidates
 from modeling_chili import ChiliModel
 from modeling_common import precision
+from modeling_common.guide import load_guide
 from modeling_common.precision import in_precision, precision_of
 from tests import tiny
 
@@ -76,6 +77,15 @@ def test_the_guide_follows_the_backbones_precision(siglip):
     ours, exact = (model._finder().features(rgb) for model in (in_integers(siglip), plain))
     assert 0 < error(ours, exact) < 0.02
     assert precision_of(plain._loaded_guide().model) == torch.float32
+
+
+@pytest.mark.parametrize("damage", [torch.neg, lambda sums: sums * torch.nan])
+def test_a_guide_that_rounding_spoils_stays_in_float32(tiny_guide, monkeypatch, damage):
+    guide, rgb, cpu = load_guide(tiny_guide), torch.rand(1, 3, 8, 8), torch.device("cpu")
+    product, _ = precision._product, precision.largest_weight()
+    monkeypatch.setattr(precision, "_product", lambda *given: damage(product(*given)) * 30)
+    with pytest.warns(UserWarning, match="int8 changes .* so it runs in float32"):
+        assert torch.equal(guide.features(rgb, cpu, torch.int8), guide.features(rgb, cpu, torch.float32))
 
 
 def test_its_features_are_cached_apart_from_float32s_and_from_those_of_other_bits(siglip, monkeypatch):
