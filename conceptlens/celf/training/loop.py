@@ -39,6 +39,13 @@ class Schedule:
     def steps(self, examples: int) -> int:
         return min(self.epochs * math.ceil(examples / self.batch_size), self.max_steps or 2**62)
 
+    def between_checks(self, examples: int) -> int:
+        return self.check_every or math.ceil(examples / self.batch_size)
+
+    def fewest_steps(self, examples: int) -> int:
+        """If validation never sees a gain."""
+        return min(self.steps(examples), self.between_checks(examples) * (1 if self.stops_if_futile else self.patience))
+
 
 class Objective(nn.Module, ABC):
     """A loss over a batch of example numbers. Checkpoints hold only what is trained, with the best state so far."""
@@ -168,8 +175,7 @@ def train(
     """
     if schedule.batch_size % world_size():
         raise InputError(f"The batch size {schedule.batch_size} must be a multiple of the {world_size()} processes.")
-    steps = schedule.steps(examples)
-    every = schedule.check_every or math.ceil(examples / schedule.batch_size)
+    steps, every = schedule.steps(examples), schedule.between_checks(examples)
     objective.start(starting_score)
     with tempfile.TemporaryDirectory() as scratch:
         arguments = _Arguments(

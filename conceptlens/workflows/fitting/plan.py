@@ -1,13 +1,14 @@
 """Which stages of `fit` the data allows, and how long each may take."""
 
-import math
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from conceptlens.celf.training import extractor, retriever
+from conceptlens.celf.training.loop import Schedule
 from conceptlens.chili.bottleneck.labels import require_classes, with_labels
 from conceptlens.data import Data, Sample
 from conceptlens.messages import InputError, logger
@@ -22,7 +23,9 @@ _PURPOSES = {
     "retriever": "learn to find them in photos",
     "classifier": "predict the labels from concepts",
 }
-_CLUSTERING_SECONDS, _HEAD_SECONDS, _USUAL_CONCEPTS = 45, 10, 200
+_CLUSTERING_SECONDS, _HEAD_SECONDS, _USUAL_CONCEPTS = 45, 30, 300
+_READING_SECONDS = 0.01  # a photo's features, from the cache
+_BESIDE_LAYERS = 1.3  # a photo is also decoded, pooled and stored
 _HEAD_RATE = 20_000  # photos × classes a second; ten concepts cost as much as a class
 
 
@@ -93,8 +96,11 @@ def _unit_seconds(backbone: Backbone) -> tuple[float, float]:
 
 def estimate_seconds(
     backbone: Backbone, config: FitConfig, described: Data, classified: Sequence[Sample], unencoded: int
-) -> dict[str, float]:
-    """Passes counted from the schedules, with a backward pass as two forward ones. Early stopping takes less."""
+) -> dict[str, np.ndarray]:
+    """Each step's least and most: whether training gains decides how long it runs, and whether captions are encoded.
+
+    Passes are counted from the schedules, with a backward pass as two forward ones.
+    """
     (photo, text), preset, full = _unit_seconds(backbone), config.preset, config.full
     top = photo if full else 2 * photo / backbone.depth
     training = [sample for sample in described if sample.split == "train"]
@@ -102,31 +108,37 @@ def estimate_seconds(
     concepts = len(config.concepts or ()) or _USUAL_CONCEPTS
     photos, classes = len(classified), len({label for sample in classified for label in sample.labels})
     fitting = _HEAD_SECONDS + photos * (classes + concepts / 10) / _HEAD_RATE
-    scoring = photos * photo * concepts / (20_000 if config.scores == DETECTED else 6000)
-    reading, finding = extractor.PRESETS[preset].schedule, retriever.PRESETS[preset]
-    read = reading.steps(sum(len(sample.captions) for sample in training)) * reading.batch_size
-    aligned = finding.alignment.steps(len(training)) * finding.alignment.batch_size
-    attended = finding.head.steps(len(training)) * finding.head.batch_size
+    scoring = photos * (_READING_SECONDS + photo * concepts / (20_000 if config.scores == DETECTED else 6000))
+
+    def seen(schedule: Schedule, examples: int) -> np.ndarray:
+        return schedule.batch_size * np.array([schedule.fewest_steps(examples), schedule.steps(examples)])
+
+    read = seen(extractor.PRESETS[preset].schedule, sum(len(sample.captions) for sample in training))
+    finding = retriever.PRESETS[preset]
+    aligned, attended = seen(finding.alignment, len(training)), seen(finding.head, len(training))
+    texts = (aligned if full else np.minimum(aligned, len(training))) + concepts
     return {
-        "encoding": unencoded * photo,
+        "encoding": np.full(2, unencoded * photo * _BESIDE_LAYERS),
         "extractor": read * 3 * (text + photo * full),
-        "vocabulary": captions * text + _CLUSTERING_SECONDS * bool(captions),
-        "retriever": aligned * (3 * top + text) + len(described) * 1.5 * top + attended * photo / 12 + concepts * text,
-        "classifier": concepts * text + scoring + fitting,
+        "vocabulary": np.array([0, captions * text]) + _CLUSTERING_SECONDS * bool(captions),
+        "retriever": (aligned * 3 + len(described) * 1.5) * top + attended * photo / 12 + texts * text,
+        "classifier": np.full(2, concepts * text + scoring + fitting),
     }
 
 
-def _duration(seconds: float) -> str:
-    if seconds < 60:
+def _duration(seconds: np.ndarray) -> str:
+    if seconds.max() < 60:
         return "under a minute"
-    return f"about {math.ceil(seconds / 60)} min" if seconds < 7200 else f"about {seconds / 3600:.0f} hours"
+    unit, size = ("min", 60) if seconds.max() < 7200 else ("hours", 3600)
+    counts = dict.fromkeys(max(round(each / size), 1) for each in seconds)
+    return f"about {' to '.join(map(str, counts))} {unit}"
 
 
-def announce(steps: Sequence[str], seconds: dict[str, float], finished: Collection[str]) -> None:
+def announce(steps: Sequence[str], seconds: dict[str, np.ndarray], finished: Collection[str]) -> None:
     lines = [
         f"  {step}: {_PURPOSES[step]} ({'kept if unchanged, else ' * (step in finished)}{_duration(seconds[step])})"
         for step in steps
     ]
-    total = sum(seconds[step] for step in steps if step not in finished)
+    total = sum((seconds[step] for step in steps if step not in finished), np.zeros(2))
     more = ", plus any stage whose inputs changed" if set(steps) & set(finished) else ""
     logger.info("Plan:\n%s\nExpected time on this machine: %s%s.", "\n".join(lines), _duration(total), more)
