@@ -10,48 +10,59 @@ from typing import Any
 import torch
 from torch import nn
 
+from benchmarks.propagation import Gradients, Relevance
 from modeling_chili import ChiliModel
 from modeling_common.backbone import Backbone
 
 _LEGRAD_LAYERS, _LEGRAD_CUT, _LEGRAD_NEUTRAL = 2, 0.8, "a photo of a"  # the defaults of its authors' code
-
-
-def _attend(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, heads: int) -> tuple[torch.Tensor, ...]:
-    """The mixed values, and the attention (heads, from, to) as a node of the graph."""
-    queries, keys, values = (part[0].unflatten(-1, (heads, -1)).transpose(0, 1) for part in (queries, keys, values))
-    attention = (queries @ keys.mT / keys.shape[-1] ** 0.5).softmax(-1)
-    return (attention @ values).transpose(0, 1).flatten(1)[None], attention
+_unit = partial(nn.functional.normalize, dim=0)
 
 
 class Pass:
     """One photo's forward pass with its attention written out, which all rivals and concepts share."""
 
     @torch.enable_grad()
-    def __init__(self, backbone: Backbone, pixels: torch.Tensor) -> None:
-        self.backbone, self.vision = backbone, backbone.model.vision_model
+    def __init__(self, backbone: Backbone, pixels: torch.Tensor, rules: Gradients | None = None) -> None:
+        self.backbone, self.vision, self.pixels = backbone, backbone.model.vision_model, pixels
+        self.rules = rules = rules or Gradients()
         self.has_pooling_head = hasattr(self.vision, "head")
         self.states = [backbone.activations(pixels[None], 0).requires_grad_()]
         self.attentions = []
         for layer in self.vision.encoder.layers:
-            block, normed = layer.self_attn, layer.layer_norm1(self.states[-1])
-            mixed, attention = _attend(block.q_proj(normed), block.k_proj(normed), block.v_proj(normed), backbone.heads)
-            hidden = self.states[-1] + block.out_proj(mixed)
-            self.states.append(hidden + layer.mlp(layer.layer_norm2(hidden)))
+            block, normed = layer.self_attn, rules.through(layer.layer_norm1, self.states[-1])
+            parts = (self._linear(projection, normed) for projection in (block.q_proj, block.k_proj, block.v_proj))
+            mixed, attention = self._attend(*parts)
+            hidden = rules.sum(self.states[-1], self._linear(block.out_proj, mixed))
+            self.states.append(self._with_mlp(hidden, layer.layer_norm2, layer.mlp))
             self.attentions.append(attention)
         if self.has_pooling_head:
             self.embedding, attention = self.pooled(self.states[-1])
             self.attentions.append(attention)
         else:
-            self.embedding = backbone.pool(self.states[-1])[0]
+            token = rules.through(self.vision.post_layernorm, self.states[-1][0, 0])
+            self.embedding = rules.through(_unit, self._linear(backbone.model.visual_projection, token))
+
+    def _linear(self, layer: nn.Linear, inputs: torch.Tensor) -> torch.Tensor:
+        return self.rules.linear(inputs, layer.weight, layer.bias)
+
+    def _with_mlp(self, hidden: torch.Tensor, norm: nn.Module, mlp: Any) -> torch.Tensor:
+        inner = self.rules.through(mlp.activation_fn, self._linear(mlp.fc1, self.rules.through(norm, hidden)))
+        return self.rules.sum(hidden, self._linear(mlp.fc2, inner))
+
+    def _attend(self, *parts: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Of queries, keys and values: the mixed values, and the attention (heads, from, to) as a node of the graph."""
+        queries, keys, values = (part[0].unflatten(-1, (self.backbone.heads, -1)).transpose(0, 1) for part in parts)
+        logits = self.rules.product(queries, keys.mT)
+        attention = self.rules.through(lambda rows: (rows / keys.shape[-1] ** 0.5).softmax(-1), logits)
+        return self.rules.product(attention, values).transpose(0, 1).flatten(1)[None], attention
 
     def pooled(self, hidden: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The unit embedding and the attention of SigLIP's pooling head on any layer's tokens."""
-        head, tokens = self.vision.head, self.vision.post_layernorm(hidden)
+        head, tokens = self.vision.head, self.rules.through(self.vision.post_layernorm, hidden)
         weights, biases = head.attention.in_proj_weight.chunk(3), head.attention.in_proj_bias.chunk(3)
-        queries, keys, values = map(nn.functional.linear, (head.probe, tokens, tokens), weights, biases)
-        mixed, attention = _attend(queries, keys, values, self.backbone.heads)
-        mixed = head.attention.out_proj(mixed)
-        return nn.functional.normalize((mixed + head.mlp(head.layernorm(mixed)))[0, 0], dim=0), attention
+        mixed, attention = self._attend(*map(self.rules.linear, (head.probe, tokens, tokens), weights, biases))
+        mixed = self._linear(head.attention.out_proj, mixed)
+        return self.rules.through(_unit, self._with_mlp(mixed, head.layernorm, head.mlp)[0, 0]), attention
 
     def square(self, values: torch.Tensor) -> torch.Tensor:
         """(..., tokens) as (..., rows, columns), without CLIP's class token."""
@@ -90,6 +101,24 @@ def chefer(seen: Pass, texts: torch.Tensor, last_only: bool = False) -> torch.Te
         else:
             maps.append(pooling @ (nn.functional.normalize(relevance - identity, p=1, dim=1, eps=1e-30) + identity))
     return seen.square(torch.stack(maps))
+
+
+@torch.enable_grad()
+def relevances(seen: Pass, texts: torch.Tensor, at: Callable[[Pass], torch.Tensor]) -> torch.Tensor:
+    """For each text, LRP's relevance at one place of the pass. The cosine starts with a relevance of 1."""
+    ruled = Pass(seen.backbone, seen.pixels, Relevance())
+    cosines = ruled.rules.linear(ruled.embedding, texts)
+    return torch.stack([torch.autograd.grad(cosine, at(ruled), retain_graph=True)[0] for cosine in cosines])
+
+
+def lrp(seen: Pass, texts: torch.Tensor) -> torch.Tensor:
+    """Binder et al.'s relevance, down to each patch's token."""
+    return seen.square(relevances(seen, texts, lambda ruled: ruled.states[0]).sum((1, 3)))
+
+
+def partial_lrp(seen: Pass, texts: torch.Tensor) -> torch.Tensor:
+    """After Voita et al.: the positive relevance of the class token's last attention, averaged over heads."""
+    return seen.square(relevances(seen, texts, lambda ruled: ruled.attentions[-1])[:, :, 0].relu().mean(1))
 
 
 @torch.enable_grad()
@@ -148,6 +177,8 @@ Rival = Callable[[Pass, torch.Tensor], torch.Tensor]
 
 def rivals_for(model: ChiliModel) -> dict[str, Rival]:
     return {
+        "lrp": lrp,
+        "partial_lrp": partial_lrp,
         "raw_attention": raw_attention,
         "rollout": rollout,
         "grad_cam": grad_cam,
