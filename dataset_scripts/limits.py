@@ -16,6 +16,10 @@ LIMITS = {
         "The attribute labels are noisy, and the templated captions repeat them word for word, so they are easier than "
         "human captions. A photo without attribute labels has no caption and no concepts."
     ),
+    "CUB-200-2011 with detected concepts": (
+        "A detector boxes things that are not there and misses others, so a result here says as much about it as about "
+        "the method that is tested. Only the concepts that were asked for can be present."
+    ),
     "MonuMAI": "The masks are boxes, so they cover more than their elements. The splits are ours, not the source's.",
     "Part masks": "A part without a mask may still be in the photo. Where the source has no splits, they are ours.",
 }

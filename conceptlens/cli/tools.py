@@ -12,7 +12,7 @@ from conceptlens.messages import InputError
 @command
 def dataset(parser: ArgumentParser) -> Run:
     """Build a data set with known concepts into a folder that datasets.load_dataset opens."""
-    parser.add_argument("name", metavar="NAME", help="c-mnist, visual-genome, cub, monumai or coco-parts")
+    parser.add_argument("name", metavar="NAME", help="c-mnist, visual-genome, cub, cub-boxes, monumai or coco-parts")
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder to write")
     parser.add_argument("--variant", metavar="V", help="for c-mnist: complex, simple or spurious (default: all)")
     parser.add_argument("--size", type=int, metavar="N", help="rows of a variant, all splits together")
@@ -21,7 +21,7 @@ def dataset(parser: ArgumentParser) -> Run:
     parser.add_argument("--source", metavar="PATH", help=source)
     encoding_option(parser)
     parser.add_argument("--workers", type=int, metavar="N", help="processes (default: 1)")
-    parser.add_argument("--device", help="where an LLM or the sentence encoder runs, such as cpu or cuda")
+    parser.add_argument("--device", help="where an LLM, the sentence encoder or the detector runs, such as cuda")
     parser.add_argument("--batch-size", type=int, metavar="N", help="of the sentence encoder (default: 64)")
     group = parser.add_argument_group("c-mnist")
     group.add_argument("--config", metavar="FILE", help="YAML or JSON settings: transformations, bins, rates")
@@ -32,6 +32,10 @@ def dataset(parser: ArgumentParser) -> Run:
     group.add_argument("--similarity", type=float, help="highest cosine between a caption's regions (default: 0.5)")
     group.add_argument("--regions", type=int, metavar="N", help="most regions in a caption (default: 4)")
     group.add_argument("--pairs", type=int, metavar="N", help="most captions for an image (default: 5)")
+    group = parser.add_argument_group("cub-boxes")
+    group.add_argument("--concepts", metavar="LIST_OR_FILE", help="what to box (default: the CHILI paper's ten)")
+    group.add_argument("--detector", metavar="ID_OR_DIR", help="a zero-shot detector (default: Grounding DINO base)")
+    group.add_argument("--threshold", type=float, help="the least score of a box (default: 0.15)")
     group = parser.add_argument_group("coco-parts")
     group.add_argument("--images", metavar="DIR", help="the photos' folder, if it is not inside --source")
 

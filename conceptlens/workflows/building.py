@@ -18,6 +18,7 @@ BUILDERS = {
     "c-mnist": "dataset_scripts.cmnist.builder:CMnist",
     "visual-genome": "dataset_scripts.visual_genome_builder:VisualGenome",
     "cub": "dataset_scripts.cub_builder:Cub",
+    "cub-boxes": "dataset_scripts.cub_boxes_builder:CubBoxes",
     "monumai": "dataset_scripts.monumai_builder:Monumai",
     "coco-parts": "dataset_scripts.parts_builder:CocoParts",
 }
@@ -43,17 +44,18 @@ def build_dataset(
     Other variants already in `out` stay, and nothing there changes unless the whole build succeeds.
 
     Args:
-        name: "c-mnist", "visual-genome", "cub", "monumai" or "coco-parts".
+        name: "c-mnist", "visual-genome", "cub", "cub-boxes", "monumai" or "coco-parts".
         out: The folder to write.
         variant: For C-MNIST "complex", "simple" or "spurious". A `config` with no variant builds "complex" only.
         size: The rows of a variant's splits together.
         seed: The same seed gives the same rows.
         source: The native files, instead of a download.
         workers: Processes.
-        device: Where the sentence encoder runs.
+        device: Where the sentence encoder or the detector runs.
         batch_size: Of the sentence encoder.
         **options: `config` and `chat` for "c-mnist"; `encoder` (a callable or a sentence-transformers id),
-            `similarity`, `regions` and `pairs` for "visual-genome"; `images` for "coco-parts".
+            `similarity`, `regions` and `pairs` for "visual-genome"; `images` for "coco-parts"; `concepts`,
+            `detector` (a callable or a zero-shot detector's id) and `threshold` for "cub-boxes".
 
     >>> conceptlens.build_dataset("c-mnist", "digits", "complex", size=900, config={"frequencies": "paper"})
     """
@@ -70,6 +72,8 @@ def build_dataset(
         workers = 1
     if "encoder" in accepted and not callable(options.get("encoder")):
         options["encoder"] = partial(_embed, options.get("encoder") or SENTENCE_ENCODER, device, batch_size)
+    if "detector" in accepted:
+        options |= _detecting(options.get("detector"), options.get("concepts"), device)
 
     if variant is None and options.get("config") is not None:
         variant = builder.variants()[0]  # settings for one variant seldom suit the others
@@ -102,6 +106,18 @@ def _builder(name: str) -> "type[Builder]":
     if key not in BUILDERS:
         raise InputError(f"Unknown data set '{name}'. Choose from: {', '.join(BUILDERS)}.")
     return resolve_name(BUILDERS[key])
+
+
+def _detecting(detector: Any, concepts: Any, device: str | None) -> dict[str, Any]:
+    """By default, Grounding DINO with the concepts of the CHILI paper's Table 8."""
+    from conceptlens.celf.lists import read_concepts
+    from conceptlens.evaluation.triplets import read_triplets
+    from conceptlens.models.detection import DEFAULT_DETECTOR, ZeroShotDetector
+
+    return {
+        "detector": detector if callable(detector) else ZeroShotDetector(str(detector or DEFAULT_DETECTOR), device),
+        "concepts": read_concepts([each.concept for each in read_triplets("cub")] if concepts is None else concepts),
+    }
 
 
 def _embed(name: str, device: str | None, batch_size: int, texts: list[str]) -> object:
