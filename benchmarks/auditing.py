@@ -19,6 +19,7 @@ from benchmarks.common import save_result
 from conceptlens import Audit, audit, read_data
 from conceptlens.data import Sample
 from conceptlens.encoding import PhotoPass
+from modeling_common.backbone_loading import DEFAULT_BACKBONE
 
 RESNET = "microsoft/resnet-50"
 # Model-written: the words that would name each action's usual place in BAR, or a background of `scenes`.
@@ -147,7 +148,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="holds aerial, bar, coco and scenes")
     args = parser.parse_args()
     for name in args.parts or parts:
-        save_result(f"auditing_{name}", parts[name](args.data.resolve(), args.work))
+        save_result(f"auditing_{name}", {"backbone": DEFAULT_BACKBONE, **parts[name](args.data.resolve(), args.work)})
 
 
 if __name__ == "__main__":

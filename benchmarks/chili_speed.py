@@ -53,7 +53,8 @@ def main() -> None:
     make, names = (load_backbone, [args.backbone]) if args.backbone else (random_b16, ["siglip", "clip"])
     figures = {name: measure(make(name, dtype), args.device, args.batch_size, args.rounds) for name in names}
     device = torch.cuda.get_device_name() if args.device == "cuda" else args.device
-    save_result(f"chili_speed_{args.device}_{args.dtype}", {"device": device, "batch_size": args.batch_size, **figures})
+    about = {"backbone": args.backbone or "B/16 with random weights", "device": device, "batch_size": args.batch_size}
+    save_result(f"chili_speed_{args.device}_{args.dtype}", {**about, **figures})
 
 
 if __name__ == "__main__":

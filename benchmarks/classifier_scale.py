@@ -67,6 +67,7 @@ def main() -> None:
         read = time.perf_counter()
         _, facts = fit_classifier(scorer, labelled, concepts, concepts, Mentions(photos, shares), Wishes())
     figures = {
+        "backbone": scorer.model.config.backbone_id,
         **vars(args),
         "threads": torch.get_num_threads(),
         "seconds_finding_concepts": round(read - start),

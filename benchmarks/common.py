@@ -9,11 +9,26 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-RESULTS = Path(__file__).parent / "results"
+RESULTS_VARIABLE = "BENCHMARK_RESULTS"
+RESULTS = Path(os.environ.get(RESULTS_VARIABLE) or Path(__file__).parent / "results")
+
+
+def _commit() -> str | None:
+    """With a plus if the source differs from it, and None outside a checkout."""
+    git = partial(subprocess.check_output, cwd=Path(__file__).parents[1], text=True, stderr=subprocess.DEVNULL)
+    try:
+        changed = git(["git", "status", "--porcelain", "--", "*.py", ":!tests"])
+        return git(["git", "rev-parse", "--short", "HEAD"]).strip() + "+" * bool(changed)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+
+
+_COMMIT = _commit()  # now, as the checkout may move on during a long run
 
 
 def median_seconds(jobs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
@@ -47,11 +62,13 @@ def cost_of(*arguments: object, cache: object, folder: Path | None = None) -> Co
 
 
 def save_result(name: str, figures: Mapping[str, Any]) -> None:
-    """Print the figures and keep them, with what they were measured on, in `results/NAME.json`."""
-    machine = {"cores": os.cpu_count(), "processor": platform.machine(), "python": platform.python_version()}
+    """Print the figures and keep them in `NAME.json`. They name their "backbone" if they have one."""
+    machine = {"cores": os.cpu_count(), "processor": f"{platform.machine()} {processor_kind()}"}
     libraries = {library: version(library) for library in ("torch", "transformers")}
-    text = json.dumps({**figures, "measured_on": {**machine, **libraries}}, indent=1)
-    RESULTS.mkdir(exist_ok=True)
+    # Every benchmark uses seed 0, but for rows that name another.
+    origin = {"commit": _COMMIT, "seed": 0, **machine, "python": platform.python_version(), **libraries}
+    text = json.dumps({"backbone": None, **figures, "measured_on": origin}, indent=1)
+    RESULTS.mkdir(parents=True, exist_ok=True)
     (RESULTS / f"{name}.json").write_text(text + "\n", encoding="utf-8")
     print(text)
 
@@ -72,10 +89,10 @@ def work_folder(root: Path, backbone: str | None, *data: object) -> Path:
     from conceptlens.encoding import Scorer
     from conceptlens.storage.keys import code_version, digest
 
-    return root / digest(Scorer(load_chili(backbone)).identity, code_version("benchmarks"), list(map(_stamp, data)))
+    return root / digest(Scorer(load_chili(backbone)).identity, code_version("benchmarks"), list(map(data_stamp, data)))
 
 
-def _stamp(source: object) -> object:
+def data_stamp(source: object) -> object:
     path = Path(str(source))
     files = filter(Path.is_file, [path, *sorted(path.rglob("*"))])
     return [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files] or source

@@ -47,6 +47,7 @@ def draw(name: str, title: str, values: np.ndarray, rows: Sequence[str], columns
     figure.colorbar(axes.imshow(values, aspect="auto", **colours))
     axes.set_xticks(range(len(columns)), columns, rotation=60, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(rows)), rows)
+    RESULTS.mkdir(parents=True, exist_ok=True)
     figure_image(figure).quantize(128).save(RESULTS / f"{name}.png", optimize=True)
 
 
@@ -56,7 +57,7 @@ def share(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def main() -> None:
-    model, learnt, true = cmnist_tasks(celf_arguments(celf_parser(__doc__)))
+    model, learnt, true = cmnist_tasks(args := celf_arguments(celf_parser(__doc__)))
     splits, names = replace(learnt, sizes=SIZES).examples(), learnt.vocabulary.names
     labels = sorted({label for sample in learnt.data for label in sample.labels})
     truth = [np.array([[label in s.labels for label in labels] for s in split.samples]) for split in splits]
@@ -84,7 +85,7 @@ def main() -> None:
     draw("figure_09", "Concept weights beside ResNet features", weights["ResNet with extracted"], labels, names)
     draw("figure_10", "Concept weights without image features", weights["extracted alone"], labels, names)
     draw("figure_11", "Extracted concepts by true concept", share(known, extracted[0]), true.vocabulary.names, names)
-    save_result("downstream", {"sizes": [len(split) for split in splits], **table})
+    save_result("downstream", {"backbone": args.backbone, "sizes": [len(split) for split in splits], **table})
 
 
 if __name__ == "__main__":

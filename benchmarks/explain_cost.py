@@ -85,6 +85,7 @@ def main() -> None:
     further = {name: (seconds[name, MANY] - seconds[name, FEW]) / (MANY - FEW) for name in models}
     likeness = {name: torch.cosine_similarity(each, tokens["float32"], -1).mean() for name, each in tokens.items()}
     figures = {
+        "backbone": plain.config.backbone_id,
         "processor": processor_kind(),
         "fast": str(precision_of(models["fast"].backbone.model)),
         "encoder_times_as_fast": {name: round(seconds["float32"] / seconds[name], 2) for name in encoders},

@@ -141,7 +141,9 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="holds aerial, coco and scenes")
     args, scorer = parser.parse_args(), Scorer(load_chili(dtype="fast"))
     for name in args.parts or parts:
-        save_result(f"exploring_{name}", parts[name](args.data, scorer))
+        save_result(
+            f"exploring_{name}", {"backbone": scorer.model.config.backbone_id, **parts[name](args.data, scorer)}
+        )
 
 
 if __name__ == "__main__":

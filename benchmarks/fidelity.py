@@ -63,6 +63,7 @@ def main() -> None:
     models = {dtype: load_chili(args.backbone, dtype=dtype) for dtype in DTYPES}
     work = work_folder(args.work, args.backbone, args.cub) / "fast-birds"
     results: dict[str, Any] = {"processor": processor_kind(), "fast": str(precision_of(models["fast"].backbone.model))}
+    results["backbone"] = models["fast"].config.backbone_id
     results["birds"] = bird_figures(args.cub, work, models["fast"])
     print(results, flush=True)
     data, scores = thinned(held_out(args.data, args.split), args.limit), []

@@ -121,7 +121,7 @@ def main() -> None:
             ("extract, captions, labeller and vocabulary", "extract", ".csv", []),
         ):
             figures[name] = growth(*(measured(command, work / f"{size}{ending}", *options) for size in SIZES))
-    return save_result("scaling", figures)
+    return save_result("scaling", {"backbone": "tiny, with random weights", **figures})
 
 
 if __name__ == "__main__":

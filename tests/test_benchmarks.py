@@ -1,4 +1,17 @@
-from benchmarks.common import work_folder
+import argparse
+import json
+import re
+import subprocess
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from benchmarks import __main__ as runner
+from benchmarks import common, manual
+from benchmarks.common import RESULTS, work_folder
+
+FIGURES = re.compile(r"(?:\| -?\d[\d,]*\.\d+\b.*?){2}")  # two in one row; one may be a setting
 
 
 def test_steps_are_kept_apart_by_backbone_and_data(siglip, clip, coco, tmp_path):
@@ -6,3 +19,79 @@ def test_steps_are_kept_apart_by_backbone_and_data(siglip, clip, coco, tmp_path)
     assert first == work_folder(tmp_path, siglip, coco) != work_folder(tmp_path, clip, coco)
     (coco / "val2017" / "0.png").unlink()
     assert work_folder(tmp_path, siglip, coco) != first
+
+
+@pytest.mark.parametrize("page", manual.pages())
+def test_the_manuals_tables_are_those_of_the_stored_results(page):
+    results, text = manual.read_results(RESULTS), (manual.DOCS / f"{page}.md").read_text(encoding="utf-8")
+    assert text == manual.current_text(page, results), "run: python -m benchmarks --tables-only"
+    assert sorted(name for _, name in manual.MARKED.findall(text)) == sorted(manual.tables(page, results))
+
+
+def test_no_table_of_figures_is_written_by_hand():
+    for page in manual.DOCS.glob("*.md"):
+        text = page.read_text(encoding="utf-8")
+        assert not FIGURES.findall(manual.MARKED.sub("", text) if page.stem in manual.pages() else text), page.name
+
+
+def test_a_changed_result_changes_its_table():
+    results = manual.read_results(RESULTS)
+    results["localization"]["methods"]["legrad"]["miou"] = 0.1234
+    assert re.search(r"\| LeGrad \| [\d.]+ \| 12.3 \|", manual.current_text("evaluation", results))
+
+
+def test_a_result_says_where_it_comes_from(tmp_path, monkeypatch):
+    monkeypatch.setattr(common, "RESULTS", tmp_path / "new")
+    common.save_result("some", {"backbone": "me/clip", "auc": 1})
+    saved = json.loads((tmp_path / "new" / "some.json").read_bytes())
+    assert (saved["backbone"], saved["auc"], saved["measured_on"]["seed"]) == ("me/clip", 1, 0)
+    assert common.processor_kind() in saved["measured_on"]["processor"]
+    if (Path(__file__).parents[1] / ".git").exists():
+        assert re.fullmatch(r"[0-9a-f]{7,}\+?", saved["measured_on"]["commit"])
+
+
+@pytest.mark.parametrize("job", runner.JOBS)
+def test_each_job_takes_its_arguments(job, monkeypatch):
+    options = argparse.Namespace(data=Path("my data"), work=Path("work"), backbone="my/clip")
+    module, *words = runner.command(job, options)
+    parse = argparse.ArgumentParser.parse_args
+
+    def parsed(parser):
+        raise InterruptedError(vars(parse(parser, words)))
+
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parsed)
+    if words:
+        with pytest.raises(InterruptedError) as stopped:
+            import_module(module).main()
+        assert (stopped.value.args[0].get("backbone") == "my/clip") == ("{backbone}" in runner.JOBS[job])
+    assert callable(import_module(module).main)
+
+
+def test_a_second_run_redoes_only_what_failed_or_changed(tmp_path, monkeypatch):
+    ran, failing, data = [], ["benchmarks.verdicts"], tmp_path / "data"
+    data.mkdir()
+
+    def run(words, env):
+        ran.append(words[2])
+        if words[2] == "benchmarks.localization":
+            (out := Path(env[common.RESULTS_VARIABLE])).mkdir(exist_ok=True)
+            (out / "localization_clip.json").write_bytes((RESULTS / "localization.json").read_bytes())
+        return subprocess.CompletedProcess(words, words[2] in failing)
+
+    monkeypatch.setattr(subprocess, "run", run)
+    options = ["verdicts", "localization", "--backbone", "my/clip", "--data", str(data), "--work", str(tmp_path)]
+    with pytest.raises(SystemExit, match="2"):  # it would have replaced the manual's figures
+        runner.main(options)
+    options += ["--out", str(tmp_path / "out")]
+    with pytest.raises(SystemExit, match=r"These failed.*: verdicts\."):
+        runner.main(options)
+    tables = (tmp_path / "out" / "tables.md").read_text(encoding="utf-8")
+    assert re.findall("## (.*)", tables) == ["evaluation: localisation", "evaluation: localisation_by_size"]
+    failing.clear()
+    runner.main(options)
+    runner.main(options)
+    (data / "photo.jpg").touch()
+    runner.main(options)
+    assert ran == [
+        f"benchmarks.{name}" for name in ("verdicts", "localization", "verdicts", "verdicts", "localization")
+    ]

@@ -1,0 +1,116 @@
+"""Run the benchmarks, and write the manual's tables from their results. Run again, it goes on where it stopped."""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks import manual
+from benchmarks.common import RESULTS, RESULTS_VARIABLE, built_cmnist, data_stamp
+from conceptlens.storage.keys import code_version, digest
+
+_CELF = "--data {data} --work {work} {backbone}"
+_COCO = "--data {data}/coco {backbone}"
+_SIGLIP2 = "--backbone google/siglip2-base-patch16-224"
+_TRIPLETS = Path(__file__).parent / "data" / "spurious_triplets.csv"
+# With --backbone, only those run that take one.
+JOBS = {
+    "localization": f"localization {_COCO} --work {{work}}",
+    "localization_parts": "localization --data {data}/cub --protocol parts --limit 105 --work {work} {backbone}",
+    "sharp": f"sharp {_COCO}",
+    "sharp_siglip2": f"sharp --data {{data}}/coco {_SIGLIP2}",
+    "refinement": f"refinement {_COCO} --work {{work}}",
+    "presence": f"presence {_COCO} --work {{work}}",
+    "verdicts": f"verdicts {_COCO}",
+    "verdicts_siglip2": f"verdicts --data {{data}}/coco {_SIGLIP2}",
+    "detection_coco": f"detection {_COCO}",
+    "detection_cub": "detection --data {data}/cub {backbone}",
+    "detection_spurious": "detection --data {spurious} --triplets {triplets} --template {shape} {backbone}",
+    "ablations": f"ablations {_COCO} --other {{data}}/cub",
+    "teaching": "teaching --data {data} {backbone}",
+    "teaching_siglip2": f"teaching --data {{data}} --draws 0 {_SIGLIP2}",
+    "reasons": f"reasons {_CELF}",
+    "bottleneck": "bottleneck --data {data}/cub --work {work} {backbone}",
+    "interventions": "interventions --data {work}/spurious-4500 {backbone}",
+    "extraction": f"extraction {_CELF}",
+    "retrieval": f"retrieval {_CELF}",
+    "downstream": f"downstream {_CELF}",
+    "auditing": "auditing --data {data} --work {work}/auditing",
+    "exploring": "exploring --data {data}",
+    "fidelity": f"fidelity {_COCO} --cub {{data}}/cub --work {{work}}",
+    "scs_validation": "scs_validation",
+    "scs_cost": "scs_validation --captions {data}/cub/text",
+    "explain_cost": "explain_cost --data {data}/coco/val2017 {backbone}",
+    "first_answer": "first_answer {backbone}",
+    "fit_cost": "fit_cost --data {data}/cub --work {work} {backbone}",
+    "chili_speed": "chili_speed",
+    "celf_speed": "celf_speed {backbone}",
+    "app_latency": "app_latency {backbone}",
+    "cmnist_speed": "cmnist_speed",
+    "classifier_scale": "classifier_scale",
+    "classifier_scale_20000": "classifier_scale --concepts 20000 --photos 600",
+    "scaling": "scaling",
+    "shard_memory": "shard_memory",
+    "vocabulary_memory": "vocabulary_memory",
+}
+
+
+def command(job: str, args: argparse.Namespace) -> list[str]:
+    places = {"data": args.data, "work": args.work, "triplets": _TRIPLETS, "shape": "a photo of a {} shape."}
+    places["spurious"], places["backbone"] = args.work / "spurious", args.backbone and f"--backbone={args.backbone}"
+    module, *words = filter(None, (word.format(**places) for word in JOBS[job].split()))
+    return [f"benchmarks.{module}", *words]
+
+
+def run(job: str, args: argparse.Namespace) -> bool:
+    """Whether it has now run to its end, on this code and data."""
+    words, out = command(job, args), (args.out or RESULTS).resolve()
+    done = args.work / "done" / digest(words, out, code_version(), code_version("benchmarks"), data_stamp(args.data))
+    if done.exists():
+        print(f"{job}: unchanged, so kept.", flush=True)
+        return True
+    print(f"{job}: working...", flush=True)
+    if "{spurious}" in JOBS[job]:
+        built_cmnist(args.work / "spurious", "spurious", 1200)
+    if subprocess.run([sys.executable, "-m", *words], env={**os.environ, RESULTS_VARIABLE: str(out)}).returncode:
+        return False
+    done.parent.mkdir(parents=True, exist_ok=True)
+    done.touch()
+    return True
+
+
+def write_tables(args: argparse.Namespace) -> None:
+    if args.out:
+        results = manual.read_results(args.out, f"_{Path(args.backbone).name}")
+        args.out.mkdir(parents=True, exist_ok=True)
+        (args.out / "tables.md").write_text("\n".join(manual.possible_tables(results)), encoding="utf-8")
+        return
+    results = manual.read_results(RESULTS)
+    for page in manual.pages():
+        (manual.DOCS / f"{page}.md").write_text(manual.current_text(page, results), encoding="utf-8")
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of {', '.join(JOBS)} (default: all)")
+    parser.add_argument("--tables-only", action="store_true", help="run nothing")
+    parser.add_argument("--data", type=Path, help="holds coco, cub and the other data sets (default: the slices)")
+    parser.add_argument("--backbone", default="", help="another than SigLIP B/16, such as a pretrained CLIP")
+    parser.add_argument("--out", type=Path, help="for the results and tables.md, instead of the manual")
+    parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for fitted models and steps")
+    args = parser.parse_args(argv)
+    if (args.backbone or args.data) and not args.out:
+        parser.error("The manual's figures are SigLIP's on the slices. Name a folder for others with --out.")
+    possible = [job for job, line in JOBS.items() if "{backbone}" in line or not args.backbone]
+    if unknown := [job for job in args.jobs if job not in possible]:
+        parser.error(f"There is no job '{unknown[0]}' for this backbone. Name any of {', '.join(possible)}.")
+    args.data = args.data or Path("../shared/data")
+    failed = [] if args.tables_only else [job for job in args.jobs or possible if not run(job, args)]
+    write_tables(args)
+    if failed:
+        raise SystemExit(f"These failed, so their figures are the earlier ones: {', '.join(failed)}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""The manual's tables of figures, from the stored results.
+
+The table after `<!-- table: NAME -->` in `docs/PAGE.md` is the macro NAME of `tables/PAGE.jinja`, which leaves out the
+rule under the heading.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, UndefinedError
+
+TEMPLATES = Path(__file__).parent / "tables"
+DOCS = Path(__file__).parents[1] / "docs"
+MARKED = re.compile(r"(?m)^(<!-- table: (\w+) -->\n)(?:\|.*\n)*")
+
+
+def _digits(value: float | None, places: int = 0, scale: int = 1) -> str:
+    return "–" if value is None else f"{scale * value:,.{places}f}"
+
+
+def read_results(folder: Path, ending: str = "") -> dict[str, Any]:
+    """By their files' names, less `ending` and the size of a second backbone."""
+    names = {path: path.stem.removesuffix(ending).partition("-")[0] for path in sorted(folder.glob("*.json"))}
+    return {name: json.loads(path.read_bytes()) for path, name in names.items()}
+
+
+def _ruled(macro: Callable[[], str]) -> str:
+    heading, *rows = macro().strip().splitlines()
+    return "\n".join([heading, "|---" * (heading.count("|") - 1) + "|", *rows, ""])
+
+
+def tables(page: str, results: Mapping[str, Any]) -> dict[str, Callable[[], str]]:
+    loader = FileSystemLoader(TEMPLATES)
+    templates = Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=False)
+    templates.filters |= {"digits": _digits, "percent": lambda value, places=1: _digits(value, places, 100)}
+    templates.filters["mean"] = fmean
+    names = sorted(vars(templates.get_template(f"{page}.jinja").make_module(dict(results))).items())
+    return {name: partial(_ruled, macro) for name, macro in names if callable(macro) and name[0] != "_"}
+
+
+def pages() -> list[str]:
+    return [path.stem for path in sorted(TEMPLATES.glob("[!_]*.jinja"))]
+
+
+def current_text(page: str, results: Mapping[str, Any]) -> str:
+    made = tables(page, results)
+    return MARKED.sub(lambda found: found[1] + made[found[2]](), (DOCS / f"{page}.md").read_text(encoding="utf-8"))
+
+
+def possible_tables(results: Mapping[str, Any]) -> Iterator[str]:
+    """Each with a heading, for results that are not the manual's and may be only some."""
+    for page in pages():
+        for name, table in tables(page, results).items():
+            try:
+                yield f"## {page}: {name}\n\n{table()}"
+            except UndefinedError:
+                continue
