@@ -63,10 +63,10 @@ def command(job: str, args: argparse.Namespace) -> list[str]:
     return [f"benchmarks.{module}", *words]
 
 
-def run(job: str, args: argparse.Namespace) -> bool:
-    """Whether it has now run to its end, on this code and data."""
+def run(job: str, args: argparse.Namespace, inputs: str) -> bool:
+    """Whether it has now run to its end on `inputs`, a digest of the code and the data."""
     words, out = command(job, args), (args.out or RESULTS).resolve()
-    done = args.work / "done" / digest(words, out, code_version(), code_version("benchmarks"), data_stamp(args.data))
+    done = args.work / "done" / digest(words, out, inputs)
     if done.exists():
         print(f"{job}: unchanged, so kept.", flush=True)
         return True
@@ -106,7 +106,10 @@ def main(argv: list[str] | None = None) -> None:
     if unknown := [job for job in args.jobs if job not in possible]:
         parser.error(f"There is no job '{unknown[0]}' for this backbone. Name any of {', '.join(possible)}.")
     args.data = args.data or Path("../shared/data")
-    failed = [] if args.tables_only else [job for job in args.jobs or possible if not run(job, args)]
+    failed = []
+    if not args.tables_only:
+        inputs = digest(code_version(), code_version("benchmarks"), data_stamp(args.data))
+        failed = [job for job in args.jobs or possible if not run(job, args, inputs)]
     write_tables(args)
     if failed:
         raise SystemExit(f"These failed, so their figures are the earlier ones: {', '.join(failed)}.")
