@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
-from sklearn.cluster import HDBSCAN, BisectingKMeans
+from hdbscan import HDBSCAN
+from sklearn.cluster import BisectingKMeans
 from sklearn.neighbors import NearestNeighbors
 
 from conceptlens.celf.labelling.things import modifies, thing_and_description
@@ -17,12 +18,19 @@ _UMAP_FROM = 1000
 _WEAK = 0.5
 _BLOCK = 2000
 COHESION = 0.75
+_PAPER = {
+    "min_cluster_size": 2,
+    "cluster_selection_method": "leaf",
+    "allow_single_cluster": True,
+    "approx_min_span_tree": False,
+    "min_samples": 1,  # the paper ran scikit-learn's, whose default of 2 counts the point itself
+}
 
 
 def _hdbscan(points: np.ndarray, metric: str = "euclidean") -> tuple[np.ndarray, np.ndarray]:
     if len(points) < 3:
         return np.zeros(len(points), dtype=int), np.ones(len(points))
-    found = HDBSCAN(2, metric=metric, cluster_selection_method="leaf", allow_single_cluster=True, copy=True).fit(points)
+    found = HDBSCAN(metric=metric, core_dist_n_jobs=1, **_PAPER).fit(points)
     return found.labels_, found.probabilities_
 
 
