@@ -24,16 +24,20 @@ from benchmarks.chili_common import (
 )
 from benchmarks.common import remembered, save_result, work_folder
 from benchmarks.localization_rivals import Pass, Rival, rivals_for
-from conceptlens.data import Data
+from conceptlens.data import Data, read_data
 from conceptlens.encoding import Scorer
 from conceptlens.evaluation import evaluate_gandelsman, evaluate_pointing, evaluate_segmentation
-from conceptlens.evaluation.annotations import held_out
+from conceptlens.evaluation.annotations import held_out, training_beside
+from conceptlens.evaluation.answers import Method
 from conceptlens.evaluation.gandelsman import GandelsmanSegmentation
 from conceptlens.evaluation.localization import Settings, chili_figures
 from conceptlens.evaluation.located import Locator
 from conceptlens.evaluation.pointing import visible_parts
+from conceptlens.measures.pixels import scaled, squared
+from conceptlens.models.resolving import best_method
 from conceptlens.storage.keys import digest
 from modeling_chili import ChiliModel
+from modeling_chili.modeling_chili import PATCH_METHODS
 
 TIMED_PHOTOS = 3
 TIMED_CONCEPTS = ("person", "dog", "cat", "car", "chair", "bird", "cup", "bus", "horse", "book")
@@ -45,36 +49,58 @@ def centre(_seen: Pass, texts: torch.Tensor) -> torch.Tensor:
     return torch.exp(-(steps[:, None] ** 2 + steps**2) * 2).expand(len(texts), -1, -1)
 
 
-def our_figures(locator: Locator, data: Data, args: argparse.Namespace) -> dict[str, Any]:
-    if args.protocol == "parts":
-        experiment, settings = "part_pointing", Settings(experiments=["part_pointing"])
-    else:
-        experiment, settings = "segmentation", Settings(args.protocol, args.classes, experiments=["segmentation"])
-    return chili_figures(locator, data, None, settings)[experiment]
+class Maps:
+    """A localiser of the named methods, ours and rivals, which share their passes. It gives heatmaps and no masks."""
+
+    def __init__(self, scorer: Scorer, ours: list[str], rivals: dict[str, Rival]) -> None:
+        self.scorer, self.ours, self.rivals = scorer, ours, rivals
+        self.preparation, self._latest = scorer.model.config.preparation, dict[int, tuple[Image.Image, Pass]]()
+
+    def _seen(self, image: Image.Image) -> Pass:
+        if id(image) not in self._latest:
+            self._latest = {id(image): (image, Pass(self.scorer.model.backbone, self.preparation.pixels(image)))}
+        return self._latest[id(image)][1]
+
+    def scores(self, image: Image.Image, concepts: list[str]) -> torch.Tensor:
+        return self.scorer.embed(concepts) @ self._seen(image).embedding
+
+    def __call__(self, image: Image.Image, concepts: list[str]) -> dict[str, list[np.ndarray]]:
+        texts, encoded = self.scorer.embed(concepts), self.scorer.encoded(image) if self.ours else None
+        grids = {name: rival(self._seen(image), texts) for name, rival in self.rivals.items()}
+        maps = {name: [self.preparation.lay_over(grid, *image.size) for grid in each] for name, each in grids.items()}
+        drawn = partial(self.scorer.drawings, image, concepts, encoded=encoded)
+        return maps | {name: [heatmap for heatmap, _ in drawn(name)] for name in self.ours}
 
 
-def rival_figures(locator: Locator, data: Data, rivals: dict[str, Rival], args: argparse.Namespace) -> dict[str, Any]:
+def under_one_rule(localizer: Method, data: Data, training: Data | None) -> dict[str, Any]:
+    """Every method cut at its heatmap's mean, and under "fitted" at the threshold that suits it best on `training`."""
+    if not training:
+        return evaluate_segmentation(data, localizer, split="all")
+    tried = evaluate_segmentation(training, localizer, split="all")["methods"]
+
+    def cut(heatmap: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
+        heatmap = squared(heatmap, Image.Resampling.BILINEAR)
+        return heatmap, scaled(heatmap) >= tried[name]["best_threshold"]
+
+    def both(image: Image.Image, concepts: list[str]) -> dict[str, Any]:
+        maps = localizer(image, concepts)
+        return maps | {f"fitted {name}": [cut(heatmap, name) for heatmap in each] for name, each in maps.items()}
+
+    figures = evaluate_segmentation(data, both, split="all")
+    for name, found in tried.items():
+        fitted = figures["methods"].pop(f"fitted {name}")
+        figures["methods"][name]["fitted"] = {"threshold": found["best_threshold"], **fitted}
+    return {**figures, "training_photos": len(training)}
+
+
+def judged(maps: Maps, data: Data, training: Data | None, args: argparse.Namespace) -> dict[str, Any]:
     """Through the functions that score any user's method."""
-    preparation = locator.scorer.model.config.preparation
-    latest: list[Any] = []
-
-    def seen(image: Image.Image) -> Pass:
-        if not latest or latest[0] is not image:
-            latest[:] = image, Pass(locator.scorer.model.backbone, preparation.pixels(image))
-        return latest[1]
-
-    def scorer(image: Image.Image, concepts: list[str]) -> torch.Tensor:
-        return locator.scorer.embed(concepts) @ seen(image).embedding
-
-    def localizer(image: Image.Image, concepts: list[str]) -> dict[str, list[Any]]:
-        texts = locator.scorer.embed(concepts)
-        maps = {name: rival(seen(image), texts) for name, rival in rivals.items()}
-        return {name: [preparation.lay_over(grid, *image.size) for grid in grids] for name, grids in maps.items()}
-
     if args.protocol == "gandelsman":
         # A mean map would cost 1,000 backward passes a photo, and leave nothing of a map that ignores the text.
-        return evaluate_gandelsman(data, localizer, scorer, classes=args.classes, subtract_mean=False, split="all")
-    return (evaluate_pointing if args.protocol == "parts" else evaluate_segmentation)(data, localizer, split="all")
+        return evaluate_gandelsman(data, maps, maps.scores, classes=args.classes, subtract_mean=False, split="all")
+    if args.protocol == "parts":
+        return evaluate_pointing(data, maps, split="all")
+    return under_one_rule(maps, data, training)
 
 
 def costs(model: ChiliModel, data: Data, jobs: dict[str, Callable[[torch.Tensor, Any], Any]]) -> dict[str, Any]:
@@ -112,10 +138,10 @@ def our_costs(model: ChiliModel, data: Data) -> dict[str, Any]:
     return {"raw": found["chili"], **found}  # one call gives both maps
 
 
-def rivals_kept(locator: Locator, data: Data, args: argparse.Namespace) -> dict[str, Any]:
+def rivals_kept(scorer: Scorer, data: Data, training: Data | None, args: argparse.Namespace) -> dict[str, Any]:
     """Each rival's figures from `--work`. Those that are missing there run now, on one shared pass."""
     classes = GandelsmanSegmentation(args.classes).classes if args.protocol == "gandelsman" else None
-    model, inputs = locator.scorer.model, [locator.scorer.identity, classes, [sample.name for sample in data]]
+    model, inputs = scorer.model, [scorer.identity, classes, [sample.name for sample in (*data, *(training or ()))]]
     folder = work_folder(args.work, args.backbone, args.data) / "localization" / f"{args.protocol}-{digest(inputs)}"
     rivals = {"centre": centre, **rivals_for(model)}
     if unknown := set(args.rivals or ()) - rivals.keys():
@@ -133,7 +159,7 @@ def rivals_kept(locator: Locator, data: Data, args: argparse.Namespace) -> dict[
     if missing:
         timed = {name: partial(alone, rival) for name, rival in missing.items() if rival is not centre}
         cost = costs(model, data, {**timed}) if args.protocol == "aligned" else {}
-        for name, figures in rival_figures(locator, data, missing, args)["methods"].items():
+        for name, figures in judged(Maps(scorer, [], missing), data, training, args)["methods"].items():
             remembered(paths[name], partial(dict, figures, cost=cost.get(name)))
     if absent := [name for name, path in paths.items() if not path.exists()]:
         print(f"{folder} has no figures of {', '.join(absent)}, so the result leaves them out.")
@@ -149,22 +175,32 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="keeps each rival's figures")
     parser.add_argument("--rivals", nargs="+", metavar="NAME", help="the rivals to run (default: all)")
     parser.add_argument("--ours-only", action="store_true", help="run no rival; report those kept in --work")
+    parser.add_argument("--fit-on", type=int, default=65, help="the most training photos for the thresholds")
     args = parser.parse_args()
 
-    data = held_out(args.data, args.split)
+    everything = read_data(args.data)
+    data = held_out(everything, args.split)
+    if training := training_beside(everything, data):
+        training = thinned(training.where(lambda sample: sample.regions), args.fit_on)
     data = thinned(data.where(visible_parts if args.protocol == "parts" else lambda s: s.regions), args.limit)
     args.protocol = args.protocol or Settings(classes=args.classes).protocol_for(data)
     args.template = args.template or (parts_template(data) if args.protocol == "parts" else None)
     model = calibrated_model(args)
-    locator = Locator(Scorer(model, template=args.template))
-    rivals, figures = rivals_kept(locator, data, args), our_figures(locator, data, args)
+    scorer = Scorer(model, template=args.template)
+    rivals = rivals_kept(scorer, data, training, args)
+    if args.protocol == "gandelsman":
+        settings = Settings(args.protocol, args.classes, experiments=["segmentation"])
+        figures = chili_figures(Locator(scorer), data, None, settings)["segmentation"]
+    else:
+        ours = [*PATCH_METHODS, *["sharp"] * (best_method(model) == "sharp")]
+        figures = judged(Maps(scorer, ours, {}), data, training, args)
     if args.protocol == "aligned":
         for method, cost in our_costs(model, data).items():
             figures["methods"][method]["cost"] = cost
     figures["methods"] = {**rivals, **figures["methods"]}
     header = {**described(model), "data": data.name, "template": args.template or model.config.prompt_template}
     name = "localization" if args.protocol == "aligned" else f"localization_{args.protocol}"
-    save_result(name, {**header, **rounded(figures)})
+    save_result(name, {**rounded(figures), **header})
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ Each takes one photo's `Pass` and unit text embeddings, and returns a square map
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -41,6 +41,10 @@ class Pass:
         else:
             token = rules.through(self.vision.post_layernorm, self.states[-1][0, 0])
             self.embedding = rules.through(_unit, self._linear(backbone.model.visual_projection, token))
+
+    @cached_property
+    def for_relevance(self) -> "Pass":
+        return Pass(self.backbone, self.pixels, Relevance())
 
     def _linear(self, layer: nn.Linear, inputs: torch.Tensor) -> torch.Tensor:
         return self.rules.linear(inputs, layer.weight, layer.bias)
@@ -106,7 +110,7 @@ def chefer(seen: Pass, texts: torch.Tensor, last_only: bool = False) -> torch.Te
 @torch.enable_grad()
 def relevances(seen: Pass, texts: torch.Tensor, at: Callable[[Pass], torch.Tensor]) -> torch.Tensor:
     """For each text, LRP's relevance at one place of the pass. The cosine starts with a relevance of 1."""
-    ruled = Pass(seen.backbone, seen.pixels, Relevance())
+    ruled = seen.for_relevance
     cosines = ruled.rules.linear(ruled.embedding, texts)
     return torch.stack([torch.autograd.grad(cosine, at(ruled), retain_graph=True)[0] for cosine in cosines])
 

@@ -1,6 +1,7 @@
 """The steps of a transformer, with what their backward pass carries: gradients, or LRP's relevance."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -48,9 +49,14 @@ class Relevance(Gradients):
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """Bach et al.'s rule with α = 1 and β = 0: by the positive contributions, so that the bias gets none."""
 
-        def rule(relevance: Tensor) -> tuple[Tensor]:
+        @cache  # for all texts
+        def contributions() -> tuple[list[tuple[Tensor, Tensor]], Tensor]:
             pairs = [(inputs.clamp(min=0), weight.clamp(min=0)), (inputs.clamp(max=0), weight.clamp(max=0))]
-            shares = _per_unit(relevance, torch.add(*(linear(part, signed) for part, signed in pairs)))
+            return pairs, torch.add(*(linear(part, signed) for part, signed in pairs))
+
+        def rule(relevance: Tensor) -> tuple[Tensor]:
+            pairs, totals = contributions()
+            shares = _per_unit(relevance, totals)
             return (torch.add(*(part * (shares @ signed) for part, signed in pairs)),)
 
         return _Ruled.apply(rule, linear(inputs, weight, bias).detach(), inputs)

@@ -61,7 +61,7 @@ class GandelsmanSegmentation:
             if self.subtract_mean:
                 grid = grid - sum(as_map(answer, sample)[0] for answer in answers) / len(answers)
             heatmap = squared(grid, Image.Resampling.BILINEAR).clip(min=0)
-            self.tallies[method].add(heatmap, heatmap > heatmap.mean(), truth)
+            self.tallies[method].add(heatmap, heatmap > heatmap.mean(), truth, photo=self.images)
         self.images += 1
 
     def figures(self) -> dict[str, Any]:

@@ -127,8 +127,8 @@ def chili_figures(locator: Locator, data: Data, training: Data | None, settings:
             "hallucination": partial(
                 probe_figures, table, settings.triplets or [c.triplet for c in cases], settings.seed
             ),
-            "segmentation": segmentation.figures if aligned else top_class,
-            "part_pointing": pointing.figures,
+            "segmentation": partial(segmentation.figures, settings.seed) if aligned else top_class,
+            "part_pointing": partial(pointing.figures, settings.seed),
         }
     )
     if not figures:

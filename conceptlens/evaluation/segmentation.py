@@ -37,10 +37,10 @@ class AlignedSegmentation:
                 heatmap, mask = as_map(answer, sample)
                 heatmap = squared(heatmap, Image.Resampling.BILINEAR)
                 mask = heatmap > heatmap.mean() if mask is None else squared(mask, Image.Resampling.BOX) >= 0.5
-                self.tallies[method][size].add(heatmap, mask, truth)
+                self.tallies[method][size].add(heatmap, mask, truth, photo=self.pairs.total())
         self.pairs.update(size for _, size in regions.values())
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self, seed: int = 0) -> dict[str, Any]:
         if not self.pairs:
             raise NothingToJudgeError(
                 f"No mask covers {self.min_area:.0%} of its image. Check the masks, or lower --min-area."
@@ -48,7 +48,7 @@ class AlignedSegmentation:
         sizes = [size for size in _SIZES if size in self.pairs]
         methods = {
             method: {
-                **sum(tallies.values(), PixelTally()).figures(),
+                **sum(tallies.values(), PixelTally()).whole_figures(seed),
                 "by_size": {size: tallies[size].figures() for size in sizes},
             }
             for method, tallies in self.tallies.items()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_RESAMPLES = 1000
+from conceptlens.measures.resampling import RESAMPLES, interval
 
 
 class Contrast(NamedTuple):
@@ -26,10 +26,6 @@ def _aurocs(scores: np.ndarray, contrast: Contrast, counts: np.ndarray) -> np.nd
         return (weights * wins).sum(1) / (2 * weights.sum(1) * below[:, -1])
 
 
-def _interval(values: np.ndarray) -> list[float]:
-    return np.percentile(values[1:], [2.5, 97.5]).tolist()
-
-
 def macro_aurocs(
     table: Mapping[str, Mapping[str, np.ndarray]], images: int, contrasts: Sequence[Contrast], seed: int
 ) -> tuple[dict, list[dict[str, float]]]:
@@ -37,7 +33,7 @@ def macro_aurocs(
 
     Whole images are resampled, alike for all methods, so that `gain_interval` is a paired comparison with the first.
     """
-    counts = np.random.default_rng(seed).multinomial(images, np.full(images, 1 / images), _RESAMPLES)
+    counts = np.random.default_rng(seed).multinomial(images, np.full(images, 1 / images), RESAMPLES)
     counts = np.vstack([np.ones(images, dtype=counts.dtype), counts])  # the first row is the data as it stands
     methods: dict[str, dict[str, Any]] = {}
     singles: list[dict[str, float]] = [{} for _ in contrasts]
@@ -45,11 +41,11 @@ def macro_aurocs(
     for name, scores in table.items():
         aurocs = np.stack([_aurocs(scores[contrast.concept], contrast, counts) for contrast in contrasts])
         macro = np.nanmean(aurocs[:, ~np.isnan(aurocs).all(0)], 0)
-        methods[name] = {"auroc": float(macro[0]), "interval": _interval(macro)}
+        methods[name] = {"auroc": float(macro[0]), "interval": interval(macro[1:])}
         if first is None:
             first = macro
         else:
-            methods[name]["gain_interval"] = _interval(macro - first)
+            methods[name]["gain_interval"] = interval((macro - first)[1:])
         for single, value in zip(singles, aurocs[:, 0].tolist(), strict=True):
             single[name] = value
     return methods, singles

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from benchmarks.localization import under_one_rule
 from conceptlens import evaluation
 from conceptlens.data import Data, Sample
 from conceptlens.evaluation.annotations import Presence
@@ -68,6 +69,37 @@ def test_segmentation_figures_by_hand():
     assert own["pixel_accuracy"] == pytest.approx(25 / 32)
     assert flat["foreground_ap"] == pytest.approx((1 / 2 + 1 / 16) / 2)
     json.dumps(figures, allow_nan=False)
+
+
+def test_intervals_resample_whole_photos():
+    halves = {"head": box(0, 0, 112, 224), "tail": box(112, 0, 224, 224)}
+    regions, points = {name: mask.copy for name, mask in halves.items()}, {"head": [(1, 1)], "tail": [(222, 1)]}
+    data = Data(
+        "halves",
+        [Sample(f"{n}", Image.new("RGB", (224, 224), (n, 0, 0)), regions=regions, points=points) for n in range(40)],
+    )
+
+    def localizer(image, concepts):
+        odd = image.getpixel((0, 0))[0] % 2
+        by_photo = [halves[name] ^ bool(odd) for name in concepts]
+        return {"by photo": by_photo, "by concept": [halves["head"]] * 2}
+
+    for experiment, figure in (
+        (evaluation.evaluate_segmentation, "pointing"),
+        (evaluation.evaluate_pointing, "nearest_part"),
+    ):
+        by_photo, by_concept = experiment(data, localizer)["methods"].values()
+        assert by_photo[figure] == by_concept[figure] == 0.5
+        assert by_concept["intervals"][figure] == [0.5, 0.5]
+        assert by_photo["intervals"][figure] == pytest.approx(0.5 + np.array([-1.96, 1.96]) * 0.5 / 40**0.5, abs=0.03)
+
+
+def test_thresholds_come_from_the_training_photos_alone():
+    ramp = np.tile(np.linspace(0, 1, 224), (224, 1))
+    training, test = masked(dog=box(168, 0, 224, 224)), masked(dog=box(112, 0, 224, 224))
+    found = under_one_rule(lambda image, concepts: {"ramp": [ramp]}, test, training)["methods"]["ramp"]
+    assert (found["miou"], found["best_threshold"], found["fitted"]["threshold"]) == (1, 0.5, 0.75)
+    assert found["fitted"]["miou"] == pytest.approx((1 / 2 + 2 / 3) / 2)
 
 
 def test_gandelsmans_protocol_crops_the_image_squashes_the_mask_and_subtracts_the_mean():
