@@ -11,6 +11,7 @@ import torch
 from benchmarks.common import remembered, save_result, work_folder
 from benchmarks.label_free import elastic_net_heads, projected
 from conceptlens.celf.labelling.default import english_lexicon
+from conceptlens.celf.lists import read_concepts
 from conceptlens.celf.vocabulary import Vocabulary
 from conceptlens.chili.bottleneck.concepts import usable_concepts
 from conceptlens.chili.bottleneck.heads import Head
@@ -82,13 +83,14 @@ def main() -> None:
     parser.add_argument("--data", default="../shared/data/cub")
     parser.add_argument("--backbone", default="google/siglip-base-patch16-224")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for fitted models and steps")
+    parser.add_argument("--concepts", type=Path, help="a list, for other data than CUB with its attributes")
     parser.add_argument("--no-captions", action="store_true", help="leave out the table that needs an extractor")
     args = parser.parse_args()
-    args.work = work_folder(args.work, args.backbone, args.data)
+    args.work = work_folder(args.work, args.backbone, args.data, args.concepts)
 
     scorer, data = Scorer(load_chili(args.backbone)), read_data(args.data)
     data = assign_splits(data, seed=0)
-    names = [attribute_phrase(name) for name in attribute_names(args.data).values()]
+    names = read_concepts(args.concepts or list(map(attribute_phrase, attribute_names(args.data).values())))
     results = {"attributes": Table(scorer, labelled_data(data), args.work / "attributes").rows(names, control=True)}
 
     if not args.no_captions:

@@ -1,42 +1,25 @@
 """C-MNIST's ten labels from ResNet-50 features and concepts: Tables 4 and 15 and Figures 8 to 11 of the CELF paper."""
 
-from collections.abc import Sequence
+import argparse
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from transformers import AutoModel
 
-from benchmarks.common import RESULTS, celf_arguments, celf_parser, percent, save_result
-from benchmarks.probes import linear_probe
+from benchmarks.common import RESULTS, celf_arguments, celf_parser, percent, remembered, save_result
+from benchmarks.probes import linear_probe, standardised
+from benchmarks.resnet import RESNET, CutResNet, Tuned, Tuning, WithConcepts
 from benchmarks.retrieval import cmnist_tasks, logits_of
-from conceptlens.celf.training.examples import Examples
-from conceptlens.measures.detection import detection_figures
+from benchmarks.xcb import CrossModalBottleneck, caption_ids
+from conceptlens.measures.detection import detection_figures, fit_thresholds
 from conceptlens.report.plots import figure_image
-from conceptlens.storage.keys import code_version, digest
-from conceptlens.storage.tensors import TensorCache
-from modeling_common.backbone_loading import fingerprint
-from modeling_common.images import ImagePreparation
+from conceptlens.storage.keys import digest
 
-RESNET = "microsoft/resnet-50"
-SIZES = (800, 200, 333)
 DRAWN_CONCEPTS = 45
-
-
-def resnet_features(splits: Sequence[Examples]) -> list[np.ndarray]:
-    model, store = AutoModel.from_pretrained(RESNET).eval(), TensorCache()
-    preparation = ImagePreparation(224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-    identity = digest(fingerprint(model), preparation, code_version("modeling_common"))
-
-    def features(batch: Examples) -> torch.Tensor:
-        def compute(rows: list[int]) -> torch.Tensor:
-            pixels = torch.stack([preparation.pixels(batch.samples[row].open()) for row in rows])
-            return model(pixels.to(memory_format=torch.channels_last)).pooler_output.flatten(1)
-
-        return store.tensors([f"{identity} {sample.content_hash()}" for sample in batch.samples], compute)
-
-    return [torch.cat([features(batch) for batch in split.batches(8)]).numpy() for split in splits]
 
 
 def draw(name: str, title: str, values: np.ndarray, rows: Sequence[str], columns: Sequence[str]) -> None:
@@ -56,12 +39,40 @@ def share(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return rows.T.astype(float) @ columns / np.maximum(rows.sum(0), 1)[:, None]
 
 
+def judged(labels: list[str], truth: np.ndarray, scores: np.ndarray, thresholds: np.ndarray) -> dict[str, float]:
+    return percent(detection_figures(labels, truth, scores, scores >= thresholds), ("recall", "precision", "f1", "auc"))
+
+
+def tuned_rows(
+    tuning: Tuning, labels: list[str], concepts: dict[str, list[np.ndarray]], args: argparse.Namespace
+) -> dict[str, Any]:
+    def row(make: Callable[[], Tuned], beside: list[torch.Tensor]) -> dict[str, float]:
+        validation, test, epoch = tuning.run(make, beside)
+        thresholds = fit_thresholds(tuning.truth[1], validation, tuning.truth[0].mean(0))
+        return {**judged(labels, tuning.truth[2], test, thresholds), "epoch": epoch}
+
+    nothing, ids = [np.zeros((len(split), 0)) for split in tuning.splits], caption_ids(tuning.splits)
+    rows = {
+        name: partial(row, partial(WithConcepts, tuning.resnet, parts[0].shape[1], len(labels)), standardised(parts))
+        for name, parts in {"ResNet": nothing, **concepts}.items()
+    }
+    rows["XCB"] = partial(row, partial(CrossModalBottleneck, tuning.resnet, ids[0], len(labels)), ids)
+    steps = args.work / "downstream" / digest(tuning.resnet.identity, args.sizes, args.batch_size, args.epochs)
+    return {name: remembered(steps / f"{name}.json", compute) for name, compute in rows.items()}
+
+
 def main() -> None:
-    model, learnt, true = cmnist_tasks(args := celf_arguments(celf_parser(__doc__)))
-    splits, names = replace(learnt, sizes=SIZES).examples(), learnt.vocabulary.names
+    parser = celf_parser(__doc__)
+    parser.add_argument("--sizes", type=int, nargs=3, default=[800, 200, 333], help="train, validation, test")
+    parser.add_argument("--side", type=int, default=112, help="of the images in fine-tuning (the paper: 224)")
+    parser.add_argument("--frozen", type=int, default=2, help="ResNet's stages that are not tuned (the paper: 0)")
+    parser.add_argument("--batch-size", type=int, default=16, help="the paper: 64")
+    parser.add_argument("--epochs", type=int, default=12, help="at most (the paper: 50, and 40 for XCB)")
+    model, learnt, true = cmnist_tasks(args := celf_arguments(parser))
+    splits, names = replace(learnt, sizes=args.sizes).examples(), learnt.vocabulary.names
     labels = sorted({label for sample in learnt.data for label in sample.labels})
     truth = [np.array([[label in s.labels for label in labels] for s in split.samples]) for split in splits]
-    resnet = resnet_features(splits)
+    resnet = list(map(CutResNet(RESNET, 224, frozen=4).features, splits))
     retrieved = [torch.from_numpy(logits_of(model, split)).sigmoid().numpy() for split in splits]
     extracted = [split.truth().astype(np.float32) for split in splits]
     inputs = {
@@ -74,18 +85,18 @@ def main() -> None:
     table, weights = {}, {}
     for row, parts in inputs.items():
         probe = linear_probe([np.hstack(split) for split in zip(*parts, strict=True)], truth[0], truth[1])
-        figures = detection_figures(labels, truth[2], probe.test_scores, probe.test_scores >= probe.thresholds)
-        table[row], weights[row] = (
-            percent(figures, ("recall", "precision", "f1", "auc")),
-            probe.weights[:, -len(names) :],
-        )
+        table[row] = judged(labels, truth[2], probe.test_scores, probe.thresholds)
+        weights[row] = probe.weights[:, -len(names) :]
+    tuning = Tuning(CutResNet(RESNET, args.side, args.frozen), splits, truth, args.batch_size, args.epochs)
+    tuned = tuned_rows(tuning, labels, {"ResNet with retrieved": retrieved, "ResNet with extracted": extracted}, args)
 
-    known = replace(true, sizes=SIZES).examples()[0].truth()
+    known = replace(true, sizes=args.sizes).examples()[0].truth()
     draw("figure_08", "Frequency of each extracted concept by label", share(truth[0], extracted[0]), labels, names)
     draw("figure_09", "Concept weights beside ResNet features", weights["ResNet with extracted"], labels, names)
     draw("figure_10", "Concept weights without image features", weights["extracted alone"], labels, names)
     draw("figure_11", "Extracted concepts by true concept", share(known, extracted[0]), true.vocabulary.names, names)
-    save_result("downstream", {"backbone": args.backbone, "sizes": [len(split) for split in splits], **table})
+    settings = {name: getattr(args, name) for name in ("backbone", "side", "frozen", "batch_size", "epochs")}
+    save_result("downstream", {**settings, "sizes": list(map(len, splits)), "probed": table, "tuned": tuned})
 
 
 if __name__ == "__main__":

@@ -16,8 +16,11 @@ import torch
 from benchmarks import caption_truth
 from benchmarks import extraction_rivals as rivals
 from benchmarks.bertscore import BertScorer
+from benchmarks.chili_common import thinned
 from benchmarks.common import built_cmnist, celf_arguments, celf_parser, percent, remembered, save_result
+from benchmarks.significance import lead, match_counts
 from conceptlens import build_dataset, default_labeller, fit, read_data
+from conceptlens.celf.labelling.choice import choose_labeller
 from conceptlens.celf.training.extractor import PRESETS, labelled_captions, train_extractor
 from conceptlens.celf.vocabulary import Vocabulary
 from conceptlens.data import Data, Sample
@@ -29,6 +32,7 @@ from modeling_celf import CelfExtractor
 REAL_LABELS = Path(__file__).parent / "data" / "real_caption_concepts.jsonl"
 BANK_SIZE = 200
 PEOPLES_SETS = ("factual", "flickr")
+OTHER_SETS = "cub_attributes, visual_genome, coco and cub"
 
 
 @dataclass
@@ -86,10 +90,14 @@ def load_test_set(name: str, args: argparse.Namespace) -> TestSet:
     if name == "cmnist":
         source = built_cmnist(args.cmnist)
         pairs = read_data(other_seed(args)).split("test").captions()[: args.captions]
+    elif name == "cub_attributes":  # the paper's, whose captions list the attribute labels
+        if not ((source := args.work / "cub-attributes-data") / "README.md").exists():
+            build_dataset("cub", source, source=args.data / "cub")
+        pairs = thinned(read_data(source).split("test"), args.captions).captions()
     else:  # the slice is too small to train on, so COCO's extractor reads it
         source = args.data / "coco"
         pairs = read_data(build_dataset("visual-genome", args.work / "genome-data", source=args.data / name)).captions()
-    samples = [sample for sample, _ in pairs] if name == "cmnist" else None
+    samples = [sample for sample, _ in pairs] if name != "visual_genome" else None
     return TestSet(name, source, [c.text for _, c in pairs], [c.concepts or [] for _, c in pairs], samples)
 
 
@@ -157,6 +165,10 @@ def methods(test: TestSet, args: argparse.Namespace) -> dict[str, Callable[[], l
         "CLIP-attn": lambda: read_by(untuned),
         "KeyBERT": lambda: rivals.keybert_runs(captions, model.config.region_words),
     }
+    if args.llm:
+        found[f"LLM {Path(args.llm).name}"] = lambda: [
+            choose_labeller(args.llm, data, (), args.llm_url, None)(captions)
+        ]
     if test.samples:
         training = [caption.text for _, caption in data.split("train").captions()]
         bank = training[:: max(len(training) // BANK_SIZE, 1)][:BANK_SIZE]
@@ -185,18 +197,22 @@ def mentions(folder: Path, count: int) -> rivals.Phrases:
 
 def main() -> None:
     parser = celf_parser(__doc__)
-    parser.add_argument("--sets", nargs="+", default=[*PEOPLES_SETS, "cmnist"], help="also coco, cub, visual_genome")
+    parser.add_argument("--sets", nargs="+", default=[*PEOPLES_SETS, "cmnist"], help=f"also {OTHER_SETS}")
     parser.add_argument("--captions", type=int, default=300, help="of each set but the model-labelled ones")
+    parser.add_argument("--llm", help="a chat model for the paper's LLM column, such as its Phi-3 Mini")
+    parser.add_argument("--llm-url", help="an OpenAI-compatible endpoint that serves it")
     args = celf_arguments(parser)
     scs, bert, results = SCS(), cache(BertScorer), {}
 
-    def figures(runs: list[rivals.Phrases], test: TestSet) -> dict[str, float]:
+    def figures(runs: list[rivals.Phrases], test: TestSet) -> dict[str, Any]:
         references = test.references
-        plain = [scs.compute(predictions=run, references=references) for run in runs]
+        plain = [scs.compute(predictions=run, references=references, return_matches=True) for run in runs]
         best = int(np.argmax([figures["f1"] for figures in plain]))
+        counts = list(map(match_counts, plain[best].pop("matches"), runs[best], references))
         strict = scs.compute(predictions=runs[best], references=references, strict=True)
         found = {**plain[best], "strict_f1": strict["f1"], "bertscore_recall": bert().recall(runs[best], references)}
-        return percent(found, found) | (caption_truth.word_figures(test.truths, runs[best]) if test.truths else {})
+        by_words = caption_truth.word_figures(test.truths, runs[best]) if test.truths else {}
+        return {**percent(found, found), **by_words, "counts": counts}
 
     for name in args.sets:
         test = load_test_set(name, args)
@@ -206,11 +222,15 @@ def main() -> None:
             found = caption_truth.word_figures(whole, default_labeller()([truth.caption for truth in whole]))
             table["labeller, on the whole set"] = {"captions": len(whole), **found}
             print(name, table, flush=True)
+        counts = {}
         for method, run in methods(test, args).items():
             step = args.work / "extraction" / f"{name}-{len(test.captions)}" / method.replace("*", "")
             runs = remembered(Path(f"{step}.json"), run)
             table[method] = remembered(Path(f"{step}.figures.json"), partial(figures, runs, test))
+            counts[method] = table[method].pop("counts")
             print(name, method, table[method], flush=True)
+        for method, theirs in counts.items():
+            table[method]["celf_leads_by"] = lead(counts["CELF"], theirs)
         results[name] = table
     save_result("extraction", {"backbone": args.backbone, **results})
 

@@ -18,12 +18,15 @@ class Probe:
     test_scores: np.ndarray
 
 
+def standardised(splits: Sequence[np.ndarray]) -> list[torch.Tensor]:
+    """By the first split's mean and spread."""
+    mean, spread = splits[0].mean(0), splits[0].std(0)
+    return [torch.from_numpy((part - mean) / np.where(spread > 0, spread, 1)).float() for part in splits]
+
+
 def linear_probe(features: Sequence[np.ndarray], training_truth: np.ndarray, validation_truth: np.ndarray) -> Probe:
     """`features` are those of the train, validation and test splits."""
-    mean, spread = features[0].mean(0), features[0].std(0)
-    training, validation, test = (
-        torch.from_numpy((part - mean) / np.where(spread > 0, spread, 1)).float() for part in features
-    )
+    training, validation, test = standardised(features)
     targets = torch.from_numpy(training_truth).float()
     fits = [fit_logistic(training, targets, torch.zeros(()), strength) for strength in (1.0, 0.1, 0.01, 0.001)]
     held_out = [(validation @ weight.T + bias).numpy() for weight, bias in fits]
