@@ -7,43 +7,50 @@ import sys
 from pathlib import Path
 
 from benchmarks import manual
-from benchmarks.common import RESULTS, RESULTS_VARIABLE, built_cmnist, data_stamp
+from benchmarks.common import RESULTS, RESULTS_VARIABLE, SUFFIX_VARIABLE, built_cmnist, data_stamp
 from conceptlens.storage.keys import code_version, digest
 
 _CELF = "--data {data} --work {work} {backbone}"
 _COCO = "--data {data}/coco {backbone}"
+_PEOPLE = "--data {data}/person_parts {backbone}"
 _SIGLIP2 = "--backbone google/siglip2-base-patch16-224"
 _TRIPLETS = Path(__file__).parent / "data" / "spurious_triplets.csv"
-# With --backbone, only those run that take one.
+_AVX2 = "ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2"
+# A job may open with variables, as in a shell. With --backbone, only those run that take one.
 JOBS = {
     "localization": f"localization {_COCO} --work {{work}}",
-    "localization_parts": "localization --data {data}/cub --protocol parts --limit 105 --work {work} {backbone}",
+    "localization_parts": "localization --data {data}/cub --protocol parts --limit 63 --work {work} {backbone}",
+    "localization_concepts": f"{SUFFIX_VARIABLE}=_concepts localization {_PEOPLE} --ours-only --work {{work}}",
     "sharp": f"sharp {_COCO}",
-    "sharp_siglip2": f"sharp --data {{data}}/coco {_SIGLIP2}",
+    "sharp_siglip2": f"{SUFFIX_VARIABLE}=_siglip2 sharp --data {{data}}/coco {_SIGLIP2}",
     "refinement": f"refinement {_COCO} --work {{work}}",
     "presence": f"presence {_COCO} --work {{work}}",
     "verdicts": f"verdicts {_COCO}",
-    "verdicts_siglip2": f"verdicts --data {{data}}/coco {_SIGLIP2}",
+    "verdicts_siglip2": f"{SUFFIX_VARIABLE}=_siglip2 verdicts --data {{data}}/coco {_SIGLIP2}",
     "detection_coco": f"detection {_COCO}",
     "detection_cub": "detection --data {data}/cub {backbone}",
     "detection_spurious": "detection --data {spurious} --triplets {triplets} --template {shape} {backbone}",
     "ablations": f"ablations {_COCO} --other {{data}}/cub",
     "teaching": "teaching --data {data} {backbone}",
-    "teaching_siglip2": f"teaching --data {{data}} --draws 0 {_SIGLIP2}",
-    "reasons": f"reasons {_CELF}",
+    "teaching_siglip2": f"{SUFFIX_VARIABLE}=_siglip2 teaching --data {{data}} --draws 0 {_SIGLIP2}",
+    "reasons": f"reasons {_CELF} --dtype fast",
     "bottleneck": "bottleneck --data {data}/cub --work {work} {backbone}",
     "interventions": "interventions --data {work}/spurious-4500 {backbone}",
     "extraction": f"extraction {_CELF}",
+    "extraction_photos": f"{SUFFIX_VARIABLE}=_photos extraction {_CELF} --sets cub_attributes visual_genome",
+    "cmnist_tables": "cmnist_tables --work {work}",
     "retrieval": f"retrieval {_CELF}",
     "downstream": f"downstream {_CELF}",
     "auditing": "auditing --data {data} --work {work}/auditing",
     "exploring": "exploring --data {data}",
     "fidelity": f"fidelity {_COCO} --cub {{data}}/cub --work {{work}}",
+    "fidelity_avx2": f"{_AVX2} fidelity {_COCO} --cub {{data}}/cub --work {{work}}",
     "scs_validation": "scs_validation",
     "scs_cost": "scs_validation --captions {data}/cub/text",
     "explain_cost": "explain_cost --data {data}/coco/val2017 {backbone}",
+    "explain_cost_avx2": f"{_AVX2} explain_cost --data {{data}}/coco/val2017 {{backbone}}",
     "first_answer": "first_answer {backbone}",
-    "fit_cost": "fit_cost --data {data}/cub --work {work} {backbone}",
+    "fit_cost": "fit_cost --data {data}/cub --work {work} {backbone} {baseline}",
     "chili_speed": "chili_speed",
     "celf_speed": "celf_speed {backbone}",
     "app_latency": "app_latency {backbone}",
@@ -56,24 +63,28 @@ JOBS = {
 }
 
 
-def command(job: str, args: argparse.Namespace) -> list[str]:
+def command(job: str, args: argparse.Namespace) -> tuple[dict[str, str], list[str]]:
+    """The job's variables, and its module with the arguments."""
     places = {"data": args.data, "work": args.work, "triplets": _TRIPLETS, "shape": "a photo of a {} shape."}
     places["spurious"], places["backbone"] = args.work / "spurious", args.backbone and f"--backbone={args.backbone}"
-    module, *words = filter(None, (word.format(**places) for word in JOBS[job].split()))
-    return [f"benchmarks.{module}", *words]
+    places["baseline"] = args.baseline and f"--baseline={args.baseline}"
+    variables = dict(word.split("=") for word in JOBS[job].split() if "=" in word)
+    module, *words = filter(None, (word.format(**places) for word in JOBS[job].split()[len(variables) :]))
+    return variables, [f"benchmarks.{module}", *words]
 
 
 def run(job: str, args: argparse.Namespace, inputs: str) -> bool:
     """Whether it has now run to its end on `inputs`, a digest of the code and the data."""
-    words, out = command(job, args), (args.out or RESULTS).resolve()
-    done = args.work / "done" / digest(words, out, inputs)
+    (variables, words), out = command(job, args), (args.out or RESULTS).resolve()
+    done = args.work / "done" / digest(variables, words, out, inputs)
     if done.exists():
         print(f"{job}: unchanged, so kept.", flush=True)
         return True
     print(f"{job}: working...", flush=True)
     if "{spurious}" in JOBS[job]:
         built_cmnist(args.work / "spurious", "spurious", 1200)
-    if subprocess.run([sys.executable, "-m", *words], env={**os.environ, RESULTS_VARIABLE: str(out)}).returncode:
+    environment = {**os.environ, **variables, RESULTS_VARIABLE: str(out)}
+    if subprocess.run([sys.executable, "-m", *words], env=environment).returncode:
         return False
     done.parent.mkdir(parents=True, exist_ok=True)
     done.touch()
@@ -82,7 +93,7 @@ def run(job: str, args: argparse.Namespace, inputs: str) -> bool:
 
 def write_tables(args: argparse.Namespace) -> None:
     if args.out:
-        results = manual.read_results(args.out, f"_{Path(args.backbone).name}")
+        results = manual.read_results(args.out)
         args.out.mkdir(parents=True, exist_ok=True)
         (args.out / "tables.md").write_text("\n".join(manual.possible_tables(results)), encoding="utf-8")
         return
@@ -97,6 +108,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--tables-only", action="store_true", help="run nothing")
     parser.add_argument("--data", type=Path, help="holds coco, cub and the other data sets (default: the slices)")
     parser.add_argument("--backbone", default="", help="another than SigLIP B/16, such as a pretrained CLIP")
+    parser.add_argument("--baseline", default="", help="a checkout of the first release, for fit_cost to time too")
     parser.add_argument("--out", type=Path, help="for the results and tables.md, instead of the manual")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for fitted models and steps")
     args = parser.parse_args(argv)

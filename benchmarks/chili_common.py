@@ -40,10 +40,6 @@ def described(model: ChiliModel) -> dict[str, str]:
     return {"backbone": model.config.backbone_id, "note": model.calibration_note}
 
 
-def result_name(benchmark: str, backbone: str | None) -> str:
-    return f"{benchmark}_{Path(backbone).name}" if backbone else benchmark
-
-
 def thinned(data: Data, limit: int | None) -> Data:
     """At most `limit` samples, evenly spaced so that sorted classes all take part."""
     if not limit or limit >= len(data):

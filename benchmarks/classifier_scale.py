@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import resource
 import tempfile
 import time
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch.nn.functional import normalize
 
-from benchmarks.common import save_result
+from benchmarks.common import peak_bytes, save_result
 from conceptlens import load_chili
 from conceptlens.chili.bottleneck.fitting import Wishes, fit_classifier
 from conceptlens.chili.bottleneck.inputs import Mentions
@@ -72,7 +71,7 @@ def main() -> None:
         "threads": torch.get_num_threads(),
         "seconds_finding_concepts": round(read - start),
         "seconds_fitting": round(time.perf_counter() - read),
-        "peak_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, 2),
+        "peak_gb": round(peak_bytes() / 1e9, 2),
         "accuracy": round(facts["test"]["accuracy"], 3),
     }
     save_result(f"classifier_scale_{args.concepts}", figures)

@@ -6,8 +6,6 @@ python -m benchmarks.cmnist_speed
 import io
 import json
 import multiprocessing
-import resource
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -21,7 +19,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 import dataset_scripts.cmnist.builder  # noqa: F401 - so that importing is not timed
-from benchmarks.common import save_result
+from benchmarks.common import peak_bytes, save_result
 from conceptlens.workflows.building import build_dataset
 from dataset_scripts.cmnist.align import align
 from dataset_scripts.cmnist.digits import load_digits
@@ -37,7 +35,7 @@ def measure(size: int) -> dict[str, Any]:
         start = time.process_time()
         out = build_dataset("c-mnist", folder, "complex", size=size) / "complex"
         building = time.process_time() - start
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        peak = peak_bytes()
         encoding = _encoding_seconds(out)
         return {
             "build_cpu_seconds": round(building, 1),

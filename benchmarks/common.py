@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import platform
+import resource
 import statistics
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-RESULTS_VARIABLE = "BENCHMARK_RESULTS"
+RESULTS_VARIABLE, SUFFIX_VARIABLE = "BENCHMARK_RESULTS", "BENCHMARK_SUFFIX"
 RESULTS = Path(os.environ.get(RESULTS_VARIABLE) or Path(__file__).parent / "results")
 
 
@@ -42,6 +43,11 @@ def median_seconds(jobs: Mapping[str, Callable[[], object]], rounds: int) -> dic
     return {name: statistics.median(values[1:]) for name, values in times.items()}
 
 
+def peak_bytes(usage: resource.struct_rusage | None = None) -> int:
+    """By default, of this process."""
+    return (usage or resource.getrusage(resource.RUSAGE_SELF)).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 class Cost(NamedTuple):
     seconds: float  # of the processor's time, which other work on the machine hardly stretches
     waited: float
@@ -59,18 +65,19 @@ def cost_of(*arguments: object, cache: object, folder: Path | None = None) -> Co
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(said)
-    return Cost(usage.ru_utime + usage.ru_stime, time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9, said)
+    return Cost(usage.ru_utime + usage.ru_stime, time.perf_counter() - start, peak_bytes(usage) / 1e9, said)
 
 
 def save_result(name: str, figures: Mapping[str, Any]) -> None:
-    """Print the figures and keep them in `NAME.json`. They name their "backbone" if they have one."""
+    """Print the figures and keep them in `NAME.json`, with any suffix. They name their "backbone" if they have one."""
     machine = {"cores": os.cpu_count(), "processor": f"{platform.machine()} {processor_kind()}"}
+    machine["preloaded"] = Path(os.environ.get("LD_PRELOAD", "")).name or None  # such as the manual's mend for MKL
     libraries = {library: version(library) for library in ("torch", "transformers")}
     # Every benchmark uses seed 0, but for rows that name another.
     origin = {"commit": _COMMIT, "seed": 0, **machine, "python": platform.python_version(), **libraries}
     text = json.dumps({"backbone": None, **figures, "measured_on": origin}, indent=1)
     RESULTS.mkdir(parents=True, exist_ok=True)
-    (RESULTS / f"{name}.json").write_text(text + "\n", encoding="utf-8")
+    (RESULTS / f"{name}{os.environ.get(SUFFIX_VARIABLE, '')}.json").write_text(text + "\n", encoding="utf-8")
     print(text)
 
 

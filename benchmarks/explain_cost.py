@@ -86,7 +86,6 @@ def main() -> None:
     likeness = {name: torch.cosine_similarity(each, tokens["float32"], -1).mean() for name, each in tokens.items()}
     figures = {
         "backbone": plain.config.backbone_id,
-        "processor": processor_kind(),
         "fast": str(precision_of(models["fast"].backbone.model)),
         "encoder_times_as_fast": {name: round(seconds["float32"] / seconds[name], 2) for name in encoders},
         "token_cosine_to_float32": {name: round(float(value), 4) for name, value in likeness.items()},

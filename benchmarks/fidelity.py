@@ -61,8 +61,8 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for the fitted model")
     args = parser.parse_args()
     models = {dtype: load_chili(args.backbone, dtype=dtype) for dtype in DTYPES}
-    work = work_folder(args.work, args.backbone, args.cub) / "fast-birds"
-    results: dict[str, Any] = {"processor": processor_kind(), "fast": str(precision_of(models["fast"].backbone.model))}
+    work = work_folder(args.work, args.backbone, args.cub) / f"fast-birds-{processor_kind()}"
+    results: dict[str, Any] = {"fast": str(precision_of(models["fast"].backbone.model))}
     results["backbone"] = models["fast"].config.backbone_id
     results["birds"] = bird_figures(args.cub, work, models["fast"])
     print(results, flush=True)

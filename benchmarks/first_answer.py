@@ -8,7 +8,7 @@ from statistics import median
 
 from skimage import data_dir
 
-from benchmarks.common import cost_of, processor_kind, save_result
+from benchmarks.common import cost_of, save_result
 
 BARE = """
 import sys
@@ -49,7 +49,7 @@ def main() -> None:
             "times_the_bare_script": round(median(ours.seconds / bare.seconds for ours, bare in pairs), 2),
             "times_its_wait": round(median(ours.waited / bare.waited for ours, bare in pairs), 2),
         }
-    save_result("first_answer", {"backbone": args.backbone, "processor": processor_kind(), **figures})
+    save_result("first_answer", {"backbone": args.backbone, **figures})
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks.common import Cost, cost_of, processor_kind, save_result
+from benchmarks.common import Cost, cost_of, save_result
 from dataset_scripts.cub import attribute_names, attribute_phrase
 
 
@@ -44,7 +44,7 @@ def main() -> None:
         name: {**_figures(cost), "times_the_first": round(cost.seconds / runs["first"].seconds, 3)}
         for name, cost in runs.items()
     }
-    save_result("fit_cost", {"backbone": args.backbone, "dtype": args.dtype, "processor": processor_kind(), **figures})
+    save_result("fit_cost", {"backbone": args.backbone, "dtype": args.dtype, **figures})
 
 
 if __name__ == "__main__":

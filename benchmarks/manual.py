@@ -23,10 +23,8 @@ def _digits(value: float | None, places: int = 0, scale: int = 1) -> str:
     return "–" if value is None else f"{scale * value:,.{places}f}"
 
 
-def read_results(folder: Path, ending: str = "") -> dict[str, Any]:
-    """By their files' names, less `ending` and the size of a second backbone."""
-    names = {path: path.stem.removesuffix(ending).partition("-")[0] for path in sorted(folder.glob("*.json"))}
-    return {name: json.loads(path.read_bytes()) for path, name in names.items()}
+def read_results(folder: Path) -> dict[str, Any]:
+    return {path.stem: json.loads(path.read_bytes()) for path in sorted(folder.glob("*.json"))}
 
 
 def _ruled(macro: Callable[[], str]) -> str:

@@ -9,7 +9,6 @@ import importlib
 import json
 import os
 import random
-import resource
 import subprocess
 import sys
 import tempfile
@@ -18,7 +17,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common import save_result
+from benchmarks.common import peak_bytes, save_result
 
 SIZES, CONCEPT_COUNTS = (1_000, 10_000), (100, 1_000)
 CONCEPTS = [
@@ -41,8 +40,7 @@ def run_case(arguments: list[str]) -> None:
     if main(arguments):
         sys.exit(1)
     seconds = time.process_time() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(json.dumps({"seconds": round(seconds, 2), "peak_mb": round(peak / 1e6)}))
+    print(json.dumps({"seconds": round(seconds, 2), "peak_mb": round(peak_bytes() / 1e6)}))
 
 
 def measured(*arguments: Any) -> dict[str, float]:

@@ -2,13 +2,12 @@
 
 import argparse
 import io
-import resource
 import tarfile
 import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.common import save_result
+from benchmarks.common import peak_bytes, save_result
 from conceptlens import read_data
 
 _ROWS_A_SHARD = 100_000
@@ -24,10 +23,6 @@ def _write_shard(path: Path, rows: int, photo_bytes: int) -> None:
             archive.members.clear()  # type: ignore[attr-defined]
 
 
-def _peak() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shards", type=int, default=10, help=f"of {_ROWS_A_SHARD:,} rows")
@@ -37,10 +32,14 @@ def main() -> None:
         _write_shard(first := Path(scratch, "0.tar"), _ROWS_A_SHARD, args.photo_bytes)
         for number in range(1, args.shards):
             Path(scratch, f"{number}.tar").hardlink_to(first)
-        before, start = _peak(), time.process_time()
+        before, start = peak_bytes(), time.process_time()
         rows = len(read_data(scratch))
         seconds, shard_bytes = time.process_time() - start, first.stat().st_size * args.shards
-    figures = {"rows": rows, "shards_gb": round(shard_bytes / 1e9, 1), "bytes_a_row": round((_peak() - before) / rows)}
+    figures = {
+        "rows": rows,
+        "shards_gb": round(shard_bytes / 1e9, 1),
+        "bytes_a_row": round((peak_bytes() - before) / rows),
+    }
     save_result("shard_memory", {**figures, "seconds": round(seconds)})
 
 

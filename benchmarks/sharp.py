@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from benchmarks.chili_common import chili_parser, described, result_name, rounded, thinned
+from benchmarks.chili_common import chili_parser, described, rounded, thinned
 from benchmarks.common import save_result
 from conceptlens import load_chili
 from conceptlens.data import Data, Sample
@@ -123,7 +123,7 @@ def main() -> None:
     data, model = thinned(held_out(args.data, args.split), args.limit), load_chili(args.backbone)
     scorer = Scorer(model)
     figures = {**photo_figures(scorer, data), "mosaics": tile_figures(scorer, data), "cost": costs(model, data)}
-    save_result(result_name("sharp", args.backbone), {**described(model), "data": data.name, **rounded(figures)})
+    save_result("sharp", {**described(model), "data": data.name, **rounded(figures)})
 
 
 if __name__ == "__main__":

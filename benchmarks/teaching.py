@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from benchmarks.chili_common import described, result_name, rounded, thinned
+from benchmarks.chili_common import described, rounded, thinned
 from benchmarks.common import save_result
 from conceptlens import load_chili, read_data, teach
 from conceptlens.data import Data
@@ -99,7 +99,7 @@ def main() -> None:
     figures = {"cub": bird_figures(base, args.data, seeds)}
     if seeds:
         figures["person_parts_miou"] = mask_figures(base, args.data, seeds)
-    save_result(result_name("teaching", args.backbone), {**described(base), **rounded(figures)})
+    save_result("teaching", {**described(base), **rounded(figures)})
 
 
 if __name__ == "__main__":

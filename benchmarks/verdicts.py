@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from benchmarks.chili_common import chili_parser, described, result_name, rounded, thinned
+from benchmarks.chili_common import chili_parser, described, rounded, thinned
 from benchmarks.common import save_result
 from conceptlens import load_chili
 from conceptlens.data import Data
@@ -92,7 +92,7 @@ def main() -> None:
     args = chili_parser(__doc__).parse_args()
     data, model = thinned(held_out(args.data, args.split).where(says_presence), args.limit), load_chili(args.backbone)
     header = {**described(model), "data": data.name}
-    save_result(result_name("verdicts", args.backbone), {**header, **rounded(figures(Scorer(model), data))})
+    save_result("verdicts", {**header, **rounded(figures(Scorer(model), data))})
 
 
 if __name__ == "__main__":

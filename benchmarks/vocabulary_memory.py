@@ -2,9 +2,8 @@
 
 import argparse
 import random
-import resource
 
-from benchmarks.common import save_result
+from benchmarks.common import peak_bytes, save_result
 from conceptlens import build_vocabulary
 from conceptlens.celf.labelling.default import english_lexicon
 
@@ -21,7 +20,7 @@ def main() -> None:
     while len(phrases) < count:
         phrases.add(f"{draw.choice(adjectives)} {draw.choice(nouns)}")
     vocabulary = build_vocabulary([phrases, phrases])
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    peak = peak_bytes() / 1e9
     save_result("vocabulary_memory", {"phrases": count, "entries": len(vocabulary), "peak_gb": round(peak, 2)})
 
 

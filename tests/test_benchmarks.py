@@ -52,8 +52,8 @@ def test_a_result_says_where_it_comes_from(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("job", runner.JOBS)
 def test_each_job_takes_its_arguments(job, monkeypatch):
-    options = argparse.Namespace(data=Path("my data"), work=Path("work"), backbone="my/clip")
-    module, *words = runner.command(job, options)
+    options = argparse.Namespace(data=Path("my data"), work=Path("work"), backbone="my/clip", baseline="old")
+    _, (module, *words) = runner.command(job, options)
     parse = argparse.ArgumentParser.parse_args
 
     def parsed(parser):
@@ -75,7 +75,7 @@ def test_a_second_run_redoes_only_what_failed_or_changed(tmp_path, monkeypatch):
         ran.append(words[2])
         if words[2] == "benchmarks.localization":
             (out := Path(env[common.RESULTS_VARIABLE])).mkdir(exist_ok=True)
-            (out / "localization_clip.json").write_bytes((RESULTS / "localization.json").read_bytes())
+            (out / "localization.json").write_bytes((RESULTS / "localization.json").read_bytes())
         return subprocess.CompletedProcess(words, words[2] in failing)
 
     monkeypatch.setattr(subprocess, "run", run)
