@@ -3,7 +3,6 @@ import math
 import numpy as np
 import pytest
 import torch
-from conceptlens.data.samples import Caption
 from PIL import Image
 from scipy.spatial.distance import jensenshannon
 from sklearn.metrics import roc_auc_score
@@ -15,6 +14,7 @@ from benchmarks.significance import f1, lead, match_counts
 from benchmarks.xcb import CaptionReader, CrossModalBottleneck, caption_ids, jensen_shannon
 from conceptlens.celf.training.examples import Examples
 from conceptlens.data import Data, Sample
+from conceptlens.data.samples import Caption
 
 
 @pytest.fixture(scope="module")

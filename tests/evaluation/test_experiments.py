@@ -73,7 +73,7 @@ def test_segmentation_figures_by_hand():
 
 def test_intervals_resample_whole_photos():
     halves = {"head": box(0, 0, 112, 224), "tail": box(112, 0, 224, 224)}
-    regions, points = {name: mask.copy for name, mask in halves.items()}, {"head": [(1, 1)], "tail": [(222, 1)]}
+    regions, points = {name: mask.copy for name, mask in halves.items()}, {"head": (1, 1), "tail": (222, 1)}
     data = Data(
         "halves",
         [Sample(f"{n}", Image.new("RGB", (224, 224), (n, 0, 0)), regions=regions, points=points) for n in range(40)],
