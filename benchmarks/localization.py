@@ -67,7 +67,9 @@ class Maps:
     def __call__(self, image: Image.Image, concepts: list[str]) -> dict[str, list[np.ndarray]]:
         texts, encoded = self.scorer.embed(concepts), self.scorer.encoded(image) if self.ours else None
         grids = {name: rival(self._seen(image), texts) for name, rival in self.rivals.items()}
-        maps = {name: [self.preparation.lay_over(grid, *image.size) for grid in each] for name, each in grids.items()}
+        maps = {
+            name: [self.preparation.lay_over(grid, *image.size)[0] for grid in each] for name, each in grids.items()
+        }
         drawn = partial(self.scorer.drawings, image, concepts, encoded=encoded)
         return maps | {name: [heatmap for heatmap, _ in drawn(name)] for name in self.ours}
 
