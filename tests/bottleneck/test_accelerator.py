@@ -7,7 +7,7 @@ from tests.bottleneck.conftest import CONCEPTS
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "fast"])
 def test_every_step_runs_on_cuda(birds, backbone, coco, dtype, tmp_path):
     options = {"device": "cuda", "dtype": dtype}
     conceptlens.calibrate(coco, tmp_path / "chili", backbone=backbone, **options)
