@@ -37,7 +37,7 @@ def test_no_table_of_figures_is_written_by_hand():
 def test_a_changed_result_changes_its_table():
     results = manual.read_results(RESULTS)
     results["localization"]["methods"]["legrad"]["miou"] = 0.1234
-    assert re.search(r"\| LeGrad \| [\d.]+ \| 12.3 \|", manual.current_text("evaluation", results))
+    assert re.search(r"\| LeGrad \| [\d.]+ \| 12.3 \(", manual.current_text("evaluation", results))
 
 
 def test_a_result_says_where_it_comes_from(tmp_path, monkeypatch):
