@@ -46,6 +46,7 @@ JOBS = {
     "fidelity": f"fidelity {_COCO} --cub {{data}}/cub --work {{work}}",
     "fidelity_avx2": f"{_AVX2} fidelity {_COCO} --cub {{data}}/cub --work {{work}}",
     "scs_validation": "scs_validation",
+    "scs_validation_dev": "scs_validation --pairs dev",
     "scs_cost": "scs_validation --captions {data}/cub/text",
     "explain_cost": "explain_cost --data {data}/coco/val2017 {backbone}",
     "explain_cost_avx2": f"{_AVX2} explain_cost --data {{data}}/coco/val2017 {{backbone}}",
