@@ -37,7 +37,7 @@ JOBS = {
     "bottleneck": "bottleneck --data {data}/cub --work {work} {backbone}",
     "interventions": "interventions --data {work}/spurious-4500 {backbone}",
     "extraction": f"extraction {_CELF}",
-    "extraction_photos": f"{SUFFIX_VARIABLE}=_photos extraction {_CELF} --sets cub_attributes visual_genome",
+    "extraction_photos": f"{SUFFIX_VARIABLE}=_photos extraction {_CELF} --sets coco cub visual_genome",
     "cmnist_tables": "cmnist_tables --work {work}",
     "retrieval": f"retrieval {_CELF}",
     "downstream": f"downstream {_CELF}",

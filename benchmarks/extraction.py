@@ -38,7 +38,7 @@ OTHER_SETS = "cub_attributes, visual_genome, coco and cub"
 @dataclass
 class TestSet:
     name: str
-    source: Path  # what CELF is fitted on
+    source: Path | Data  # what CELF is fitted on
     captions: list[str]
     references: rivals.Phrases
     samples: list[Sample] | None = None
@@ -88,12 +88,15 @@ def load_test_set(name: str, args: argparse.Namespace) -> TestSet:
     if name in ("coco", "cub"):
         return real_captions(name, args.data)
     if name == "cmnist":
-        source = built_cmnist(args.cmnist)
+        source: Path | Data = built_cmnist(args.cmnist)
         pairs = read_data(other_seed(args)).split("test").captions()[: args.captions]
     elif name == "cub_attributes":  # the paper's, whose captions list the attribute labels
-        if not ((source := args.work / "cub-attributes-data") / "README.md").exists():
-            build_dataset("cub", source, source=args.data / "cub")
-        pairs = thinned(read_data(source).split("test"), args.captions).captions()
+        if not ((built := args.work / "cub-attributes-data") / "README.md").exists():
+            build_dataset("cub", built, source=args.data / "cub")
+        source = replace(read_data(built).where(lambda sample: sample.concepts), name="cub-attributes")
+        if len(source) < args.captions:
+            raise SystemExit(f"Only {len(source)} photos of this CUB have attribute labels. Give --data the full one.")
+        pairs = thinned(source.split("test"), args.captions).captions()
     else:  # the slice is too small to train on, so COCO's extractor reads it
         source = args.data / "coco"
         pairs = read_data(build_dataset("visual-genome", args.work / "genome-data", source=args.data / name)).captions()
