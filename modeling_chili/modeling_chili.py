@@ -91,8 +91,8 @@ class ChiliModel(GuidedModel):
         """What "object" and "context" mean for this model, in a sentence for users."""
         if not (calibration := self.config.calibration):
             return (
-                f"There are no head weights for '{self.config.backbone_id}' with resize='{self.config.resize}', so "
-                "only the median filter is applied, context is 0, and the presence probability is a rough guess. "
+                f"There are no head weights for '{self.config._backbone_name}' with resize='{self.config.resize}', "
+                "so only the median filter is applied, context is 0, and the presence probability is a rough guess. "
                 "Make weights with `conceptlens calibrate`, which needs no data."
             )
         note = (

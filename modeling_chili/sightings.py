@@ -1,7 +1,7 @@
 """A classifier's answer for one photo, with what it takes to draw where its concepts are."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,12 +24,17 @@ class Sighting:
     output: Mapping[str, Any]
     encoded: EncodedImages | None = None
 
-    @torch.no_grad()
     def heatmaps(self, columns: Sequence[int], onto: Image.Image | None = None) -> list[np.ndarray]:
         """Detectors' sharp maps, or the object maps that the head read, at the size of the photo or its thumbnail."""
-        model, onto = self.model, onto or self.image
+        return [heatmap for heatmap, _ in self._drawings(columns, onto or self.image)]
+
+    @torch.no_grad()
+    def _drawings(self, columns: Sequence[int], onto: Image.Image) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each heatmap with its mask."""
+        model = self.model
         if self.encoded is None or not columns:
-            return [model.config.preparation.lay_over(self.output["object_map"][at], *onto.size)[0] for at in columns]
+            yield from (model.config.preparation.lay_over(self.output["object_map"][at], *onto.size) for at in columns)
+            return
         locator = model._locator()
         concepts = locator.fold(model.concept_embeddings[list(columns)].float())
         qualities = Qualities(model, locator._finder(), self.encoded)
@@ -43,7 +48,7 @@ class Sighting:
         else:
             maps = locator.sharp_maps(self.image, concepts, self.encoded)
             drawings = locator.draw_all(list(map(qualities.on_pixels, columns, wording.readings, maps)), onto, "sharp")
-        return [heatmap for heatmap, _ in drawings]
+        yield from drawings
 
 
 @torch.no_grad()

@@ -11,6 +11,7 @@ import transformers
 from modeling_common.code_export import export_code
 from modeling_common.errors import InputError
 from modeling_common.images import ImagePreparation
+from modeling_common.model_card import last_name
 
 FORMAT_VERSION = 2  # the newest that is read. Only a classifier with detectors has it, so older code opens the rest
 BACKBONE_FOLDER, GUIDE_FOLDER = "backbone", "guide"
@@ -53,6 +54,11 @@ class ConceptConfig(transformers.PreTrainedConfig):
     @property
     def preparation(self) -> ImagePreparation:
         return ImagePreparation.of(self.image_settings or {}, self.resize)
+
+    @property
+    def _backbone_name(self) -> str:
+        """For pages that others may see: a Hub id, or a folder's name without its path."""
+        return self.backbone_id if self.backbone_revision else last_name(self.backbone_id)
 
     def backbone_location(self, model_source: str | os.PathLike, hub: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         """Where the backbone's files are, given where and how the model itself was loaded."""

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,10 @@ import pytest
 from tests import tiny
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+QUIET_CHROMIUM = [
+    "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
+    "--disable-component-update", "--disable-sync",
+]  # fmt: skip
 WITHOUT_OUR_PACKAGES = """
 import sys
 for package in ("conceptlens", "modeling_common", "modeling_chili", "modeling_celf", "dataset_scripts", "textblob"):
@@ -84,3 +89,13 @@ def stranger(tmp_path):
         return result.stdout.splitlines()[-1]
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        (pytest.fail if os.environ.get("CI_REQUIRES_BROWSER") else pytest.skip)("chromium is not on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET_CHROMIUM)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ class Explainer:
     def __init__(self, scorer: Scorer, names: list[str], method: str, work: KeptPass) -> None:
         self.scorer, self.names, self.method, self.work = scorer, names, method, work
         self.selection = Selection(len(names), len(work.samples))
+        self._holding, self._present = torch.zeros(len(names), dtype=torch.long), dict[int, list[str]]()
         self.keeps = scorer.encoder.has_room_for(len(work.samples))
 
     def run(self) -> None:
@@ -62,6 +63,12 @@ class Explainer:
     def _scores(self, places: list[int], chunk: Chunk) -> ConceptScores:
         return ConceptScores([self.work.samples[at] for at in places], self.names, _KINDS, chunk.tensors["scores"])
 
+    def _count(self, places: list[int], present: torch.Tensor) -> None:
+        self._holding += present.sum(0)
+        for place, row in zip(places, present, strict=True):
+            if place in self.selection.photos:
+                self._present[place] = list(compress(self.names, row.tolist()))
+
     def write_table(self, path: Path) -> None:
         """Write `scores.csv`, and choose what to draw. It has millions of rows, so each name is quoted only once."""
 
@@ -74,6 +81,7 @@ class Explainer:
             for places, chunk in self.work:
                 scores = self._scores(places, chunk)
                 self.selection.add(places, scores["probability"])
+                self._count(places, scores["present"].bool())
                 columns = [*(scores[kind].tolist() for kind in _KINDS[:-1]), scores["present"].bool().tolist()]
                 columns.append([list(map(verdict, row)) for row in columns[-2]])
                 for photo, *rows in zip(scores.photos, *columns, strict=True):
@@ -117,10 +125,12 @@ class Explainer:
                 "caption": captions[at],
                 "picture": rows[at][0]["picture"].image,
                 "cards": rows[at],
+                "present": self._present[at],
             }
             for at in rows
         ]
         counts: dict[str, object] = {"photo_count": chosen.count, "concept_count": len(self.names)}
+        counts["holding"] = dict(zip(self.names, self._holding.tolist(), strict=True))
         remarks = filter(None, (remark(name, model.config.presence_version > 1) for name in self.names))
         counts["remarks"] = list(islice(remarks, MAX_CONCEPTS))
         return {"photos": photos, "concepts": concepts, "scale": max(parts, default=0) or 1, **counts}

@@ -123,7 +123,9 @@ def fit(parser: ArgumentParser) -> Run:
     stages = "extractor", "vocabulary", "retriever", "classifier"
     parser.add_argument("--stage", choices=stages, help="run only this stage, after those that it needs")
     parser.add_argument("--self-contained", action="store_true", help="save the backbone with each model")
-    parser.add_argument("--no-photos", dest="photos", action="store_false", help="leave photos out of the report")
+    parser.add_argument(
+        "--no-photos", dest="photos", action="store_false", help="keep no photo, in the report or beside"
+    )
 
     group = parser.add_argument_group("the classifier")
     kinds = "; ".join(f"{name}: {kind.about}" for name, kind in SCORE_KINDS.items())

@@ -34,6 +34,11 @@ class Found(NamedTuple):
     mask: np.ndarray
 
 
+def stretched(shares: np.ndarray) -> np.ndarray:
+    """Shares of a score, which have no scale of their own, from 0 to 1."""
+    return (shares - shares.min()) / (shares.max() - shares.min() or 1)
+
+
 class Export(ABC):
     """Gets each photo, then each concept that is present in it."""
 

@@ -1,5 +1,7 @@
 """Filling in the page templates. Everything is escaped, so users' text stays text."""
 
+import base64
+import hashlib
 from html import escape
 from pathlib import Path
 
@@ -16,7 +18,13 @@ def templates_of(package: str) -> Environment:
     return templates
 
 
+def _hashed(script: str) -> str:
+    """A page's policy names its one script by this, so that no other can run."""
+    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+
+
 _TEMPLATES = templates_of("conceptlens.report")
+_TEMPLATES.filters["hashed"] = _hashed
 
 
 def render(template: str, /, **values: object) -> str:
@@ -25,5 +33,7 @@ def render(template: str, /, **values: object) -> str:
 
 def inline_page(path: Path) -> str:
     """A saved report as a frame for a notebook."""
-    page = escape(path.read_text(encoding="utf-8"))
-    return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
+    # Without the base, a link within the page would open the page around the frame.
+    page = escape(path.read_text(encoding="utf-8").replace("<head>", '<head><base href="about:srcdoc">', 1))
+    style = "width:100%;height:720px;border:0"
+    return f'<iframe title="Report" sandbox="allow-scripts" srcdoc="{page}" style="{style}"></iframe>'

@@ -20,6 +20,7 @@ from modeling_common.cards import CARD, keep_users_card
 from modeling_common.staging import output_folder, staged, sweep
 
 RECORD, SPLITS, PHRASES, VOCABULARY = "stages.json", "splits.csv", "concepts.jsonl", "vocabulary.json"
+EXAMPLE_PHOTOS = "example-photos"
 Facts = dict[str, Any]  # JSON
 Products = Mapping[str, str | Callable[[Path], object]]  # by name: a file's text, or what writes the file or folder
 

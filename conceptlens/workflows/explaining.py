@@ -18,7 +18,7 @@ from conceptlens.data.predictions import Headings, answer, check_answers, find_h
 from conceptlens.encoding import KeptPass, PhotoIndex, PhotoPass, Scorer
 from conceptlens.messages import InputError, logger
 from conceptlens.models.resolving import Dtype, ModelLike, best_method, load_chili
-from conceptlens.report.exports import Export, Found, Photo
+from conceptlens.report.exports import Export, Found, Photo, stretched
 from conceptlens.report.formats import chosen_exports
 from conceptlens.report.pages import render
 from conceptlens.report.parquet import ParquetExport
@@ -49,8 +49,7 @@ def _export(explainer: Explainer, exports: list[Export], headings: Headings) -> 
         # Not from the cache, whose rounding would move a few pixels from where the pipeline has them.
         drawings = scorer.drawings(image, [explainer.names[at] for at in found], method)
         for at, (heatmap, mask) in zip(found, drawings, strict=True):
-            if method in ("raw", "chili"):  # shares of a score, which have no scale of their own
-                heatmap = (heatmap - heatmap.min()) / (heatmap.max() - heatmap.min() or 1)
+            heatmap = stretched(heatmap) if method in ("raw", "chili") else heatmap
             for export in exports if mask.any() else ():
                 export.add(Found(at, float(chances[at]), heatmap, mask))
             count += bool(mask.any())

@@ -21,6 +21,30 @@ def test_results_stand_beside_a_probe(fitted):
     page = (fitted.folder / "report.html").read_text()
     assert "Linear probe" in page
     assert page.count("data:image/jpeg") >= 4 * 6
+    assert f"names the right class in {metrics['test']['accuracy']:.0%} of 9 test photos" in page
+    assert all(f"<h3>{name}, " in page for name in COLOURS)
+
+
+def test_the_report_says_why_the_true_class_lost_and_fits_a_phone(birds, siglip, browser, tmp_path):
+    rows = [
+        {"image": path, "label": f"{path.parent.name}_of_a_very_long_name", "split": "test" if n % 4 == 0 else "train"}
+        for n, path in enumerate(sorted(birds.rglob("*.png")))
+    ]
+    rows[0]["label"] = rows[-1]["label"]
+    options = {"concepts": CONCEPTS, "backbone": siglip, "scores": "object", "device": "cpu"}
+    conceptlens.fit(rows, tmp_path, **options)
+    with browser.new_page(viewport={"width": 390, "height": 800}) as page:
+        page.goto((tmp_path / "report.html").as_uri())
+        assert page.get_by_text(f"Why not {rows[0]['label']}?").count() >= 1
+        assert page.locator(".summary li").count() == 3
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    kept = tmp_path / "example-photos"
+    assert len(list(kept.glob("*.png"))) == 6
+    conceptlens.fit(rows, tmp_path, photos=False, **options)
+    assert not kept.exists()
+    kept.mkdir()  # the user's own
+    conceptlens.fit(rows, tmp_path, **options)
+    assert not list(kept.iterdir())
 
 
 @pytest.mark.parametrize("scores", ["object", "detected"])

@@ -152,6 +152,6 @@ def test_without_a_gain_fit_says_so_stops_early_and_reads_by_the_labeller(
     )
     with caplog.at_level(logging.INFO, "conceptlens"):
         result = conceptlens.fit(shapes, tmp_path, backbone=siglip, stage="vocabulary")
-    assert caplog.text.count("  validation: ") == 1 and "gains nothing" in caplog.text
+    assert caplog.text.count("  validation: loss ") == 1 and "gains nothing" in caplog.text
     assert "gained nothing" in (tmp_path / "report.html").read_text()
     assert {"red crown", "beak"} <= set(result.vocabulary.names)

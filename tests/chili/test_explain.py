@@ -95,12 +95,30 @@ def test_users_text_stays_text(photos, siglip, tmp_path):
     assert list(result.scores.concept[:6]) == concepts
 
 
+def test_the_report_counts_filters_and_says_where_it_cuts(siglip, browser):
+    concepts = ["cat", *(f"no {thing}" for thing in ("dog", "hat", "cup", "car", "<b>ox", "bus"))]
+    result = conceptlens.explain([tiny.noise(seed=seed) for seed in range(16)], concepts=concepts, model=siglip)
+    holding = result.scores.groupby("concept").present.sum()
+    assert holding["no dog"] == 16 > holding["cat"]
+    with browser.new_page(viewport={"width": 390, "height": 800}) as page:
+        page.goto((result.folder / "report.html").as_uri())
+        assert set(page.locator(".index a").all_inner_texts()) == {f"{name} {count}" for name, count in holding.items()}
+        assert page.get_by_text("and 12 more in scores.csv").count() == 6
+        assert page.get_by_text("and 2 more present: no").count() == 12
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        page.get_by_role("searchbox").fill("BUS")
+        assert page.locator("[id^=concept-] h3:visible").all_inner_texts() == ["no bus"]
+        assert page.locator("[id^=concept-] img:visible").count() == 0
+        page.locator(".index a:visible").click()
+        assert page.locator("[id^=concept-] img:visible").count() == 4
+
+
 def test_the_report_is_bounded_and_leads_with_the_top_photo(siglip):
     images = [tiny.noise(seed=seed) for seed in range(50)]
     result = conceptlens.explain(images, concepts=[f"c{index}" for index in range(40)], model=siglip)
     page = (result.folder / "report.html").read_text()
     assert len(result.scores) == 2000
-    assert page.count("<img") == 24 * 4 + 12 * 5
+    assert 24 + 12 * 5 <= page.count("<img") <= 24 * 4 + 12 * 5
     concept = page.split("<h3>")[1].split("<")[0]
     best = result.scores[result.scores.concept == concept].nlargest(1, "probability").image.item()
     assert page.split('alt="')[1].startswith(f'Heatmap of {concept} in {best}"')

@@ -129,3 +129,6 @@ class AlignmentObjective(Objective):
         pool = self.images.backbone.pool
         images = torch.cat([pool(self.images(batch.samples)) for batch in self.held_out.batches(self.batch_size)])
         return self.gain((images - self.image_mean) @ self.concept_embeddings().T)
+
+    def in_words(self, score: float) -> str:
+        return self.gain.in_words(score)

@@ -88,3 +88,7 @@ class SureGain:
     def __call__(self, logits: torch.Tensor) -> float:
         gains = per_concept(self.metric, self.truth, logits.detach().cpu().numpy()) - self.start
         return float(gains.mean() - min(2 * gains.std() / np.sqrt(len(gains)), _MOST_DOUBT)) if len(gains) else 0.0
+
+    def in_words(self, gain: float) -> str:
+        figure = "AUC" if "auc" in self.metric.__name__ else "average precision"
+        return f"{figure} is surely up by {100 * gain:.1f} points" if gain > 0 else f"no sure gain in {figure}"

@@ -150,6 +150,9 @@ class _ExtractorObjective(Objective):
         batches = [self.held_out[start : start + size] for start in range(0, len(self.held_out), size)]
         return -sum(float(self._loss(batch, beta)) * len(batch) for batch in batches) / len(self.held_out)
 
+    def in_words(self, score: float) -> str:
+        return f"loss {-score:.3f} on held-out captions; lower is better"
+
 
 def _drop_ungrounded(
     training: list[LabelledCaption], validation: list[LabelledCaption], embeddings: dict[str, torch.Tensor]

@@ -57,6 +57,10 @@ class Objective(nn.Module, ABC):
     def validate(self) -> float:
         """The figure that chooses the state to keep; higher is better."""
 
+    def in_words(self, score: float) -> str:
+        """What `validate` gave, for a progress line."""
+        return f"score {score:.4f}"
+
     def begin_epoch(self, epoch: int) -> None:
         """For losses that change over time."""
 
@@ -80,7 +84,7 @@ class Objective(nn.Module, ABC):
         was_training = self.training
         score = self.eval().validate()
         self.train(was_training)
-        logger.info("  validation: %.4f", score)
+        logger.info("  validation: %s", self.in_words(score))
         self.progress[1] += 1
         if score > self.progress[0]:
             self.progress[0], self.progress[1] = score, 0

@@ -93,6 +93,9 @@ class _HeadObjective(Objective):
     def validate(self) -> float:
         return self.gain(self.features.logits(self.held_out))
 
+    def in_words(self, score: float) -> str:
+        return self.gain.in_words(score)
+
 
 def _prompts(graph: ConceptGraph, template: str, read: Reader | None = None) -> tuple[torch.Tensor, torch.Tensor]:
     numbers = range(len(graph.tokens))

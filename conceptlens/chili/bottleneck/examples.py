@@ -13,7 +13,7 @@ from modeling_chili import ChiliClassifier
 from modeling_chili.reasons import account_for
 from modeling_chili.sightings import Sighting
 
-_SHOWN, _REASONS = 4, 5
+_SHOWN, _CLASSES, _REASONS = 4, 30, 5
 
 
 def _heatmaps(model: ChiliClassifier, scorer: Scorer, sample: Sample, columns: list[int], onto: Image) -> list[ndarray]:
@@ -28,7 +28,7 @@ def _heatmaps(model: ChiliClassifier, scorer: Scorer, sample: Sample, columns: l
 def explained_answers(
     model: ChiliClassifier, test: Sequence[Sample], scorer: Scorer, pictures: bool
 ) -> dict[str, list[dict[str, object]]]:
-    """Right answers spread over the test split, and the surest wrong ones."""
+    """A right answer of middling confidence for each class, and the surest wrong ones."""
     if (config := model.config).detects:
         output = model.classify(
             model.detectors(*(part.to(model.device) for part in scorer.cues(test, config.concepts)))
@@ -37,11 +37,12 @@ def explained_answers(
         output = model.classify(scorer.scores(test, config.concepts)[config.scores])
     said = [[name for name, applies in zip(config.classes, row, strict=True) if applies] for row in output.predicted]
 
-    def explained(row: int, sample: Sample) -> dict[str, object]:
+    def explained(row: int, label: int | None = None) -> dict[str, object]:
+        sample, scores = test[row], output.concept_scores[row]
         predicted, truth = output.predicted[row], torch.tensor([name in sample.labels for name in config.classes])
         # A label given wrongly comes first, then one that was missed, then the likeliest of those given.
         priority = (predicted != truth.to(model.device)) * 4 + predicted * 2 + output.probabilities[row]
-        account = account_for(model, output.concept_scores[row], int(priority.argmax()), _REASONS)
+        account = account_for(model, scores, int(priority.argmax()) if label is None else label, _REASONS)
         image, columns = thumbnail(sample.open()) if pictures else None, [reason.column for reason in account.reasons]
         drawn: list[Picture | None] = [None] * len(columns)
         if image and columns:
@@ -49,10 +50,15 @@ def explained_answers(
         cards = list(zip(account.reasons, drawn, strict=True))
         scale = max([1e-9, *(abs(reason.contribution) for reason in account.reasons)])
         photo = {"name": sample.name, "truth": sample.labels, "predicted": said[row], "picture": image}
-        return {**vars(account), **photo, "cards": cards, "scale": scale}
+        missed = (truth.to(model.device) & ~predicted).nonzero().flatten().tolist()
+        lost = [account_for(model, scores, at, _REASONS) for at in missed if config.classes[at] != account.label]
+        return {**vars(account), **photo, "cards": cards, "scale": scale, "lost": lost[:_SHOWN]}
 
     is_right = [set(names) == set(sample.labels) for names, sample in zip(said, test, strict=True)]
-    right = sorted((row for row, good in enumerate(is_right) if good and said[row]), key=lambda r: test[r].labels)
+    right, each = [], -(-_SHOWN // len(config.classes))
+    for label, name in enumerate(config.classes[:_CLASSES]):
+        by_confidence = output.probabilities[:, label].argsort(stable=True).tolist()
+        rows = [row for row in by_confidence if is_right[row] and name in said[row]]
+        right += [explained(row, label) for row in rows[max(len(rows) - each + 1, 0) // 2 :][:each]]
     wrong = sorted((row for row, good in enumerate(is_right) if not good), key=lambda r: -output.probabilities[r].max())
-    chosen = {"right": right[:: max(len(right) // _SHOWN, 1)], "wrong": wrong}
-    return {kind: [explained(row, test[row]) for row in rows[:_SHOWN]] for kind, rows in chosen.items()}
+    return {"right": right, "wrong": [explained(row) for row in wrong[:_SHOWN]]}

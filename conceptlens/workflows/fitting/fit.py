@@ -214,7 +214,7 @@ def fit(
         full: Fine-tune the whole backbone instead of using LoRA.
         registers: Register tokens in the image encoder while the extractor trains.
         self_contained: Save the backbone with each model.
-        photos: False leaves the photos out of the report.
+        photos: False leaves the photos out of the report, and keeps no examples for the app.
         strict: Stop at an unreadable image instead of skipping it.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
         dtype: The backbone's precision: "fast", "float32", "float16" or "bfloat16".

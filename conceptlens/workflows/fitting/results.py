@@ -1,6 +1,8 @@
 """What a run of `fit` ends with: its result in Python, the report, and which stages now belong together."""
 
 import json
+import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,13 +10,15 @@ from typing import Any
 from conceptlens.celf.showing import read_captions, retrieved_photos
 from conceptlens.celf.vocabulary import Meaning, Vocabulary
 from conceptlens.chili.bottleneck.examples import explained_answers
-from conceptlens.data import Data
+from conceptlens.data import Data, Sample
+from conceptlens.data.files import OURS
+from conceptlens.data.pictures import thumbnail
 from conceptlens.data.splits import splits_table
 from conceptlens.messages import logger
 from conceptlens.models.resolving import FITTED
 from conceptlens.report.pages import inline_page, render
 from conceptlens.report.plots import vocabulary_map, word_graph_image
-from conceptlens.storage.workspace import SPLITS
+from conceptlens.storage.workspace import EXAMPLE_PHOTOS, SPLITS
 from conceptlens.workflows.fitting.plan import Plan
 from conceptlens.workflows.fitting.stages import Stages, data_key
 from modeling_celf import CelfExtractor, CelfRetriever
@@ -22,6 +26,7 @@ from modeling_chili import ChiliClassifier
 from modeling_common.staging import staged
 
 _GRAPHS, _ENTRIES = 3, 150
+_EXAMPLES, _EXAMPLE_SIDE = 6, 640
 
 
 @dataclass(repr=False)
@@ -66,6 +71,21 @@ def _page(result: Fitted, stages: Stages, test: Data | None) -> str:
     )
 
 
+def _keep_examples(samples: Sequence[Sample], kept: Path, new: Path) -> None:
+    """A few test photos for the app to offer, in place of an earlier run's. A user's folder of that name stays."""
+    if kept.exists() and not (kept / OURS).exists():
+        return
+    if not samples:
+        shutil.rmtree(kept, ignore_errors=True)
+        return
+    new.mkdir()
+    (new / OURS).touch()
+    ordered = sorted(samples, key=lambda sample: sample.labels)
+    for number, sample in enumerate(ordered[:: max(len(ordered) // _EXAMPLES, 1)][:_EXAMPLES], 1):
+        image = sample.open()
+        thumbnail(image, min(max(image.size), _EXAMPLE_SIDE)).save(new / f"{number}.png")
+
+
 def conclude(result: Fitted, stages: Stages, plan: Plan, data: Data, test: Data | None) -> None:
     """Complete the metrics, and write them with the splits and the report. Models of other data become outdated."""
     space, key, records = stages.space, data_key(data, "captions", "labels", "concepts"), stages.space.records()
@@ -83,4 +103,8 @@ def conclude(result: Fitted, stages: Stages, plan: Plan, data: Data, test: Data 
             logger.warning("'%s' is from other data. It stays, and is used only if you name it.", space.folder / name)
         with staged(space.folder, last="report.html") as folder:
             (folder / "metrics.json").write_text(json.dumps(result.metrics, indent=1) + "\n", encoding="utf-8")
+            shown = test or [sample for sample in stages.described if result.retriever and sample.split == "test"]
+            _keep_examples(
+                shown if stages.config.photos else [], space.folder / EXAMPLE_PHOTOS, folder / EXAMPLE_PHOTOS
+            )
             (folder / "report.html").write_text(_page(result, stages, test), encoding="utf-8", errors="replace")
