@@ -9,7 +9,7 @@ import torch
 from gradio_client import Client, handle_file
 
 from benchmarks.common import save_result
-from conceptlens.app.panels import EXAMPLES
+from conceptlens.app.photos import EXAMPLES
 from conceptlens.app.server import launch_app
 from conceptlens.app.tabs.locate import VIEWS
 from modeling_common.backbone_loading import DEFAULT_BACKBONE

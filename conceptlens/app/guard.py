@@ -10,13 +10,13 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from conceptlens.app.limits import MAX_REQUEST_BYTES, MAX_UPLOAD_MEGABYTES
+from conceptlens.app.limits import MAX_REQUEST_BYTES, MAX_TAUGHT_PHOTOS, MAX_UPLOAD_MEGABYTES
 from conceptlens.messages import InputError
 
 _REMOTE = re.compile(r"/(proxy=|file[=/]https?:)")
 _UPLOAD = re.compile(r"/gradio_api/upload$")
 _CALL = re.compile(r"/gradio_api/(queue/join|cancel|reset|(call|run)/[\w/]+?)/?$")
-_FORM_BYTES = 10_000  # what surrounds the file in an upload
+_FILE_BYTES = MAX_UPLOAD_MEGABYTES * 2**20 + 10_000  # with what surrounds it in an upload
 
 
 def is_upload(path: Any) -> bool:
@@ -55,8 +55,8 @@ class Guard:
             return request.receive
         if _UPLOAD.search(path) and not _CALL.search(path):
             # Gradio limits each file, but not their number.
-            if int(request.headers.get("content-length", 0)) > MAX_UPLOAD_MEGABYTES * 2**20 + _FORM_BYTES:
-                raise InputError(f"an upload may have {MAX_UPLOAD_MEGABYTES} MB at most")
+            if int(request.headers.get("content-length", 0)) > MAX_TAUGHT_PHOTOS * _FILE_BYTES:
+                raise InputError(f"an upload may have {MAX_TAUGHT_PHOTOS} files of {MAX_UPLOAD_MEGABYTES} MB at most")
             return request.receive
         if not _CALL.search(path):
             raise InputError("this app does not use that route")

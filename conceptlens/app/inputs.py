@@ -1,7 +1,6 @@
 """Checking what a visitor gives. Text is never taken for a file's or a model's name."""
 
 import hashlib
-import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +12,7 @@ from PIL import Image
 from conceptlens.app.guard import is_upload
 from conceptlens.app.limits import MAX_CONCEPT_CHARACTERS, MAX_MEGAPIXELS
 from conceptlens.data.pictures import thumbnail
+from conceptlens.data.typed import conjuncts, typed_entries
 from conceptlens.messages import InputError
 from modeling_common.images import ImagePreparation, open_image
 
@@ -34,9 +34,13 @@ class Photo:
     digest: str
     path: Path = field(compare=False)
 
+    @property
+    def name(self) -> str:
+        return self.path.name
+
 
 def read_photo(upload: Any) -> Photo:
-    """`upload` is what Gradio's image component sends."""
+    """`upload` is what Gradio's image and file components send."""
     if not isinstance(upload, dict) or not is_upload(upload.get("path")):
         raise Refusal("Upload a photo, or click an example.")
     path = Path(upload["path"])
@@ -71,10 +75,7 @@ def read_text(text: Any) -> str:
     return (text or "").encode(errors="replace").decode()  # tokenizers refuse half an emoji
 
 
-def read_list(text: Any, most: int, kind: str = "concepts") -> list[str]:
-    """The entries between commas or line breaks. Repeats count once."""
-    entries = (" ".join(entry.split()) for entry in re.split(r"[,\n]", read_text(text)))
-    names = list(dict.fromkeys(filter(None, entries)))
+def check_list(names: list[str], most: int, kind: str = "concepts") -> list[str]:
     if not names:
         raise Refusal(f"Type some {kind}, with commas between them, as in “beak, wing”.")
     if len(names) > most:
@@ -82,3 +83,15 @@ def read_list(text: Any, most: int, kind: str = "concepts") -> list[str]:
     if len(longest := max(names, key=len)) > MAX_CONCEPT_CHARACTERS:
         raise Refusal(f"“{longest[:30]}…” has more than {MAX_CONCEPT_CHARACTERS} characters. Split it with commas.")
     return names
+
+
+def read_list(text: Any, most: int, kind: str) -> list[str]:
+    """The entries as they were typed, repeats too."""
+    return check_list(typed_entries(read_text(text)), most, kind)
+
+
+def read_concepts(text: Any, most: int) -> tuple[list[str], list[str]]:
+    """Each concept once. They come a second time, for the page to show, if an "and" or "or" was taken as a comma."""
+    entries = typed_entries(read_text(text))
+    names = check_list(list(dict.fromkeys(name for entry in entries for name in conjuncts(entry))), most)
+    return names, names if any(conjuncts(entry)[1:] for entry in entries) else []

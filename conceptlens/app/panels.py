@@ -1,91 +1,76 @@
-"""What the tabs share: the photo input, and the panel that shows an answer or says why there is none."""
+"""The panel that shows a tab's answer, or says why there is none. `templates/page.js` is its half in the browser."""
 
-import os
 from collections.abc import Callable, Sequence
 from functools import wraps
+from html import escape
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import gradio as gr
 from gradio.utils import is_zero_gpu_space
-from skimage import data_dir
 
+from conceptlens.app.answers import Answer, render
 from conceptlens.app.inputs import Refusal
-from conceptlens.app.limits import MAX_UPLOAD_MEGABYTES
-from conceptlens.messages import InputError
-from conceptlens.report.pages import templates_of
 
-# Photos that scikit-image ships, with concepts to look for. The last of each is not in the photo.
-EXAMPLES = {
-    str(Path(data_dir, name)): concepts
-    for name, concepts in {
-        "astronaut.png": "astronaut, helmet, flag, space shuttle, hair, bicycle",
-        "chelsea.png": "cat, eye, nose, car",
-        "coffee.png": "cup, spoon, wooden table, pizza",
-        "motorcycle_left.png": "motorcycle, wheel, bench, horse",
-        "rocket.jpg": "rocket, tower, sky, boat",
-        "camera.png": "man, camera, tripod, giraffe",
-    }.items()
-}
-_WEB_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
+Trigger: TypeAlias = Callable[..., Any]
 _GPU_SECONDS = 30
-_TEMPLATES = templates_of("conceptlens.app")
+# Gradio takes the quoted names as the component's events.
+_ON_LOAD = "lens.attach(element, trigger, ['opened', 'fetch', 'overrule', 'question', 'mark']);"
+_JOB = {
+    # Gradio would decode an upload before its size is checked. Each function checks its own input.
+    "preprocess": False,
+    # One job at a time: each uses every core, and tokenizers and metrics are not thread-safe.
+    "concurrency_id": "models",
+    "concurrency_limit": 1,
+    "trigger_mode": "always_last",
+    "show_progress": "minimal",
+}
 
 
-class Answer(NamedTuple):
-    """`html` is for the page, and `data` holds the same result for programs."""
-
-    html: str
-    data: dict[str, Any]
-
-
-def answer(template: str, data: dict[str, Any], **shown: object) -> Answer:
-    return Answer(_TEMPLATES.get_template(f"{template}.html").render(**data, **shown), data)
-
-
-def own_examples(folder: str | os.PathLike) -> list[str]:
-    """As many photos as we have examples, spread over a folder and its sub-folders."""
-    paths = sorted(Path(folder).expanduser().rglob("[!.]*"))
-    if not (photos := [str(path) for path in paths if path.suffix.lower() in _WEB_SUFFIXES and path.is_file()]):
-        raise InputError(f"'{folder}' holds no example photos. Name a folder with JPEG, PNG or WebP files.")
-    return photos[:: max(len(photos) // len(EXAMPLES), 1)][: len(EXAMPLES)]
-
-
-def photo_input(first: str | None) -> gr.Image:
-    return gr.Image(
-        first,
-        label=f"Photo, up to {MAX_UPLOAD_MEGABYTES} MB",
-        sources=["upload", "clipboard"],
-        buttons=[],
-        height=280,
-    )
-
-
-def examples(rows: list[list[Any]], inputs: list[Any], **options: Any) -> Callable[..., Any]:
+def examples(rows: list[list[Any]], inputs: list[Any], **options: Any) -> Trigger:
     """Examples to click, and the trigger that follows once one has filled in the inputs."""
     shown = gr.Examples(rows, inputs, cache_examples=False, api_visibility="private", **options)
     return shown.load_input_event.then
 
 
-class Panel:
-    """A tab's result."""
+def in_browser(trigger: Trigger, script: str, inputs: Any = None, outputs: Any = None) -> Trigger:
+    """Run JavaScript, and return the trigger that follows it."""
+    return trigger(None, inputs, outputs, js=script, api_visibility="private").then
 
-    def __init__(self, name: str, script: str | None = None) -> None:
-        self.name = name
-        self.html = gr.HTML(label="Page", elem_id=name, elem_classes="answer", js_on_load=script, min_height=240)
-        self.data = gr.JSON(label="Result", visible=False)
+
+def _served(function: Callable[..., Any], gpu: bool) -> Callable[..., Any]:
+    """A ZeroGPU Space lends a GPU for the time of a call, in another process. Its models run only in such a call."""
+    return import_module("spaces").GPU(function, duration=_GPU_SECONDS) if gpu and is_zero_gpu_space() else function
+
+
+class Panel:
+    """A tab's result. It is marked as out of date while its `inputs` differ from those that it answers."""
+
+    def __init__(self, name: str, inputs: list[Any], hint: str = "") -> None:
+        self.name, self.inputs = name, inputs
+        first = render("hint", hint=hint)
+        self.html = gr.HTML(first, label="Page", elem_id=name, elem_classes="answer", js_on_load=_ON_LOAD)
+        self.data, self._file = gr.JSON(label="Result", visible=False), gr.File(visible=False)
+        # Gradio reloads the page after a lost connection, so the browser keeps the inputs.
+        self.opened = in_browser(self.html.opened, self._script("restored"), inputs, inputs)
+        gr.on([each.change for each in inputs], None, inputs, js=self._script("edited"), api_visibility="private")
+
+    def _script(self, method: str, *more: str) -> str:
+        arguments = ", ".join([repr(self.name), f"values.slice(0, {len(self.inputs)})", *more])
+        return f"(...values) => lens.{method}({arguments})"
 
     def connect(
         self,
         function: Callable[..., Answer],
-        inputs: list[Any],
-        triggers: Sequence[Callable[..., Any]],
+        triggers: Sequence[Trigger],
+        in_place: Sequence[Trigger] = (),
         gpu: bool = False,
+        models: bool = True,
     ) -> None:
-        """Show `function(*inputs)` after any trigger. The first one is also the API's endpoint.
+        """Show `function(*inputs)` after any trigger, and scroll to it unless that is `in_place`.
 
-        A ZeroGPU Space lends a GPU for the time of a call, in another process. Its models run only in a `gpu` function.
+        The first trigger is also the API's endpoint. What needs no `models` does not wait for those that do.
         """
 
         @wraps(function)
@@ -93,21 +78,31 @@ class Panel:
             try:
                 return function(*values)
             except Refusal as refusal:
-                return answer("refusal", {"error": str(refusal)})
+                return Answer(render("refusal", error=str(refusal)), {"error": str(refusal)})
 
-        served = import_module("spaces").GPU(respond, duration=_GPU_SECONDS) if gpu and is_zero_gpu_space() else respond
-        for number, trigger in enumerate(triggers):
-            trigger(
+        served = _served(respond, gpu)
+        for number, trigger in enumerate([*triggers, *in_place]):
+            endpoint = bool(triggers) and not number
+            event = trigger(
                 served,
-                inputs,
+                self.inputs,
                 [self.html, self.data],
-                api_name=None if number else self.name,
-                api_visibility="private" if number else "public",
-                # Gradio would decode an upload before its size is checked. Each function checks its own input.
-                preprocess=False,
-                # One job at a time: each uses every core, and tokenizers and metrics are not thread-safe.
-                concurrency_id="models",
-                concurrency_limit=1,
-                trigger_mode="always_last",
-                show_progress="minimal",
+                js=self._script("asked", "true" if number < len(triggers) else "false"),
+                api_name=self.name if endpoint else None,
+                api_visibility="public" if endpoint else "private",
+                **(_JOB if models else {**_JOB, "concurrency_id": "pages"}),
             )
+            in_browser(event.success, self._script("answered"), self.inputs)
+
+    def offer(self, function: Callable[..., Path]) -> None:
+        """The answer's "fetch" button downloads `function(*inputs)`, which is too large to make unasked."""
+
+        def make(*values: Any) -> str:
+            try:
+                return str(function(*values))
+            except Refusal as refusal:
+                raise gr.Error(escape(str(refusal)), print_exception=False) from refusal
+
+        options = {**_JOB, "show_progress_on": self.html, "api_visibility": "private"}
+        made = self.html.fetch(_served(make, True), self.inputs, self._file, **options)
+        in_browser(made.success, "(file) => lens.save(file)", self._file)

@@ -9,16 +9,21 @@ import torch
 from gradio.utils import is_zero_gpu_space
 from starlette.middleware import Middleware
 
+from conceptlens.app.collection import open_collection
 from conceptlens.app.guard import Guard
 from conceptlens.app.limits import KEPT_SECONDS, MAX_UPLOAD_MEGABYTES, MAX_WAITING
 from conceptlens.app.models import AppModels
-from conceptlens.app.panels import own_examples
-from conceptlens.app.tabs import classify, cmnist, extract, locate, scs
+from conceptlens.app.panels import in_browser
+from conceptlens.app.photos import fitted_examples, own_examples
+from conceptlens.app.tabs import audit, classify, cmnist, extract, locate, scs, search, teach
+from conceptlens.data import Data, DataLike, read_data
 from conceptlens.messages import InputError, ResourceError
+from conceptlens.models.classifiers import ClassifierLike
 from conceptlens.models.resolving import Dtype, ModelLike, Models
 from evaluate_metrics.scs.scs import MODEL
 
-_STYLE = Path(__file__).parent / "templates" / "style.css"
+_STYLE, _SCRIPT = (Path(__file__).parent / "templates" / name for name in ("style.css", "page.js"))
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _HEADING = "<h1>conceptlens</h1><p>Which concepts an image-text model finds, where, and on what evidence.</p>"
 # Gradio confines `css` to the inside of this element, whose margins would take a sixth of a phone's width.
 _HEAD = "<style>@media (max-width: 640px) { .gradio-container .main.app { padding: 12px !important; } }</style>"
@@ -29,15 +34,30 @@ _THEME = gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["ui-mono
 )
 
 
-def build_app(models: AppModels, scorer: scs.Scorer, photos: Sequence[str], batch_size: int) -> gr.Blocks:
+def build_app(
+    models: AppModels,
+    scorer: scs.Scorer,
+    examples: Sequence[str],
+    batch_size: int,
+    photos: Data | None = None,
+    audited: ClassifierLike | None = None,
+) -> gr.Blocks:
     with gr.Blocks(title="conceptlens", analytics_enabled=False, delete_cache=(300, KEPT_SECONDS)) as app:
         gr.HTML(_HEADING, elem_id="heading", js_on_load=None)
-        with gr.Tabs():
-            locate.add_tab(models, app.load)
+        with gr.Tabs() as tabs:
+            locate.add_tab(models)
+            teach.add_tab(models)
+            classify.add_tab(models, examples)
+            if photos is not None:
+                search.add_tab(models.chili, photos)
+                audit.add_tab(models.chili, photos, audited, models.classifier)
             extract.add_tab(models.extractor, batch_size)
-            classify.add_tab(models, photos)
             cmnist.add_tab()
             scs.add_tab(scorer)
+        # The tab outlasts a reload, as each panel's inputs do.
+        for tab in (child for child in tabs.children if isinstance(child, gr.Tab)):
+            in_browser(tab.select, f"() => lens.keep('tab', '{tab.id}')")
+        in_browser(app.load, "() => ({__type__: 'update', selected: lens.tab ?? 'locate'})", None, tabs)
     return app.queue(max_size=MAX_WAITING, api_open=False)
 
 
@@ -45,6 +65,8 @@ def launch_app(
     models: ModelLike | Sequence[ModelLike] = (),
     *,
     examples: str | os.PathLike | None = None,
+    photos: DataLike | None = None,
+    classifier: ClassifierLike | None = None,
     host: str = "127.0.0.1",
     port: int | None = None,
     encoder: str = MODEL,
@@ -56,7 +78,11 @@ def launch_app(
 
     Args:
         models: A folder of `fit`, saved or loaded models, or a backbone.
-        examples: A folder of photos to click in the classifier's tab.
+        examples: A folder of photos to click in the classifier's tab. On a local address, the default is those that
+            `fit` kept.
+        photos: What visitors may search and audit, in any form that `read_data` takes.
+        classifier: The one to audit, as `audit` takes it. The default is the predictions in `photos`, or else the
+            classifier among `models`.
         host: The address to listen on. "0.0.0.0" lets anyone in.
         port: The default is the first free one from 7860.
         encoder: The sentence-transformers model of the SCS tab.
@@ -70,11 +96,16 @@ def launch_app(
         raise InputError(f"The port must lie from 1 to 65535, not {port}.")
     if batch_size < 1:
         raise InputError(f"The batch size must be 1 or more, not {batch_size}.")
-    photos = [] if examples is None else own_examples(examples)
+    if classifier is not None and photos is None:
+        raise InputError("--classifier is audited on photos. Name labelled ones with --photos.")
     sources = [models] if isinstance(models, str | os.PathLike | torch.nn.Module) else models
+    if examples is None and host in _LOOPBACK:  # elsewhere, strangers would see photos that nobody offered them
+        examples = fitted_examples(sources)
+    offered, data = [] if examples is None else own_examples(examples), None if photos is None else read_data(photos)
     loaded = AppModels(Models(*sources, device=device, dtype=dtype))
     scorer = scs.Scorer(encoder, "cpu" if is_zero_gpu_space() else device, batch_size)  # it spares the visitor's quota
-    app = build_app(loaded, scorer, photos, batch_size)
+    served = None if data is None else open_collection(data, loaded.chili, batch_size)
+    app = build_app(loaded, scorer, offered, batch_size, served, classifier)
     try:
         # Gradio reads a missing option from the environment, so each one that opens something is given.
         app.launch(
@@ -94,7 +125,7 @@ def launch_app(
             app_kwargs={"middleware": [Middleware(Guard)]},
             theme=_THEME,
             css_paths=_STYLE,
-            head=_HEAD,
+            head=f"{_HEAD}<script>{_SCRIPT.read_text(encoding='utf-8')}</script>",
         )
     except OSError as error:
         place = host if port is None else f"{host}:{port}"

@@ -16,7 +16,8 @@ from conceptlens.data import Data
 from conceptlens.data.cells import filled
 from conceptlens.data.lists import per_class_concepts, read_list
 from conceptlens.data.text import read_json, tidy
-from conceptlens.messages import InputError, MissingFileError
+from conceptlens.data.typed import conjuncts
+from conceptlens.messages import InputError, MissingFileError, logger
 from conceptlens.storage.processes import pick_device
 from modeling_celf.words import without_negation
 from modeling_chili.processing_chili import checked_concepts
@@ -44,7 +45,9 @@ def read_concepts(concepts: Concepts | Vocabulary) -> list[str]:
         elif not isinstance(concepts, str) or ("," not in text and _FILE_NAME.search(text)):
             raise MissingFileError(f"The concept file '{text}' does not exist. Check the path.")
         else:
-            concepts = filled(text, ",\n")
+            concepts = filled(text, ",;\n")
+            for name in (name for name in concepts if conjuncts(name)[1:]):
+                logger.warning("'%s' is read as one concept. If it is several, put commas between them.", name)
         if not concepts:
             raise InputError('The concept list is empty. Name some, as in "beak,wing", or a file with one a line.')
     names = list(dict.fromkeys(map(tidy, checked_concepts(concepts))))

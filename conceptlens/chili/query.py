@@ -9,13 +9,11 @@ from typing import NoReturn
 import torch
 
 from conceptlens.data.text import tidy
+from conceptlens.data.typed import WHOLE
 from conceptlens.messages import InputError
-from modeling_chili.colours import COLOURS
 
 _OPERATORS = {"and": "AND", "&": "AND", "&&": "AND", "or": "OR", "|": "OR", "||": "OR", "not": "NOT", "!": "NOT"}
-_COLOUR = "|".join([*COLOURS, "gray"])
-# The "and" of "black and white dog" joins no concepts.
-_TOKEN = re.compile(rf'["“][^"“”]*["”]|(?i:{_COLOUR}) (?:and|&) (?i:{_COLOUR})\b|&&?|\|\|?|[^\s()\[\]"“”&|!,;]+|\S')
+_TOKEN = re.compile(rf'{WHOLE}|&&?|\|\|?|[^\s()\[\]"“”&|!,;]+|\S')
 _CLOSING = {"(": ")", "[": "]"}
 _MARKS = {"AND", "OR", "NOT", *_CLOSING, *_CLOSING.values()}
 _MOST_TOKENS, _MOST_REPEATED = 200, 10

@@ -155,7 +155,7 @@ class Models:
             return self._sped_up(_calibrated(ChiliModel.from_backbone(DEFAULT_BACKBONE, self.dtype)).to(self.device))
         lender = self.load(*reversed(FITTED))
         if not isinstance(lender, ChiliClassifier):
-            return _calibrated(ChiliModel.from_backbone(lender.backbone))
+            return on_backbone(lender.backbone)
         if lender.config.detects:
             return lender._locator()
         # With the classifier's own settings, so that the object scores are those that it reads.
@@ -190,6 +190,11 @@ def _calibrated(model: ChiliModel) -> ChiliModel:
     if is_converted(model.backbone):
         model.config.bundled_fingerprint = model.config.backbone_fingerprint
     return model
+
+
+def on_backbone(backbone: Backbone) -> ChiliModel:
+    """A model that knows only what ships for this backbone."""
+    return _calibrated(ChiliModel.from_backbone(backbone))
 
 
 def best_method(model: ChiliModel, named: str | None = None) -> str:

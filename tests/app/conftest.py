@@ -1,5 +1,4 @@
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -27,10 +26,6 @@ sys.meta_path[:] = [finder for finder in sys.meta_path if "__editable__" not in 
 sys.modules.update(dict.fromkeys(name for name in os.environ["HIDDEN"].split() if name not in sys.modules))
 runpy.run_path("app.py", run_name="__main__")
 """
-QUIET_CHROMIUM = [
-    "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-    "--disable-component-update", "--disable-sync",
-]  # fmt: skip
 
 
 @pytest.fixture(scope="session")
@@ -64,6 +59,18 @@ def encoder(tmp_path_factory):
     return folder
 
 
+def save_labelled(folder):
+    """A table that gives whole paths, one of them to a broken file."""
+    folder.mkdir()
+    for number in range(20):
+        tiny.noise(seed=number).save(folder / f"{number}.png")
+    (folder / "20.png").write_text("no photo")
+    rows = [f"{folder / f'{number}.png'},{CLASSES[number % 2]}" for number in range(21)]
+    (table := folder.parent / "tables" / "photos.csv").parent.mkdir()
+    table.write_text("\n".join(["image,label", *rows]))
+    return table
+
+
 def modules_not_brought_by(requirements):
     waiting, seen = [Requirement(line) for line in requirements], set()
     while waiting:
@@ -95,6 +102,7 @@ def server(fit_folder, encoder, tmp_path_factory):
     environment.update(HIDDEN=" ".join(hidden), GRADIO_TEMP_DIR=str(root / "uploads"), HF_HUB_OFFLINE="1")
     photos = tiny.save_coco(root / "photos", count=2)
     options = ["--model", fit_folder, "--examples", photos, "--encoder", encoder, "--port", port, "--device", "cpu"]
+    options += ["--photos", save_labelled(root / "private")]
     command = [sys.executable, "-c", AS_A_SPACE, *map(str, options)]
     with (
         (root / "log").open("w") as log,
@@ -106,13 +114,3 @@ def server(fit_folder, encoder, tmp_path_factory):
             yield SimpleNamespace(url=line.split()[-1], space=space, uploads=root / "uploads", hidden=hidden)
         finally:
             process.terminate()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("CI_REQUIRES_BROWSER") else pytest.skip)("chromium is not on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET_CHROMIUM)

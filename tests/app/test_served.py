@@ -1,8 +1,11 @@
 """One server for all these tests: the exported Space. A browser drives it, and then programs do."""
 
+import csv
+import io
 import json
 import re
 import threading
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.error import HTTPError
@@ -11,9 +14,10 @@ from urllib.request import Request, urlopen
 import pytest
 from gradio_client import Client, handle_file
 from gradio_client.exceptions import AppError
+from PIL import Image
 from playwright.sync_api import expect
 
-from conceptlens.app.limits import MAX_LOCATED, MAX_REQUEST_BYTES, MAX_UPLOAD_MEGABYTES
+from conceptlens.app.limits import MAX_LOCATED, MAX_REQUEST_BYTES, MAX_TAUGHT_PHOTOS, MAX_UPLOAD_MEGABYTES
 from modeling_chili import ChiliModel
 from tests import tiny
 
@@ -47,7 +51,7 @@ def visit(shared_page):
 
     def open_tab(name):
         page.set_viewport_size({"width": 1280, "height": 800})
-        page.get_by_role("tab", name=name).click()
+        page.get_by_role("tab", name=name, exact=True).click()
         return page.get_by_role("tabpanel")
 
     yield open_tab
@@ -61,17 +65,47 @@ def choose(tab, label, option):
     tab.page.get_by_role("option", name=option, exact=True).click()
 
 
+def downloaded(tab, name):
+    with tab.page.expect_download() as download:
+        tab.locator(".downloads").get_by_text(name, exact=True).click()
+    return download.value.path().read_bytes()
+
+
+def table(tab):
+    return list(csv.DictReader(io.StringIO(downloaded(tab, "CSV").decode())))
+
+
+def archive(tab, name):
+    return zipfile.ZipFile(io.BytesIO(downloaded(tab, name)))
+
+
+def sizes(zipped, folder):
+    return [Image.open(zipped.open(name)).size for name in zipped.namelist() if folder in name and ".png" in name]
+
+
+def upload(tab, path, image):
+    image.save(path)
+    with tab.page.expect_file_chooser() as chooser:
+        tab.get_by_label("Upload file").click()
+    chooser.value.set_files(path)
+
+
 def test_locate_in_a_browser(visit, tmp_path):
     tab = visit("Locate")
     tab.locator("#locate-photos button").nth(1).click()
     expect(tab.locator(".card h3")).to_have_text(["cat", "eye", "nose", "car"])
-    expect(tab.locator(".card").first.locator("figcaption")).to_have_text(["sharp"])
+    expect(tab.locator(".key")).to_be_visible()
+    expect(tab.locator(".bar").first).to_be_hidden()
+    tab.get_by_text("four parts").first.click()
+    expect(tab.locator(".bar:visible > :first-child")).to_have_text(["object", "context", "register", "remainder"])
+    tab.get_by_text("Other maps").click()
     tab.get_by_label("Raw and refined").check()
     expect(tab.locator(".card").first.locator("figcaption")).to_have_text(["raw", "refined"])
     tab.get_by_label("Object and context").check()
     expect(tab.locator(".card").first.locator("figcaption")).to_have_text(["object", "context"])
 
     tab.get_by_label("Remove Image").click()
+    tab.get_by_role("button", name="Locate").click()
     expect(tab.get_by_role("alert")).to_contain_text("Upload a photo")
     tab.get_by_label("Concepts").fill(f"beak, {MARKUP}")
     tiny.noise(144, 36).save(tmp_path / "wide.png")
@@ -87,6 +121,133 @@ def test_locate_in_a_browser(visit, tmp_path):
     expect(tab.locator(".card h3")).to_have_text(["wing"])
 
 
+def test_a_visitors_own_photo_waits_for_their_words_and_its_result_can_be_taken_away(visit, tmp_path):
+    tab = visit("Locate")
+    tab.locator("#locate-photos button").nth(2).click()
+    expect(tab.locator(".card h3").first).to_have_text("cup")
+    (tmp_path / "notes.txt").write_text("no photo")
+    tab.locator("input[type=file]").set_input_files(tmp_path / "notes.txt")
+    expect(tab.get_by_role("status")).to_contain_text("“notes.txt” is not a photo")
+    upload(tab, tmp_path / "mine.png", tiny.noise(500, 300))
+    expect(tab.get_by_role("alert")).to_contain_text("Type some concepts")
+
+    tab.get_by_label("Concepts").fill("no dog; =cat, couch and elephant")
+    tab.get_by_role("button", name="Locate").click()
+    expect(tab.locator(".card h3")).to_have_text(["no dog", "=cat", "couch", "elephant"])
+    expect(tab.get_by_text("Read as 4 concepts")).to_be_visible()
+    found = json.loads(downloaded(tab, "JSON"))["concepts"]
+    assert [(row["concept"].lstrip("'"), float(row["score"])) for row in table(tab)] == [
+        (each["concept"], each["score"]) for each in found
+    ]
+    assert table(tab)[1]["concept"] == "'=cat"
+    zipped, drawn = archive(tab, "Heatmaps and masks"), sum(each["verdict"] != "absent" for each in found)
+    assert sizes(zipped, "masks/") == sizes(zipped, "heatmaps/") == [(500, 300)] * drawn != []
+
+    tab.get_by_label("Concepts").fill("dog")
+    expect(tab.get_by_role("status")).to_contain_text("Out of date")
+    expect(tab.locator(".downloads")).to_be_hidden()
+    tab.get_by_label("Concepts").press("Enter")
+    expect(tab.locator(".card h3")).to_have_text(["dog"])
+    expect(tab.get_by_role("status")).to_have_count(0)
+
+
+def test_inputs_and_the_tab_outlast_a_lost_connection(visit, tmp_path):
+    tab = visit("Locate")
+    upload(tab, tmp_path / "kept.png", tiny.noise(200, 100))
+    expect(tab.locator(".photo img")).to_have_attribute("src", re.compile("kept.png"))
+    tab.get_by_label("Concepts").fill("my own words")
+    visit("Extract").get_by_label("Caption").fill("It has a red crown.")
+    page = tab.page
+    with page.expect_event("load"):
+        page.context.set_offline(True)
+        try:
+            tab.get_by_role("button", name="Extract").click()
+            expect(page.get_by_text("Attempting reconnection").first).to_be_visible()
+        finally:
+            page.context.set_offline(False)
+    expect(page.get_by_role("tab", name="Extract")).to_have_attribute("aria-selected", "true")
+    expect(tab.locator(".caption").first).to_have_text("It has a red crown.")
+    tab.get_by_role("button", name="A bird").click()
+    expect(visit("Locate").locator(".card h3")).to_have_text(["my own words"])
+    expect(tab.locator(".card img").first).to_have_js_property("naturalHeight", 144)
+
+
+def test_on_a_phone_the_result_is_in_view_after_a_tap(visit):
+    tab = visit("Locate")
+    tab.page.set_viewport_size({"width": 390, "height": 640})
+    tab.locator("#locate-photos button").nth(3).click()
+    expect(tab.locator(".card h3").first).to_have_text("motorcycle")
+    expect(tab.locator(".card img").first).to_be_in_viewport(ratio=1)
+
+
+@pytest.mark.parametrize("dark", [False, True])
+def test_the_selected_tab_is_legible(browser, server, dark):
+    page = browser.new_page(color_scheme="dark" if dark else "light")
+    page.goto(server.url)
+    page.locator("#locate .card").first.wait_for(timeout=PATIENCE)
+    lights = []
+    for selector, name in (("[role=tab][aria-selected=true]", "color"), ("body", "backgroundColor")):
+        colour = page.locator(selector).evaluate("(element, name) => getComputedStyle(element)[name]", name)
+        linear = [((int(part) / 255 + 0.055) / 1.055) ** 2.4 for part in re.findall(r"\d+", colour)[:3]]
+        lights.append(0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2] + 0.05)
+    page.close()
+    assert (lights[0] > lights[1]) == dark and max(lights) / min(lights) >= 4.5
+
+
+def test_teaching_by_clicks_gives_a_model_that_no_other_visitor_sees(visit, browser, server, siglip, tmp_path):
+    tab, paths = visit("Teach"), [tmp_path / f"{number}.png" for number in range(3)]
+    for number, path in enumerate(paths):
+        tiny.noise(200, 100, seed=number).save(path)
+    tab.locator("input[type=file]").first.set_input_files(paths)
+    tab.get_by_label("The part that you click").fill("<b>beak")
+    photos, dots = tab.locator("#marks img"), tab.locator(".dot")
+    for count, number in enumerate((0, 1, 2), 1):
+        box = photos.nth(number).bounding_box()
+        photos.nth(number).click(position={"x": box["width"] / 4, "y": box["height"] / 2})
+        expect(dots).to_have_count(count)
+        if count == 1:
+            tab.get_by_role("button", name="Teach").click()
+            expect(tab.get_by_role("alert")).to_contain_text("at least two photos")
+    dots.last.click()
+    expect(dots).to_have_count(2)
+    tab.get_by_role("button", name="Teach").click()
+    expect(tab.locator("#teach h2")).to_have_text("<b>beak")
+    expect(tab.locator("#teach h3")).to_have_text(["2.png", "0.png", "1.png"])
+
+    (zipped := archive(tab, "The model")).extractall(tmp_path)
+    clicks = list(csv.reader((tmp_path / "clicks.csv").read_text().splitlines()))[1:]
+    assert [float(cell) for row in clicks for cell in row[2:]] == pytest.approx([50] * 4, abs=1.5)
+    assert not any(str(siglip).encode() in zipped.read(name) or "backbone/" in name for name in zipped.namelist())
+    model = ChiliModel.from_pretrained(tmp_path / "taught", backbone=siglip)
+    chance = model(**model.processor(images=paths[2]), concepts=["<b>beak"]).probability.item()
+    assert float(table(tab)[0]["probability"]) == pytest.approx(chance, abs=1e-4)
+
+    with browser.new_page() as other:
+        other.goto(server.url)
+        other.get_by_role("tab", name="Teach").click(timeout=PATIENCE)
+        expect(other.locator("#marks")).to_contain_text("Upload a few photos")
+
+
+def test_search_and_audit_show_the_named_photos_and_no_path(visit, server, siglip):
+    tab = visit("Search")
+    tab.get_by_label("Query").fill("water AND (boat")
+    tab.get_by_role("button", name="Search").click()
+    expect(tab.get_by_role("alert")).to_contain_text("a bracket is not closed")
+    tab.get_by_label("Query").fill("water and not boat")
+    tab.get_by_label("Query").press("Enter")
+    expect(tab.locator(".summary")).to_contain_text(re.compile(r"water AND NOT boat is likely in \d+ of 20 photos"))
+    assert {row["image"] for row in table(tab)} == {f"{number}/{number}.png" for number in range(20)}
+
+    tab = visit("Audit")
+    tab.get_by_label("Concepts that you suspect").fill("water, boat")
+    tab.get_by_role("button", name="Audit").click()
+    expect((report := tab.frame_locator("iframe")).get_by_text("20 photos judged · 2 concepts")).to_be_visible()
+    report.get_by_role("link", name="how to read this").click()
+    expect(report.get_by_role("heading", name="How to read")).to_be_in_viewport()
+    page = archive(tab, "The report").read("report.html").decode()
+    assert "right on <b>50%" in page and str(server.space.parent) not in page and str(siglip) not in page
+
+
 def test_extract_in_a_browser(visit):
     tab = visit("Extract")
     expect(tab.locator(".caption").first).to_contain_text("This small bird")
@@ -95,21 +256,32 @@ def test_extract_in_a_browser(visit):
     expect(tab.locator(".caption")).to_have_text([caption, caption])
     expect(tab.locator("mark").first).to_have_text("blue wing")
     expect(tab.locator(".chip").first).to_contain_text("blue wing")
+    assert table(tab)[0]["concept"] == "blue wing"
 
 
 def test_classify_and_intervene_in_a_browser(visit):
-    tab = visit("Retrieve and classify")
+    tab = visit("Classify")
+    expect(tab.locator(".expected")).to_contain_text("such as the examples below. It answers with finch, <i>jay</i>.")
     expect(tab.locator("#classify-photos button")).to_have_count(4)
     predicted = tab.locator(".predicted")
     expect(predicted).to_have_text("finch")
     expect(tab.locator(".found .bar")).to_have_count(3)
     expect(tab.locator(".found")).to_contain_text("<b>beak</b>")
     present = tab.get_by_role("group", name="Treat blue wing as").get_by_role("button", name="present")
+    present.scroll_into_view_if_needed()
+    place = present.bounding_box()
     present.click()
     expect(predicted).to_have_text("<i>jay</i>")
     expect(present).to_have_attribute("aria-pressed", "true")
-    present.click()
+    expect(present).to_be_focused()
+    assert present.bounding_box() == pytest.approx(place, abs=1)
+    tab.page.keyboard.press("Enter")
     expect(predicted).to_have_text("finch")
+    tab.get_by_role("button", name="<i>jay</i>").click()
+    expect(tab.get_by_role("heading", name="Why not <i>jay</i>?")).to_be_visible()
+    tab.get_by_role("button", name="finch").click()
+    expect(tab.get_by_role("heading", name="Reasons for finch")).to_be_visible()
+    assert {row["concept"] for row in table(tab)} == {"red crown", "blue wing", "<b>beak</b>"}
 
     tab.get_by_text("Intervene on any concept").click()
     choose(tab, "Class to explain", "<i>jay</i>")
@@ -133,6 +305,10 @@ def test_cmnist_in_a_browser(visit):
     before = picture.get_attribute("src")
     tab.get_by_role("button", name="Draw another").click()
     expect(picture).not_to_have_attribute("src", before)
+    tab.get_by_label("Seed").fill("1000000")
+    tab.get_by_role("button", name="Draw another").click()
+    expect(picture).to_have_attribute("src", before)
+    assert Image.open(io.BytesIO(downloaded(tab, "mask.png"))).size == (256, 256)
 
 
 def test_scs_in_a_browser(visit):
@@ -144,6 +320,11 @@ def test_scs_in_a_browser(visit):
     tab.get_by_role("button", name="Score").click()
     expect(tab.locator(".figures strong")).to_have_text(["0.50", "0.25", "0.33"])
     expect(tab.locator("#scs td")).to_have_text([MARKUP, MARKUP, "1.000"])
+    tab.get_by_label("Predicted concepts").fill("red, red, red, blue")
+    tab.get_by_label("Reference concepts").fill("blue, green")
+    tab.get_by_role("button", name="Score").click()
+    expect(tab.locator(".figures strong")).to_have_text(["0.25", "0.50", "0.33"])
+    assert json.loads(downloaded(tab, "JSON"))["precision"] == 0.25
 
 
 def test_twenty_visitors_at_once_each_get_their_own_answer(server, siglip, tmp_path):
@@ -197,7 +378,7 @@ def test_no_input_makes_the_server_read_its_files_or_fetch_a_url(server, other_s
     tiny.noise().save(photo := server.space / "private.png")
     (notes := server.space / "notes.txt").write_text("confidential")
     endpoints = json.loads(ask(server, "gradio_api/info")[1])["named_endpoints"]
-    assert set(endpoints) == {"/locate", "/extract", "/classify", "/cmnist", "/scs"}
+    assert set(endpoints) == {"/locate", "/teach", "/classify", "/search", "/audit", "/extract", "/cmnist", "/scs"}
     for path in (str(photo), photo.name, f"{server.uploads}/../space/{photo.name}", other_site.url):
         for value in ({"path": path}, {"path": path, "meta": {"_type": "gradio.FileData"}}):
             for name, endpoint in endpoints.items():
@@ -226,7 +407,7 @@ def test_the_server_is_local_quiet_and_limited(server):
     assert server.url.startswith("http://127.0.0.1:")
     assert (config["analytics_enabled"], config["enable_queue"]) == (False, True)
     assert config["max_file_size"] == MAX_UPLOAD_MEGABYTES * 2**20
-    too_large = {"Content-Length": str(2 * config["max_file_size"])}
+    too_large = {"Content-Length": str((MAX_TAUGHT_PHOTOS + 1) * config["max_file_size"])}
     assert f"{MAX_UPLOAD_MEGABYTES} MB" in ask(server, "gradio_api/upload", b"", **too_large)[1]
     assert "more than" in ask(server, "gradio_api/call/extract", {"data": ["a" * MAX_REQUEST_BYTES]})[1]
     assert "join the queue" in ask(server, "gradio_api/run/extract", {"data": ["A bird."]})[1]

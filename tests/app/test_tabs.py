@@ -4,6 +4,7 @@ import pickle
 import re
 import shutil
 import sys
+import zipfile
 from functools import wraps
 from types import SimpleNamespace
 
@@ -11,18 +12,22 @@ import pytest
 from PIL import Image
 
 import conceptlens
-from conceptlens.app import inputs
+from conceptlens.app import inputs, server
 from conceptlens.app.inputs import Refusal
 from conceptlens.app.limits import MAX_WAITING
 from conceptlens.app.models import AppModels
+from conceptlens.app.photos import fitted_examples, own_examples
 from conceptlens.app.server import build_app
 from conceptlens.app.tabs import cmnist, scs
 from conceptlens.app.tabs.classify import Classifier
 from conceptlens.app.tabs.extract import extract
 from conceptlens.app.tabs.locate import VIEWS, locate
+from conceptlens.celf.lists import read_concepts
 from conceptlens.cli import main
+from conceptlens.data.files import OURS
 from conceptlens.models.resolving import Models
 from dataset_scripts.cmnist.concepts import BINS
+from evaluate_metrics.scs.scs import MODEL
 from tests import tiny
 from tests.app.conftest import CLASSES, CONCEPTS
 from tests.celf.conftest import save_shapes
@@ -70,6 +75,33 @@ def test_photos_and_concepts_are_encoded_once(backbone, upload, monkeypatch):
     assert again[0] == pytest.approx(first[1], abs=1e-5)
     changed = locate(locator, upload(image=tiny.noise(seed=1)), "beak").data["concepts"]
     assert len(photos) == 1 and changed[0]["score"] != first[0]["score"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "concepts"),
+    [
+        ("dog, cat, couch and elephant", "dog|cat|couch|elephant"),
+        ("dog; cat;\n couch, and elephant,", "dog|cat|couch|elephant"),
+        ("Cup OR mug & spoon\uff0cfork", "Cup|mug|spoon|fork"),
+        (
+            "black and white dog, red and striped hat, sand, oregano",
+            "black and white dog|red and striped hat|sand|oregano",
+        ),
+        ("couch and black and white dog", "couch|black and white dog"),
+        ('"fish, chips and peas", 5" nail', '"fish, chips and peas"|5" nail'),
+        ("cat and no dog, man without hat or coat", "cat and no dog|man without hat or coat"),
+    ],
+)
+def test_a_list_is_read_as_people_type_it(typed, concepts):
+    assert inputs.read_concepts(typed, 16)[0] == concepts.split("|")
+
+
+def test_a_command_splits_at_semicolons_and_warns_of_an_and(caplog):
+    assert read_concepts("dog; black and white cat, couch and elephant")[1:] == [
+        "black and white cat",
+        "couch and elephant",
+    ]
+    assert caplog.text.count("is read as one concept") == 1 and "'couch and elephant'" in caplog.text
 
 
 def test_a_turned_photo_is_read_upright(bare, upload):
@@ -146,7 +178,39 @@ def test_detected_reasons_come_with_what_is_missing_and_a_warning_for_a_strange_
     prediction = data["prediction"]
     assert (prediction["label"], prediction["unfamiliar"], prediction["reasons"]) == ("Cardinal", False, [])
     assert [prediction[name][0]["concept"] for name in ("missing", "against")] == ["blue crown", "red crown"]
-    assert "Missing for Jay" in html and "more for Cardinal" in html
+    assert "Why not Jay?" in html and "did not find blue crown; and it found red crown, which counts more for" in html
+
+    def places(page):
+        return re.findall(r"<h[23]>(?!Prediction)(.*?)</h", page)
+
+    own = upload("own.png", Image.open(tmp_path / "shapes" / "0.png"))
+    assert places(classify(own, "bird", "Jay", ["blue crown"], ["red crown"], []).html) == places(html)
+    with zipfile.ZipFile(classify.maps(own)) as zipped:
+        assert Image.open(zipped.open("png/masks/own/red_crown.png")).size == Image.open(own["path"]).size
+    examples = own_examples(fitted_examples([tmp_path / "out" / "classifier"]))
+    assert len(examples) == 6 and Image.open(examples[0]).size == Image.open(own["path"]).size
+
+
+def test_fits_photos_are_offered_on_a_local_address_alone(fit_folder, encoder, tmp_path, monkeypatch):
+    shutil.copytree(fit_folder, tmp_path / "fit")
+    (kept := tmp_path / "fit" / "example-photos").mkdir()
+    (kept / OURS).touch()
+    tiny.noise().save(kept / "1.png")
+    offered = []
+    unserved = SimpleNamespace(launch=lambda **_: None, local_url="")
+    monkeypatch.setattr(server, "build_app", lambda models, scorer, examples, *_: offered.append(examples) or unserved)
+    for host in ("127.0.0.1", "0.0.0.0"):
+        conceptlens.launch_app(tmp_path / "fit", host=host, encoder=str(encoder), device="cpu")
+    assert offered == [[str(kept / "1.png")], []]
+
+
+@pytest.mark.pretrained
+def test_strict_scs_says_why_it_refused_a_close_pair():
+    html, data = scs.Scorer(MODEL, "cpu", 16)("translation to left, red, red", "translation to right, red", 0.8, True)
+    assert [(pair["prediction"], pair["reason"]) for pair in data["refused"]] == [("translation to left", "opposites")]
+    assert (data["precision"], html.count('"chip">red')) == (pytest.approx(1 / 3), 1)
+    _, data = scs.Scorer(MODEL, "cpu", 16)("long beak, a long beak", "long beak", 0.8, True)
+    assert [pair["reason"] for pair in data["refused"]] == ["one of them has another match"]
 
 
 def test_cmnist_draws_what_was_chosen():
@@ -189,6 +253,7 @@ def test_the_command_names_what_is_wrong(fit_folder, siglip, tmp_path, capsys):
         (["--model", fit_folder, "--model", tmp_path / "second"], "takes one classifier"),
         (["--model", siglip, "--port", "70000"], "from 1 to 65535"),
         (["--model", siglip, "--examples", tmp_path], "no example photos"),
+        (["--model", siglip, "--classifier", fit_folder], "with --photos"),
         (["--export", tmp_path / "space", "--port", "8000"], "Leave out --port"),
     ):
         assert main(["app", *map(str, arguments)]) == 1

@@ -1,17 +1,21 @@
-"""Retrieve and classify: a photo gives its concepts, a prediction and its reasons, which a visitor can overrule."""
+"""Classify: a photo gives its concepts, a prediction and its reasons, which a visitor can overrule."""
 
 from collections.abc import Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
 import torch
 
-from conceptlens.app.inputs import KEPT_PHOTOS, Photo, Refusal, prepared, read_list, read_photo
+from conceptlens.app.answers import Answer, answer, maps_archive, render
+from conceptlens.app.inputs import KEPT_PHOTOS, Photo, Refusal, opened, prepared, read_concepts, read_photo, read_text
 from conceptlens.app.limits import MAX_LISTED
 from conceptlens.app.models import AppModels
-from conceptlens.app.panels import EXAMPLES, Answer, Panel, answer, examples, photo_input
+from conceptlens.app.panels import Panel, Trigger, examples, in_browser
+from conceptlens.app.photos import EXAMPLES, photo_input, without_our_words
 from conceptlens.report.drawing import data_uri, overlay
+from conceptlens.report.exports import Found, stretched
 from modeling_chili import ChiliClassifier
 from modeling_chili.reasons import account_for
 from modeling_chili.sightings import Sighting, sightings
@@ -19,10 +23,7 @@ from modeling_chili.sightings import Sighting, sightings
 _CANDIDATES = "astronaut, flag, helmet, cat, dog, coffee, spoon, motorcycle, bench, rocket, tower, camera, man, bird"
 _SETTINGS = {"present": True, "absent": False, "ignored": None}
 _SHOWN_CLASSES, _SHOWN_REASONS = 5, 6
-_ON_CLICK = """element.addEventListener("click", (event) => {
-    const button = event.target.closest("button[data-column]");
-    if (button) trigger("click", {column: Number(button.dataset.column), setting: button.dataset.setting});
-});"""
+_DOUBTS = ("unsure", "missing", "against")
 
 
 def _interventions(chosen: tuple[Any, ...], names: list[str]) -> dict[str, str]:
@@ -53,9 +54,13 @@ class Classifier:
         pixels, small = prepared(photo, model.config.preparation)
         return sightings(model, [small], pixels)[0], {}
 
-    def _concepts(self, photo: Photo, text: Any) -> list[dict[str, Any]]:
+    def _concepts(self, photo: Photo, text: Any) -> tuple[list[dict[str, Any]], list[str]]:
+        """With how the typed list was read."""
+        split: list[str] = []
         if self.retriever is None:
-            names = read_list(text, MAX_LISTED)
+            if self.model is not None and not read_text(text).strip():
+                return [], []
+            names, split = read_concepts(text, MAX_LISTED)
             output = self.locate(photo, names)
             scores = output.probability
         else:
@@ -63,12 +68,12 @@ class Classifier:
             scores = output.scores
         rows = zip(names, scores[0].tolist(), output.present[0].tolist(), strict=True)
         best = sorted(rows, key=lambda row: (not row[2], -row[1]))[:MAX_LISTED]
-        return [{"concept": name, "score": score, "present": present} for name, score, present in best]
+        return [{"concept": name, "score": score, "present": present} for name, score, present in best], split
 
     def _prediction(
         self, model: ChiliClassifier, photo: Photo, label: Any, chosen: tuple[Any, ...]
-    ) -> tuple[dict[str, Any], list[str]]:
-        """The prediction, and a picture for each of its reasons."""
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The prediction, and how the page lays it out."""
         config, classes = model.config, model.config.classes
         settings = _interventions(chosen, list(config.concepts))
         if label and label not in classes:
@@ -79,7 +84,13 @@ class Classifier:
         order = after.logits[0].argsort(descending=True, stable=True).tolist()
         row = classes.index(label) if label else order[0]
         account = account_for(model, scores, row, _SHOWN_REASONS, overruled)
-        new = [reason.column for reason in account.reasons if reason.column not in pictures]
+        plain = account_for(model, scores, row, _SHOWN_REASONS) if overruled else account
+        # An overruled concept keeps the place that it had before.
+        updated = {reason.column: reason for reason in account.reasons}
+        doubts = {name: [updated.get(each.column, each) for each in getattr(plain, name)] for name in _DOUBTS}
+        doubted = {reason.column for listed in doubts.values() for reason in listed}
+        cards = [reason for reason in account.reasons if reason.column not in doubted]
+        new = [reason.column for reason in cards if reason.column not in pictures]
         pictures.update(zip(new, (data_uri(overlay(seen.image, heat)) for heat in seen.heatmaps(new)), strict=True))
         prediction = {
             "label": classes[order[0]],
@@ -98,60 +109,90 @@ class Classifier:
             "interventions": settings,
             "explained": account.label,
             **{name: getattr(account, name) for name in ("logit", "base_value", "other_concepts", "rival")},
-            **{name: list(map(vars, getattr(account, name))) for name in ("unsure", "missing", "against")},
+            **{name: list(map(vars, getattr(account, name))) for name in _DOUBTS},
             "reasons": [
                 {**vars(reason), "below_average": bool(scores[reason.column] < model.score_mean[reason.column])}
                 for reason in account.reasons
             ],
         }
-        return prediction, [pictures[reason.column] for reason in account.reasons]
+        shown = {"cards": cards, "doubts": doubts, "pictures": pictures, "rival": plain.rival}
+        return prediction, {**shown, "row": row, "why_not": not before["predicted"][row]}
 
     @torch.no_grad()
     def __call__(self, upload: Any, text: Any = None, label: Any = None, *chosen: Any) -> Answer:
         photo = read_photo(upload)
-        prediction, pictures = (None, []) if self.model is None else self._prediction(self.model, photo, label, chosen)
-        data = {"concepts": self._concepts(photo, text), "prediction": prediction}
-        return answer(
-            "classify", data, pictures=pictures, retriever=self.retriever, model=self.model, settings=_SETTINGS
+        prediction, shown = (None, {}) if self.model is None else self._prediction(self.model, photo, label, chosen)
+        concepts, split = self._concepts(photo, text)
+        data, table = (
+            {"concepts": concepts, "prediction": prediction},
+            prediction["reasons"] if prediction else concepts,
         )
+        shown |= {"retriever": self.retriever, "model": self.model, "settings": _SETTINGS, "split": split}
+        return answer("classify", data, table, **shown)
+
+    @torch.no_grad()
+    def maps(self, upload: Any, _: Any = None, label: Any = None, *chosen: Any) -> Path:
+        """Of the reasons that the photo has, at its size."""
+        if (model := self.model) is None:
+            raise Refusal("No classifier is loaded. The Locate tab gives any concept's maps.")
+        cards = self._prediction(model, photo := read_photo(upload), label, chosen)[1]["cards"]
+        reasons, image = [reason for reason in cards if not reason.absent], opened(photo)
+        drawings = self._seen(model, photo)[0]._drawings([reason.column for reason in reasons], image)
+        found = (
+            Found(at, reason.probability or 1.0, heatmap if model.config.detects else stretched(heatmap), mask)
+            for at, (reason, (heatmap, mask)) in enumerate(zip(reasons, drawings, strict=True))
+        )
+        return maps_archive(photo.name, image, [reason.concept for reason in reasons], found)
 
 
 def add_tab(models: AppModels, own_photos: Sequence[str]) -> None:
     classifier = Classifier(models)
     config = models.classifier.config if models.classifier else None
     names, classes = (list(config.concepts), config.classes) if config else ([], [])
-    photos = own_photos or list(EXAMPLES)
+    # Our examples are unlikely to be of what a fitted model knows.
+    photos = own_photos or ([] if config or models.retriever else list(EXAMPLES))
+    candidates = "" if config or own_photos else _CANDIDATES
 
     def respond(photo: Any, concepts: Any, label: Any, present: Any, absent: Any, ignored: Any) -> Answer:
         return classifier(photo, concepts, label, present, absent, ignored)
 
-    def toggle(clicked: gr.EventData, *chosen: list[str]) -> list[list[str]]:
-        """The lists after a click on one of a reason's buttons."""
-        name = names[clicked.column]
-        return [
+    def toggle(clicked: gr.EventData, *chosen: list[str]) -> list[Any]:
+        """After a click on one of a reason's buttons: the class, which stays the explained one, and the lists."""
+        name = names[int(clicked.column)]
+        lists = [
             [other for other in listed if other != name] + [name] * (setting == clicked.setting and name not in listed)
             for setting, listed in zip(_SETTINGS, chosen, strict=True)
         ]
+        return [question(clicked), *lists]
 
-    with gr.Tab("Retrieve and classify") as tab, gr.Row():
+    def question(clicked: gr.EventData) -> str:
+        return classes[int(clicked.row)]
+
+    with gr.Tab("Classify" if config else "Retrieve", id="classify"), gr.Row():
         with gr.Column(scale=1, min_width=300):
-            # Our examples are unlikely to be of a classifier's classes, so it does not open on one.
-            photo = photo_input(None if config and not own_photos else photos[0])
-            info = f"Up to {MAX_LISTED}, with commas between them"
-            text = gr.Textbox(_CANDIDATES, label="Concepts to look for", info=info, visible=models.retriever is None)
+            if config or models.retriever:
+                known = {"classes": classes, "concepts": models.retriever.config.concepts if models.retriever else []}
+                gr.HTML(render("expected", **known, examples=photos), elem_classes="answer", js_on_load=None)
+            photo = photo_input(photos[0] if photos else None)
+            info = f"Up to {MAX_LISTED}, with commas between them" + ", if you like" * bool(config)
+            text = gr.Textbox(candidates, label="Concepts to look for", info=info, visible=models.retriever is None)
             button = gr.Button("Classify" if config else "Retrieve", variant="primary")
-            examples([[path] for path in photos], [photo], elem_id="classify-photos")
+            clicked = [examples([[path] for path in photos], [photo], elem_id="classify-photos")] if photos else []
             with gr.Accordion("Intervene on any concept", open=False, visible=bool(config)):
                 label = gr.Dropdown([("The likeliest", ""), *classes], value="", label="Class to explain")
                 lists = [gr.Dropdown(names, value=[], multiselect=True, label=f"Treat as {key}") for key in _SETTINGS]
                 undo = gr.Button("Undo all")
         with gr.Column(scale=2, min_width=300):
-            panel = Panel("classify", _ON_CLICK)
+            panel = Panel("classify", [photo, text, label, *lists])
 
-    def cleared(trigger: Any) -> Any:
-        return trigger(None, None, [label, *lists], js="() => ['', [], [], []]", api_visibility="private").then
+    def cleared(trigger: Trigger) -> Trigger:
+        return in_browser(trigger, "() => ['', [], [], []]", None, [label, *lists])
 
-    toggled = panel.html.click(toggle, lists, lists, api_visibility="private", show_progress="hidden").then
-    triggers = [button.click, text.submit, tab.select, toggled, *(control.input for control in (label, *lists))]
-    triggers += map(cleared, (photo.change, undo.click))
-    panel.connect(respond, [photo, text, label, *lists], triggers, gpu=True)
+    quietly: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden"}
+    toggled = panel.html.overrule(toggle, lists, [label, *lists], **quietly).then
+    questioned = panel.html.question(question, None, label, **quietly).then
+    uploaded = without_our_words(photo.upload, text, [_CANDIDATES])
+    triggers = [button.click, text.submit, *map(cleared, (*clicked, uploaded, undo.click))]
+    in_place = [panel.opened, toggled, questioned, *(each.input for each in (label, *lists))]
+    panel.connect(respond, triggers, in_place, gpu=True)
+    panel.offer(classifier.maps)

@@ -10,8 +10,9 @@ import gradio as gr
 import numpy as np
 from PIL import Image
 
+from conceptlens.app.answers import Answer, answer
 from conceptlens.app.inputs import Refusal
-from conceptlens.app.panels import Answer, Panel, answer, examples
+from conceptlens.app.panels import Panel, examples, in_browser
 from conceptlens.report.drawing import data_uri
 from dataset_scripts.cmnist.captions import grammar_caption
 from dataset_scripts.cmnist.concepts import BINS, LABELS, SURFACE, TRANSFORMATIONS
@@ -120,7 +121,7 @@ def add_tab() -> None:
             if on == target
         ]
 
-    with gr.Tab("C-MNIST") as tab, gr.Row():
+    with gr.Tab("C-MNIST", id="cmnist"), gr.Row():
         with gr.Column(min_width=300):
             with gr.Row():
                 figure = gr.Dropdown(list(OBJECTS), value=rows[0][0], label="Object", filterable=False, min_width=140)
@@ -129,7 +130,8 @@ def add_tab() -> None:
             button = gr.Button("Draw another", variant="primary")
             chosen = examples(rows, controls, example_labels=list(_EXAMPLES))
         with gr.Column(min_width=300, elem_classes="first-on-phone"):
-            panel = Panel("cmnist")
-    another = button.click(None, seed, seed, js="(seed) => seed + 1", api_visibility="private").then
-    triggers = [tab.select, another, chosen, seed.input, *(control.input for control in controls)]
-    panel.connect(respond, [seed, *controls], triggers)
+            panel = Panel("cmnist", [seed, *controls])
+    another = in_browser(
+        button.click, f"(seed) => seed >= 0 && seed < {_MAX_SEED} ? Math.floor(seed) + 1 : 0", seed, seed
+    )
+    panel.connect(respond, [another, chosen, *(control.input for control in controls)], [panel.opened, seed.input])

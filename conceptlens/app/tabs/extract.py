@@ -4,9 +4,10 @@ from typing import Any
 
 import gradio as gr
 
+from conceptlens.app.answers import Answer, answer
 from conceptlens.app.inputs import Refusal, read_text
 from conceptlens.app.limits import MAX_CAPTION_CHARACTERS
-from conceptlens.app.panels import Answer, Panel, answer, examples
+from conceptlens.app.panels import Panel, examples
 from conceptlens.celf.labelling.default import default_labeller
 from conceptlens.celf.labelling.language import language_remark
 from modeling_celf import CelfExtractor
@@ -54,18 +55,19 @@ def extract(model: CelfExtractor | None, text: Any, batch_size: int = 16) -> Ans
         scores = _pieces(caption, [(word.start, word.end, score) for word, score in words if word.is_word])
     marks = [(start, end, number) for number, concept in enumerate(concepts) for start, end in concept["spans"]]
     shown = {"pieces": _pieces(caption, marks), "word_scores": scores, "remark": language_remark([caption])}
-    return answer("extract", {"concepts": concepts}, **shown)
+    table = [{key: concept[key] for key in ("concept", "score")} for concept in concepts]
+    return answer("extract", {"concepts": concepts}, table, **shown)
 
 
 def add_tab(model: CelfExtractor | None, batch_size: int) -> None:
     def respond(caption: Any) -> Answer:
         return extract(model, caption, batch_size)
 
-    with gr.Tab("Extract") as tab, gr.Row():
+    with gr.Tab("Extract", id="extract"), gr.Row():
         with gr.Column(scale=1, min_width=300):
             caption = gr.Textbox(_CAPTIONS["A bird"], label="Caption", info="In English", lines=4)
             button = gr.Button("Extract", variant="primary")
             chosen = examples([[text] for text in _CAPTIONS.values()], [caption], example_labels=list(_CAPTIONS))
         with gr.Column(scale=2, min_width=300):
-            panel = Panel("extract")
-    panel.connect(respond, [caption], [button.click, caption.submit, chosen, tab.select], gpu=model is not None)
+            panel = Panel("extract", [caption])
+    panel.connect(respond, [button.click, caption.submit, chosen], [panel.opened], gpu=model is not None)

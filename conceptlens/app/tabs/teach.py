@@ -1,0 +1,168 @@
+"""Teach: clicks on a few photos give a model that finds that part. The marks stay in the visitor's browser."""
+
+import json
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gradio as gr
+import torch
+
+from conceptlens.app.answers import Answer, answer, archive, render
+from conceptlens.app.inputs import Photo, Refusal, opened, prepared, read_photo, read_text
+from conceptlens.app.limits import (
+    MAX_CONCEPT_CHARACTERS,
+    MAX_MARKS,
+    MAX_TAUGHT_PARTS,
+    MAX_TAUGHT_PHOTOS,
+    MAX_UPLOAD_MEGABYTES,
+)
+from conceptlens.app.models import AppModels
+from conceptlens.app.panels import Panel, in_browser
+from conceptlens.chili.cards import untiled
+from conceptlens.data import Data, Sample
+from conceptlens.data.marks import Mark
+from conceptlens.messages import InputError
+from conceptlens.models.resolving import on_backbone
+from conceptlens.report.drawing import data_uri, overlay
+from conceptlens.storage.tables import table_text
+from conceptlens.workflows.teaching import teach
+from modeling_chili import ChiliModel
+from modeling_chili.presence import verdict
+
+_KEPT_MODELS = 4
+_MARKED = """(part, text) => {
+    const marks = JSON.parse(text), {photo, x, y, remove} = lens.click;
+    if (remove) marks.splice(remove, 1);
+    else marks.push({photo, concept: part.trim() || "part", x, y});
+    return JSON.stringify(marks);
+}"""
+
+
+class Click(NamedTuple):
+    photo: str  # its digest
+    concept: str
+    x: float  # as shares of the photo's sides
+    y: float
+
+
+def _photos(uploads: Any) -> tuple[Photo, ...]:
+    if not isinstance(uploads, list) or not uploads:
+        raise Refusal("Upload a few photos of one kind. Five that you mark do well.")
+    if len(photos := tuple(dict.fromkeys(map(read_photo, uploads)))) > MAX_TAUGHT_PHOTOS:
+        raise Refusal(f"These are {len(photos)} photos, and the limit is {MAX_TAUGHT_PHOTOS}. Remove some.")
+    return photos
+
+
+def _clicks(text: Any, photos: tuple[Photo, ...]) -> dict[int, Click]:
+    """Those on these photos, by their place in the browser's list. Names that differ in case are one part."""
+    digests, spelt, clicks = {photo.digest for photo in photos}, dict[str, str](), {}
+    try:
+        for number, click in enumerate(Click(**mark) for mark in json.loads(read_text(text))):
+            if click.photo in digests:
+                name = " ".join(read_text(click.concept).split())[:MAX_CONCEPT_CHARACTERS]
+                x, y = (min(1.0, max(0.0, float(share))) for share in (click.x, click.y))
+                clicks[number] = Click(click.photo, spelt.setdefault(name.casefold(), name), x, y)
+    except (TypeError, ValueError) as error:
+        raise Refusal(
+            "Give the marks as a JSON list of photo (its SHA-256), concept, x and y (from 0 to 1)."
+        ) from error
+    return clicks
+
+
+class Teacher:
+    def __init__(self, models: AppModels) -> None:
+        # Not the app's own model: what its owner taught or calibrated is not for visitors to download.
+        self.base, self._taught = on_backbone(models.chili.backbone), lru_cache(_KEPT_MODELS)(self._teach)
+
+    def sheet(self, uploads: Any, marks: Any) -> Answer:
+        """The photos to click on."""
+        clicks, preparation = _clicks(marks, photos := _photos(uploads)), self.base.config.preparation
+        shown = [
+            {
+                "name": photo.name,
+                "digest": photo.digest,
+                "picture": data_uri(prepared(photo, preparation)[1]),
+                "marks": [(number, click) for number, click in clicks.items() if click.photo == photo.digest],
+            }
+            for photo in photos
+        ]
+        parts = list(dict.fromkeys(click.concept for click in clicks.values()))
+        return Answer(render("marks", photos=shown, parts=parts), {})
+
+    def _teach(self, photos: tuple[Photo, ...], clicks: tuple[Click, ...]) -> ChiliModel:
+        samples = []
+        for photo in photos:
+            image = untiled(opened(photo))
+            points = [
+                (click.concept, (click.x * image.width, click.y * image.height))
+                for click in clicks
+                if click.photo == photo.digest
+            ]
+            marks = [Mark(concept, ("x", "y"), point, "Your marks") for concept, point in points]
+            samples.append(Sample(photo.digest, image, marks=marks))
+        try:
+            return teach(Data("Your photos", samples), model=self.base)
+        except InputError as error:
+            raise Refusal(str(error)) from error
+
+    def _lesson(self, uploads: Any, marks: Any) -> tuple[tuple[Photo, ...], tuple[Click, ...], ChiliModel]:
+        clicks = tuple(_clicks(marks, photos := _photos(uploads)).values())
+        if len({click.photo for click in clicks}) < 2:
+            raise Refusal("Click the part in at least two photos. Five do well.")
+        if len(clicks) > MAX_MARKS or len({click.concept for click in clicks}) > MAX_TAUGHT_PARTS:
+            raise Refusal(f"The limits are {MAX_TAUGHT_PARTS} parts and {MAX_MARKS} marks. Click some marks away.")
+        return photos, clicks, self._taught(photos, clicks)
+
+    @torch.no_grad()
+    def __call__(self, uploads: Any, marks: Any) -> Answer:
+        photos, clicks, model = self._lesson(uploads, marks)
+        parts, marked = model.config.taught or [], {click[:2] for click in clicks}
+        concepts, found, pictures = model.encode_concepts(parts), [], {part: list[str]() for part in parts}
+        for photo in sorted(photos, key=lambda photo: any(digest == photo.digest for digest, _ in marked)):
+            pixels, small = prepared(photo, model.config.preparation)
+            chances = model.locate(encoded := model.encode_images(pixels), concepts).probability[0].tolist()
+            drawings = model.draw_all(model.sharp_maps(untiled(opened(photo)), concepts, encoded), small, "sharp")
+            for part, chance, drawn in zip(parts, chances, drawings, strict=True):
+                about = {"image": photo.name, "concept": part, "marked": (photo.digest, part) in marked}
+                found.append({**about, "probability": chance, "verdict": verdict(chance)})
+                pictures[part].append(data_uri(overlay(small, *drawn)))
+        data = {"held_out": model.config.results, "found": found}
+        return answer("teach", data, found, pictures=pictures, local=not model.config.backbone_revision)
+
+    def model(self, uploads: Any, marks: Any) -> Path:
+        """Slim, so that it holds neither the server's weights nor their path."""
+        photos, clicks, model = self._lesson(uploads, marks)
+        slim = ChiliModel._like(model, backbone_id=model.config._backbone_name, bundled_fingerprint=None)
+        named = {photo.digest: (photo.name, *opened(photo).size) for photo in photos}
+        rows: list[list[str | float]] = [["image", "concept", "x", "y"]]
+        for click in clicks:
+            name, width, height = named[click.photo]
+            rows.append([name, click.concept, round(click.x * width), round(click.y * height)])
+        with archive("taught") as (folder, zipped):
+            slim.save_pretrained(folder / "taught", self_contained=False)
+            (folder / "clicks.csv").write_text(table_text(rows), encoding="utf-8", newline="")
+        return zipped
+
+
+def add_tab(models: AppModels) -> None:
+    teacher = Teacher(models)
+
+    def respond(photos: Any, marks: Any) -> Answer:
+        return teacher(photos, marks)
+
+    with gr.Tab("Teach", id="teach"), gr.Row():
+        with gr.Column(scale=1, min_width=300):
+            label = f"Up to {MAX_TAUGHT_PHOTOS} photos of one kind, of {MAX_UPLOAD_MEGABYTES} MB each"
+            photos = gr.File(label=label, file_count="multiple", height=200, elem_classes="photo")
+            info = "Change it to mark another part"
+            part = gr.Textbox("part", label="The part that you click", info=info, max_length=MAX_CONCEPT_CHARACTERS)
+            marks = gr.Textbox("[]", label="Marks", visible="hidden")
+        with gr.Column(scale=2, min_width=300):
+            sheet = Panel("marks", [photos, marks])
+            button = gr.Button("Teach", variant="primary")
+            panel = Panel("teach", [photos, marks])
+    marked = in_browser(sheet.html.mark, _MARKED, [part, marks], marks)
+    sheet.connect(teacher.sheet, [], [sheet.opened, photos.change, marked], models=False)
+    panel.connect(respond, [button.click], gpu=True)
+    panel.offer(teacher.model)
