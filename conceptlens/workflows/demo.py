@@ -1,5 +1,6 @@
 """A first result with no data: photos that scikit-image ships, and generated digits."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,17 @@ from conceptlens.workflows.explaining import explain
 from conceptlens.workflows.fitting.fit import fit
 from conceptlens.workflows.predicting import predict
 from modeling_common.backbone_loading import DEFAULT_BACKBONE
+from modeling_common.staging import staged
 
-_DIGITS = 270
+_DIGITS = 360
+_HUES = {"red": 0, "yellow": 57, "green": 120, "blue": 225, "purple": 275, "pink": 322}
 # Classes that the captions never name, so that the classifier has to explain them by colours.
 _RECIPE = {
     "transformations": ["colour", "scale"],
     "concepts": [2, 2],
-    "labels": {
-        "fire": ["red", "orange", "yellow"],
-        "forest": ["chartreuse", "green", "spring"],
-        "sea": ["cyan", "azure", "blue"],
-        "blossom": ["violet", "magenta", "rose"],
-    },
+    "bins": {"colour": {name: [hue - 5, hue + 5] for name, hue in _HUES.items()}},
+    "labels": {"fire": ["red", "yellow"], "nature": ["green", "blue"], "blossom": ["purple", "pink"]},
+    **dict.fromkeys(("omit_rate", "synonym_rate", "filler_rate"), 0),
 }
 # The captions are model-written.
 PHOTOS = {
@@ -44,7 +44,10 @@ def demo_photos() -> Data:
 def run_demo(out: str | Path, *, photos_only: bool = False, backbone: str | None = None, **options: Any) -> None:
     """Explain the photos; then build a small C-MNIST, fit every stage on it, and classify its test images."""
     out, options = Path(out), {"dtype": "fast", **options}
-    explain(demo_photos(), out, model=backbone, **options)
+    explain(photos := demo_photos(), out, model=backbone, **options)
+    with staged(out / "photos") as folder:  # for the tutorial
+        for sample in photos:
+            shutil.copyfile(sample.source, folder / sample.name)
     logger.info("Concepts in real photos: %s", out / "report.html")
     if photos_only:
         return
