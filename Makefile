@@ -2,12 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 COCO ?= ../shared/data/coco
 
-.PHONY: demo test lint head-weights
+.PHONY: demo docs test lint head-weights
 
 demo: .venv/installed
 	$(BIN)/conceptlens demo
 
-test: lint
+docs: .venv/installed
+	$(BIN)/mkdocs build
+
+test: lint docs
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/installed

@@ -98,9 +98,7 @@ def write_tables(args: argparse.Namespace) -> None:
         args.out.mkdir(parents=True, exist_ok=True)
         (args.out / "tables.md").write_text("\n".join(manual.possible_tables(results)), encoding="utf-8")
         return
-    results = manual.read_results(RESULTS)
-    for page in manual.pages():
-        (manual.DOCS / f"{page}.md").write_text(manual.current_text(page, results), encoding="utf-8")
+    manual.PAGE.write_text(manual.current_text(manual.read_results(RESULTS)), encoding="utf-8")
 
 
 def main(argv: list[str] | None = None) -> None:

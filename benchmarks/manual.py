@@ -1,11 +1,12 @@
 """The manual's tables of figures, from the stored results.
 
-The table after `<!-- table: NAME -->` in `docs/PAGE.md` is the macro NAME of `tables/PAGE.jinja`, which leaves out the
-rule under the heading.
+The table after `<!-- table: NAME -->` in `docs/figures.md` is the macro NAME of a file in `tables/`, which leaves out
+the rule under the heading.
 """
 
 import json
 import re
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, UndefinedError
 
 TEMPLATES = Path(__file__).parent / "tables"
-DOCS = Path(__file__).parents[1] / "docs"
+PAGE = Path(__file__).parents[1] / "docs" / "figures.md"
 MARKED = re.compile(r"(?m)^(<!-- table: (\w+) -->\n)(?:\|.*\n)*")
 
 
@@ -32,29 +33,25 @@ def _ruled(macro: Callable[[], str]) -> str:
     return "\n".join([heading, "|---" * (heading.count("|") - 1) + "|", *rows, ""])
 
 
-def tables(page: str, results: Mapping[str, Any]) -> dict[str, Callable[[], str]]:
+def tables(results: Mapping[str, Any]) -> dict[str, Callable[[], str]]:
     loader = FileSystemLoader(TEMPLATES)
     templates = Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=False)
     templates.filters |= {"digits": _digits, "percent": lambda value, places=1: _digits(value, places, 100)}
     templates.filters["mean"] = fmean
-    names = sorted(vars(templates.get_template(f"{page}.jinja").make_module(dict(results))).items())
+    topics = [templates.get_template(path.name) for path in TEMPLATES.glob("[!_]*.jinja")]
+    names = sorted(ChainMap(*(vars(topic.make_module(dict(results))) for topic in topics)).items())
     return {name: partial(_ruled, macro) for name, macro in names if callable(macro) and name[0] != "_"}
 
 
-def pages() -> list[str]:
-    return [path.stem for path in sorted(TEMPLATES.glob("[!_]*.jinja"))]
-
-
-def current_text(page: str, results: Mapping[str, Any]) -> str:
-    made = tables(page, results)
-    return MARKED.sub(lambda found: found[1] + made[found[2]](), (DOCS / f"{page}.md").read_text(encoding="utf-8"))
+def current_text(results: Mapping[str, Any]) -> str:
+    made = tables(results)
+    return MARKED.sub(lambda found: found[1] + made[found[2]](), PAGE.read_text(encoding="utf-8"))
 
 
 def possible_tables(results: Mapping[str, Any]) -> Iterator[str]:
     """Each with a heading, for results that are not the manual's and may be only some."""
-    for page in pages():
-        for name, table in tables(page, results).items():
-            try:
-                yield f"## {page}: {name}\n\n{table()}"
-            except UndefinedError:
-                continue
+    for name, table in tables(results).items():
+        try:
+            yield f"## {name}\n\n{table()}"
+        except UndefinedError:
+            continue

@@ -21,23 +21,22 @@ def test_steps_are_kept_apart_by_backbone_and_data(siglip, clip, coco, tmp_path)
     assert work_folder(tmp_path, siglip, coco) != first
 
 
-@pytest.mark.parametrize("page", manual.pages())
-def test_the_manuals_tables_are_those_of_the_stored_results(page):
-    results, text = manual.read_results(RESULTS), (manual.DOCS / f"{page}.md").read_text(encoding="utf-8")
-    assert text == manual.current_text(page, results), "run: python -m benchmarks --tables-only"
-    assert sorted(name for _, name in manual.MARKED.findall(text)) == sorted(manual.tables(page, results))
+def test_the_manuals_tables_are_those_of_the_stored_results():
+    results, text = manual.read_results(RESULTS), manual.PAGE.read_text(encoding="utf-8")
+    assert text == manual.current_text(results), "run: python -m benchmarks --tables-only"
+    assert sorted(name for _, name in manual.MARKED.findall(text)) == sorted(manual.tables(results))
 
 
 def test_no_table_of_figures_is_written_by_hand():
-    for page in manual.DOCS.glob("*.md"):
+    for page in manual.PAGE.parent.glob("*.md"):
         text = page.read_text(encoding="utf-8")
-        assert not FIGURES.findall(manual.MARKED.sub("", text) if page.stem in manual.pages() else text), page.name
+        assert not FIGURES.findall(manual.MARKED.sub("", text) if page == manual.PAGE else text), page.name
 
 
 def test_a_changed_result_changes_its_table():
     results = manual.read_results(RESULTS)
     results["localization"]["methods"]["legrad"]["miou"] = 0.1234
-    assert re.search(r"\| LeGrad \| [\d.]+ \| 12.3 \(", manual.current_text("evaluation", results))
+    assert re.search(r"\| LeGrad \| [\d.]+ \| 12.3 \(", manual.current_text(results))
 
 
 def test_a_result_says_where_it_comes_from(tmp_path, monkeypatch):
@@ -86,7 +85,7 @@ def test_a_second_run_redoes_only_what_failed_or_changed(tmp_path, monkeypatch):
     with pytest.raises(SystemExit, match=r"These failed.*: verdicts\."):
         runner.main(options)
     tables = (tmp_path / "out" / "tables.md").read_text(encoding="utf-8")
-    assert re.findall("## (.*)", tables) == ["evaluation: localisation", "evaluation: localisation_by_size"]
+    assert re.findall("## (.*)", tables) == ["localisation", "localisation_by_size"]
     failing.clear()
     runner.main(options)
     runner.main(options)

@@ -1,9 +1,12 @@
-"""Runs the manual's commands and code, page by page, in the working folder. The Hub is the one at HF_ENDPOINT."""
+"""Runs the manual's commands and code, page by page, in the working folder. The tutorial gets its own.
+
+The Hub is the one at HF_ENDPOINT."""
 
 import os
 import re
 import shlex
 import socket
+import sys
 from pathlib import Path
 
 import datasets
@@ -11,11 +14,13 @@ import pytest
 
 import conceptlens
 from conceptlens.cli import _parser, main
+from conceptlens.workflows import demo
 from modeling_common.backbone_loading import DEFAULT_BACKBONE
 from tests.celf.conftest import shorten_presets
 from tests.hub.stand_in import USER
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).resolve().parents[2]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These need a server of their own, a chat model or a download, so they are only parsed.
 NOT_RUN = re.compile(r"^accelerate|^conceptlens (download|app(?!.*--export)|dataset coco-parts)|--llm|\.mat\b")
@@ -39,20 +44,27 @@ def only_the_stand_in(host, port, *more, look_up=socket.getaddrinfo, **options):
     return look_up(host, port, *more, **options)
 
 
+def follow(page, skipped=None):
+    ran = 0
+    for line, arguments in commands(page):
+        _parser().parse_args(arguments)
+        if not NOT_RUN.search(line) and line != skipped:
+            assert main([{"900": "9"}.get(word, word) for word in arguments]) == 0, f"{page.name}: {line}"
+            ran += 1
+    names = {}
+    for code in blocks(page, "python"):
+        exec(compile(code, f"<{page.name}>", "exec"), names)
+        ran += 1
+    return ran
+
+
 if __name__ == "__main__":
-    socket.getaddrinfo, datasets.config.USE_PARQUET_EXPORT = only_the_stand_in, False
+    assert conceptlens.__file__.startswith(sys.argv[1])
+    socket.getaddrinfo, datasets.config.USE_PARQUET_EXPORT, demo._DIGITS = only_the_stand_in, False, 189
     shorten_presets(pytest.MonkeyPatch())
     conceptlens.push_to_hub("scs", f"{USER}/scs")
     conceptlens.push_to_hub(conceptlens.build_dataset("c-mnist", "pushed", "complex", size=9), f"{USER}/c-mnist")
-    ran = 0
-    for page in PAGES:
-        for line, arguments in commands(page):
-            _parser().parse_args(arguments)
-            if not NOT_RUN.search(line):
-                assert main([{"900": "9"}.get(word, word) for word in arguments]) == 0, f"{page.name}: {line}"
-                ran += 1
-        names = {}
-        for code in blocks(page, "python"):
-            exec(compile(code, f"<{page.name}>", "exec"), names)
-            ran += 1
-    print(ran)
+    ran = sum(follow(page, skipped="conceptlens demo") for page in PAGES if page != TUTORIAL)
+    os.chdir("newcomer")
+    Path("clicks.csv").write_text(*blocks(TUTORIAL, "csv"))
+    print(ran + follow(TUTORIAL))

@@ -29,12 +29,13 @@ def folder(siglip, tmp_path_factory):
     ):
         load(name, "cpu")
         places[name] = Path(try_to_load_from_cache(name, "config.json")).parent
+    places |= {f"newcomer/{name}": place for name, place in places.items() if name != "evaluate_metrics/scs"}
     shapes = save_shapes(folder / "labelled-photos", 48)
     places |= dict.fromkeys(("captioned-photos", "annotated-photos"), shapes)
     places |= dict.fromkeys(("photos", "new-photos"), tiny.save_coco(folder / "coco") / "val2017")
     places |= dict.fromkeys(("photo.jpg", "bird.jpg", "a.jpg", "b.jpg"), shapes / "0.png")
     for name, place in {**places, "captions.csv": shapes / "metadata.csv"}.items():
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(exist_ok=True, parents=True)
         (folder / name).symlink_to(place)
     table = pd.read_csv(shapes / "metadata.csv")
     table.assign(image="labelled-photos/" + table.image, prediction=table.label[0]).to_csv(folder / "predictions.csv")
@@ -42,11 +43,18 @@ def folder(siglip, tmp_path_factory):
     return folder
 
 
-def test_the_code_in_the_manual_runs(folder):
-    command, environment = [sys.executable, "-m", "tests.manual.follow"], {**os.environ, "PYTHONPATH": str(ROOT)}
+def test_the_code_in_the_manual_runs_from_a_wheel(folder, installed, tmp_path):
+    (tmp_path / "tests").symlink_to(ROOT / "tests")
+    command = [sys.executable, "-m", "tests.manual.follow", installed]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, (installed, tmp_path)))}
     result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
     assert int(result.stdout.split()[-1]) > 30
+    made = folder / "newcomer"
+    assert "astronaut.png" in (made / "demo-output" / "report.html").read_text()
+    assert "Linear probe" in (made / "demo-output" / "model" / "report.html").read_text()
+    assert list(pd.read_csv(made / "answers.csv").columns[:4]) == ["image", "label", "score", "concepts"]
+    assert "Audit of" in (made / "audited" / "report.html").read_text()
 
 
 def anchors(page):
@@ -55,9 +63,8 @@ def anchors(page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere_and_the_readme_lists_the_page(page):
+def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
-    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text(encoding="utf-8")

@@ -1,0 +1,19 @@
+site_name: conceptlens
+site_dir: build/site
+use_directory_urls: false  # so that it opens from a folder too
+strict: true
+validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
+exclude_docs: "*.py*"
+not_in_nav: /files/
+hooks: [docs/hooks.py]
+theme: {name: readthedocs, highlightjs: false}
+extra_css: [site.css]
+markdown_extensions:
+  - toc: {permalink: true, toc_depth: 3}
+nav:
+  - index.md
+  - tutorial.md
+  - Jobs: [explain.md, search.md, teach.md, fit.md, captions.md, audit.md, evaluate.md, app.md, hub.md, scale.md, troubleshooting.md]
+  - glossary.md
+  - figures.md
+  - Reference: [commands.md, python.md, data.md, datasets.md, models.md, scs.md, methods.md, papers.md, architecture.md]
