@@ -91,7 +91,8 @@ class Qualities:
         text = self._subject(reading)
         if colours := bare_colours(text):
             shares = colour_shares(self._rgb, _SIDE)[0, :, [COLOURS.index(colour) for colour in colours]]
-            fitting = shares.amax(1).view(_SIDE, _SIDE)
+            # Captions may use a name beyond our ranges, as "pink" for pure magenta.
+            fitting = shares.amax(1).view(_SIDE, _SIDE) if shares.max() >= 0.5 else self._figure
         elif not (quality := _QUALITY.fullmatch(text)):
             return heat
         elif quality["surface"] and self._of_the_ground[column]:

@@ -43,6 +43,7 @@ def model(siglip, tmp_path_factory):
     [
         ("red", "blue", "red", True),
         ("red", "blue", "blue", False),
+        ("dim", "black", "red", True),  # a name that fits no pixel
         ("dim", "black", "small size", True),
         ("light", "black", "high brightness", True),
         ("dim", "light", "high brightness", False),
