@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from benchmarks.common import RESULTS, celf_arguments, celf_parser, percent, remembered, save_result
+from benchmarks.common import RESULTS, celf_arguments, celf_parser, remembered, save_result
+from benchmarks.judging import judged
 from benchmarks.probes import linear_probe, standardised
 from benchmarks.resnet import RESNET, CutResNet, Tuned, Tuning, WithConcepts
 from benchmarks.retrieval import cmnist_tasks, logits_of
 from benchmarks.xcb import CrossModalBottleneck, caption_ids
-from conceptlens.measures.detection import detection_figures, fit_thresholds
+from conceptlens.measures.detection import fit_thresholds
 from conceptlens.report.plots import figure_image
 from conceptlens.storage.keys import digest
 
@@ -39,14 +40,10 @@ def share(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return rows.T.astype(float) @ columns / np.maximum(rows.sum(0), 1)[:, None]
 
 
-def judged(labels: list[str], truth: np.ndarray, scores: np.ndarray, thresholds: np.ndarray) -> dict[str, float]:
-    return percent(detection_figures(labels, truth, scores, scores >= thresholds), ("recall", "precision", "f1", "auc"))
-
-
 def tuned_rows(
     tuning: Tuning, labels: list[str], concepts: dict[str, list[np.ndarray]], args: argparse.Namespace
 ) -> dict[str, Any]:
-    def row(make: Callable[[], Tuned], beside: list[torch.Tensor]) -> dict[str, float]:
+    def row(make: Callable[[], Tuned], beside: list[torch.Tensor]) -> dict[str, Any]:
         validation, test, epoch = tuning.run(make, beside)
         thresholds = fit_thresholds(tuning.truth[1], validation, tuning.truth[0].mean(0))
         return {**judged(labels, tuning.truth[2], test, thresholds), "epoch": epoch}

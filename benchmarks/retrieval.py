@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.common import built_cmnist, celf_arguments, celf_parser, percent, remembered, save_result
+from benchmarks.common import built_cmnist, celf_arguments, celf_parser, remembered, save_result
+from benchmarks.judging import judged_by_entries
 from benchmarks.probes import linear_probe
 from conceptlens import build_vocabulary, fit, read_data
 from conceptlens.celf.lists import listed_vocabulary
@@ -22,7 +23,6 @@ from conceptlens.celf.training.retriever import PRESETS, TunedFeatures, train_re
 from conceptlens.celf.vocabulary import Vocabulary, annotation_counts, mention_counts
 from conceptlens.data import Data
 from conceptlens.encoding import Encoder
-from conceptlens.evaluation.fitted import against_known_concepts
 from conceptlens.measures.detection import fit_thresholds, per_concept
 from conceptlens.storage.keys import digest
 from modeling_celf import CelfRetriever
@@ -55,25 +55,22 @@ class Task:
         whole = (examples_of(self.data, said, self.vocabulary, split) for split in SPLITS)
         return [examples.at_most(size) for examples, size in zip(whole, self.sizes, strict=True)]
 
-    def judge(self, scores: np.ndarray, thresholds: np.ndarray) -> dict[str, float]:
+    def judge(self, scores: np.ndarray, thresholds: np.ndarray) -> dict[str, Any]:
         known = [sample.concepts or [] for sample in self.examples()[2].samples]
-        figures = against_known_concepts(self.vocabulary, known, scores, scores >= thresholds)
-        found = {row["entry"] for row in figures["concepts"].values()} - {None}
-        counts = {"entries": len(self.vocabulary), "true_concepts_with_own_entry": len(found)}
-        return {**percent(figures, ("recall", "precision", "f1", "auc")), **counts}
+        return judged_by_entries(self.vocabulary, known, scores, thresholds)
 
-    def _by_best_f1(self, score: Callable[[Examples], np.ndarray]) -> dict[str, float]:
+    def _by_best_f1(self, score: Callable[[Examples], np.ndarray]) -> dict[str, Any]:
         training, validation, test = self.examples()
         return self.judge(score(test), fit_thresholds(validation.truth(), score(validation), training.truth().mean(0)))
 
-    def retrieval(self, model: CelfRetriever) -> dict[str, float]:
+    def retrieval(self, model: CelfRetriever) -> dict[str, Any]:
         return self._by_best_f1(partial(logits_of, model))
 
-    def zero_shot(self, model: CelfRetriever) -> dict[str, float]:
+    def zero_shot(self, model: CelfRetriever) -> dict[str, Any]:
         names = self.vocabulary.names
         return self._by_best_f1(lambda examples: zero_shot_scores(model.backbone, examples.samples, names).numpy())
 
-    def linear_head(self, model: CelfRetriever) -> dict[str, float]:
+    def linear_head(self, model: CelfRetriever) -> dict[str, Any]:
         splits = self.examples()
         features = [Encoder(model.backbone).embeddings(split.samples) for split in splits]
         probe = linear_probe([part.numpy() for part in features], splits[0].truth(), splits[1].truth())
@@ -99,10 +96,10 @@ def cmnist_tables(args: argparse.Namespace) -> dict[str, Any]:
     model, learnt, true = cmnist_tasks(args)
     steps = args.work / "retrieval"
 
-    def trained(task: Task, **weights: Any) -> dict[str, float]:
+    def trained(task: Task, **weights: Any) -> dict[str, Any]:
         """The quick preset with one epoch of alignment, which is all that it gives the whole set too."""
 
-        def run() -> dict[str, float]:
+        def run() -> dict[str, Any]:
             training, validation, _ = task.examples()
             recipe = replace(PRESETS["quick"], alignment=replace(PRESETS["quick"].alignment, epochs=1), **weights)
             return task.retrieval(train_retriever(model.backbone, task.vocabulary, training, validation, recipe)[0])
@@ -116,7 +113,7 @@ def cmnist_tables(args: argparse.Namespace) -> dict[str, Any]:
         training = [found for sample, found in zip(learnt.data, learnt.phrases, strict=True) if sample.split == "train"]
         return build_vocabulary(training, **settings) if settings else learnt.vocabulary
 
-    def ablation(settings: dict[str, Any], **weights: Any) -> dict[str, float]:
+    def ablation(settings: dict[str, Any], **weights: Any) -> dict[str, Any]:
         return trained(replace(learnt, vocabulary=vocabulary(**settings), sizes=args.ablation_sizes), **weights)
 
     true_part = replace(true, sizes=args.true_sizes)

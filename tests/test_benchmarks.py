@@ -5,11 +5,13 @@ import subprocess
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from benchmarks import __main__ as runner
-from benchmarks import common, manual
+from benchmarks import common, judging, manual
 from benchmarks.common import RESULTS, work_folder
+from conceptlens.celf.lists import listed_vocabulary
 
 FIGURES = re.compile(r"(?:\| -?\d[\d,]*\.\d+\b.*?){2}")  # two in one row; one may be a setting
 
@@ -37,6 +39,30 @@ def test_a_changed_result_changes_its_table():
     results = manual.read_results(RESULTS)
     results["localization"]["methods"]["legrad"]["miou"] = 0.1234
     assert re.search(r"\| LeGrad \| [\d.]+ \| 12.3 \(", manual.current_text(results))
+
+
+def noisy_answers(images):
+    rng = np.random.default_rng(0)
+    truth = rng.random((images, 2)) < [0.3, 0.5]
+    return truth, truth + rng.normal(size=truth.shape), np.full(2, 0.5)
+
+
+@pytest.mark.parametrize("figure", ["f1", "auc"])
+def test_an_interval_holds_its_figure_and_halves_with_four_times_the_images(figure):
+    few, many = (judging.judged(["red", "blue"], *noisy_answers(images)) for images in (300, 1200))
+    assert np.mean(many["intervals"][figure]) == pytest.approx(many[figure], abs=0.3)
+    assert np.ptp(few["intervals"][figure]) / np.ptp(many["intervals"][figure]) == pytest.approx(2, abs=0.3)
+
+
+def test_a_concept_without_an_entry_is_at_chance_in_the_intervals_too(monkeypatch):
+    truth, scores, thresholds = noisy_answers(1200)
+    known = [[name for name, has in zip(["blue", "red"], row, strict=True) if has] for row in truth]
+    vocabulary = listed_vocabulary(["red"])
+    monkeypatch.setattr(type(vocabulary), "assign", lambda self, names: [(None, True), ("red", True)])
+    found = judging.judged_by_entries(vocabulary, known, scores[:, 1:] + truth[:, :1], thresholds[1:])
+    assert found["true_concepts_with_own_entry"] == 1
+    for figure, ends in found["intervals"].items():
+        assert np.mean(ends) == pytest.approx(found[figure], abs=0.3)
 
 
 def test_a_result_says_where_it_comes_from(tmp_path, monkeypatch):
