@@ -16,4 +16,4 @@ nav:
   - Jobs: [explain.md, search.md, teach.md, fit.md, captions.md, audit.md, evaluate.md, app.md, hub.md, scale.md, troubleshooting.md]
   - glossary.md
   - figures.md
-  - Reference: [commands.md, python.md, data.md, datasets.md, models.md, scs.md, methods.md, papers.md, architecture.md]
+  - Reference: [commands.md, python.md, data.md, outputs.md, datasets.md, models.md, scs.md, methods.md, protocols.md, papers.md, architecture.md]

@@ -14,6 +14,7 @@ from statistics import fmean
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, UndefinedError
+from scipy.stats import binomtest
 
 TEMPLATES = Path(__file__).parent / "tables"
 PAGE = Path(__file__).parents[1] / "docs" / "figures.md"
@@ -22,6 +23,12 @@ MARKED = re.compile(r"(?m)^(<!-- table: (\w+) -->\n)(?:\|.*\n)*")
 
 def _digits(value: float | None, places: int = 0, scale: int = 1) -> str:
     return "–" if value is None else f"{scale * value:,.{places}f}"
+
+
+def _out_of(accuracy: float, photos: int) -> str:
+    """A percentage of the photos, with Wilson's 95% interval."""
+    low, high = binomtest(round(accuracy * photos / 100), photos).proportion_ci(method="wilson")
+    return f"{accuracy:.1f} ({100 * low:.0f}–{100 * high:.0f})"
 
 
 def read_results(folder: Path) -> dict[str, Any]:
@@ -37,7 +44,7 @@ def tables(results: Mapping[str, Any]) -> dict[str, Callable[[], str]]:
     loader = FileSystemLoader(TEMPLATES)
     templates = Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=False)
     templates.filters |= {"digits": _digits, "percent": lambda value, places=1: _digits(value, places, 100)}
-    templates.filters["mean"] = fmean
+    templates.filters |= {"mean": fmean, "out_of": _out_of}
     topics = [templates.get_template(path.name) for path in TEMPLATES.glob("[!_]*.jinja")]
     names = sorted(ChainMap(*(vars(topic.make_module(dict(results))) for topic in topics)).items())
     return {name: partial(_ruled, macro) for name, macro in names if callable(macro) and name[0] != "_"}
