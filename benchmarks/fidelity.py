@@ -61,8 +61,10 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for the fitted model")
     args = parser.parse_args()
     models = {dtype: load_chili(args.backbone, dtype=dtype) for dtype in DTYPES}
+    if (precision := precision_of(models["fast"].backbone.model)) == torch.float32:
+        raise SystemExit("On this machine `fast` stays in float32, so there is nothing to compare.")
     work = work_folder(args.work, args.backbone, args.cub) / f"fast-birds-{processor_kind()}"
-    results: dict[str, Any] = {"fast": str(precision_of(models["fast"].backbone.model))}
+    results: dict[str, Any] = {"fast": str(precision)}
     results["backbone"] = models["fast"].config.backbone_id
     results["birds"] = bird_figures(args.cub, work, models["fast"])
     print(results, flush=True)
