@@ -19,6 +19,10 @@ from modeling_common.errors import (  # noqa: F401
 logger = logging.getLogger("conceptlens")
 
 
+def amount(count: int, noun: str, plural: str = "s") -> str:
+    return f"{count:,} {noun}{plural * (count != 1)}"
+
+
 @contextmanager
 def as_our_errors() -> Iterator[None]:
     """For calls into `dataset_scripts` and `evaluate_metrics`, which stand alone and raise the built-in classes."""

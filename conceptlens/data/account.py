@@ -8,6 +8,7 @@ from typing import Any
 
 from conceptlens.data.files import subfolders, visible
 from conceptlens.data.samples import Data
+from conceptlens.messages import amount
 from modeling_common.images import printable
 
 _ANNOTATIONS = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".txt", ".mat")
@@ -20,19 +21,15 @@ def _some(names: Iterable[Any]) -> str:
     return ", ".join(texts[:_NAMED]) + (f" and {len(texts) - _NAMED} more" if len(texts) > _NAMED else "")
 
 
-def _counted(count: int, noun: str, plural: str = "s") -> str:
-    return f"{count:,} {noun}{plural * (count != 1)}"
-
-
 def _contents(data: Data) -> list[str]:
     photos = [sample for sample in data if sample.source is not None]
-    said = [_counted(len(photos), "photo") if photos else f"{_counted(len(data), 'row')} without photos"]
+    said = [amount(len(photos), "photo") if photos else f"{amount(len(data), 'row')} without photos"]
     paths = [sample.source for sample in photos[:: len(photos) // _LOOKED_FOR + 1] if isinstance(sample.source, Path)]
     if missing := [path for path in paths if not os.path.isfile(path)]:  # noqa: PTH113 (a name may be too long)
         said[0] += f" ({len(missing) / len(paths):.0%} not found, such as '{printable(missing[0])}')"
     if classes := Counter(label for sample in data for label in sample.labels):
         several = ", several a photo" * any(len(sample.labels) > 1 for sample in data)
-        said.append(f"{_counted(len(classes), 'class', 'es')}{several} ({_some(sorted(classes))})")
+        said.append(f"{amount(len(classes), 'class', 'es')}{several} ({_some(sorted(classes))})")
     if splits := Counter(sample.split for sample in data if sample.split):
         said.append(", ".join(f"{count:,} {split}" for split, count in splits.items()))
     counts = {
@@ -41,7 +38,7 @@ def _contents(data: Data) -> list[str]:
         "region": sum(len(sample.regions) for sample in data),
         "mark": sum(len(sample.marks) + sum(map(bool, sample.points.values())) for sample in data),
     }
-    return said + [_counted(count, noun) for noun, count in counts.items() if count] + ["no labels"] * (not classes)
+    return said + [amount(count, noun) for noun, count in counts.items() if count] + ["no labels"] * (not classes)
 
 
 def _unread_files(data: Data, root: Path) -> list[str]:

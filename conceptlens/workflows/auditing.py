@@ -21,7 +21,7 @@ from conceptlens.evaluation.auditing.classes import require_numbers
 from conceptlens.evaluation.auditing.examples import examples_of
 from conceptlens.evaluation.auditing.findings import COLUMNS
 from conceptlens.evaluation.auditing.judging import Judge, class_names
-from conceptlens.messages import InputError, logger
+from conceptlens.messages import InputError, amount, logger
 from conceptlens.models.classifiers import ClassifierLike, load_classifier
 from conceptlens.models.resolving import Dtype, ModelLike, best_method, fast_by_default, load_chili
 from conceptlens.report.exports import Export, Photo
@@ -102,8 +102,9 @@ def _write(result: Audit, auditor: Auditor, formats: list[type[Export]], **about
             _export(auditor, kind(folder, result.concepts))
     for note in result.notes:
         logger.warning(note)
-    counts = auditor.evidence.judged.sum(), auditor.evidence.wrong.sum(), len(result.concepts), len(findings) or "no"
-    logger.info("Judged %d photos, %d of them wrong, against %d concepts: %s findings.", *counts)
+    judged, wrong = amount(int(auditor.evidence.judged.sum()), "photo"), auditor.evidence.wrong.sum()
+    counts = judged, wrong, amount(len(result.concepts), "concept"), amount(len(findings), "finding")
+    logger.info("Judged %s, %d of them wrong, against %s: %s.", *counts)
     for finding in findings[:_SAID]:
         logger.info("  %s", finding.sentence)
 

@@ -16,7 +16,7 @@ from conceptlens.chili.selection import concepts_by_label
 from conceptlens.data import Data, DataLike, Sample, read_data
 from conceptlens.data.predictions import Headings, answer, check_answers, find_headings, true_labels
 from conceptlens.encoding import KeptPass, PhotoIndex, PhotoPass, Scorer
-from conceptlens.messages import InputError, logger
+from conceptlens.messages import InputError, amount, logger
 from conceptlens.models.resolving import Dtype, ModelLike, best_method, load_chili
 from conceptlens.report.exports import Export, Found, Photo, stretched
 from conceptlens.report.formats import chosen_exports
@@ -147,6 +147,6 @@ def explain(
             (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
             if formats:
                 _export(explainer, [kind(folder, names) for kind in formats], headings)
-    counts = explainer.selection.count, len(names), len(images.skipped)
-    logger.info("Explained %d images with %d concepts; skipped %d.", *counts)
+    counts = amount(explainer.selection.count, "image"), amount(len(names), "concept"), len(images.skipped)
+    logger.info("Explained %s with %s; skipped %d.", *counts)
     return result

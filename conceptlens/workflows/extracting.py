@@ -13,7 +13,7 @@ from conceptlens.celf.lists import Concepts, read_concepts
 from conceptlens.celf.phrases import caption_phrases, json_lines, phrase_rows, phrases_by_image
 from conceptlens.celf.vocabulary import COVERAGE, DEFAULT_ENCODER, Vocabulary, build_vocabulary
 from conceptlens.data import DataLike, read_data
-from conceptlens.messages import InputError, logger
+from conceptlens.messages import InputError, amount, logger
 from conceptlens.models.resolving import Dtype, ModelLike, Models
 from conceptlens.storage.processes import pick_device
 from conceptlens.storage.workspace import PHRASES, VOCABULARY, refuse_to_replace, workspace
@@ -94,7 +94,7 @@ def extract(
                 device=str(pick_device(device)),
                 phrases_by_caption=phrases,
             )
-            logger.info("Read %d captions; the vocabulary has %d entries.", len(phrases), len(vocabulary))
+            logger.info("Read %s; entries in the vocabulary: %d.", amount(len(phrases), "caption"), len(vocabulary))
         rows, vocabulary = phrase_rows(data, phrases), space.processes.gather(vocabulary)[0]
         if out is not None:
             space.write("extract", {PHRASES: json_lines(rows), VOCABULARY: vocabulary.save}, {})

@@ -10,7 +10,7 @@ import torch
 
 from conceptlens.data import DataLike, read_data
 from conceptlens.encoding import KeptPass, PhotoPass
-from conceptlens.messages import InputError, logger
+from conceptlens.messages import InputError, amount, logger
 from conceptlens.models.resolving import Dtype, ModelLike, Models
 from conceptlens.storage.workspace import table_workspace
 from modeling_celf import CelfRetriever
@@ -93,5 +93,5 @@ def predict(
             rows = [{**row, "true_label": "; ".join(s.labels)} for row, (s, _) in zip(rows, found, strict=True)]
         write([list(rows[0]), *(list(map(_cell, row.values())) for row in rows)])
         if space.processes.is_main:
-            logger.info("Predicted %d images; skipped %d.", len(rows), len(images.skipped))
+            logger.info("Predicted %s; skipped %d.", amount(len(rows), "image"), len(images.skipped))
     return pd.DataFrame(rows)

@@ -36,6 +36,11 @@ def test_concepts_come_from_captions(coco, backbone, tmp_path, capsys):
     assert "only the median filter" in (tmp_path / "out" / "report.html").read_text()
 
 
+def test_the_last_line_counts_in_plain_english(photos, siglip, tmp_path, capsys):
+    assert run(photos / "0.jpg", tmp_path / "out", siglip, "--concepts", "beak,wing") == 0
+    assert "Explained 1 image with 2 concepts; skipped 0." in capsys.readouterr().err
+
+
 def test_broken_images_are_skipped_and_rows_stay_aligned(photos, siglip, tmp_path, capsys):
     expected = conceptlens.explain(photos, concepts="beak", model=siglip).scores
     (photos / "0-empty.jpg").touch()
