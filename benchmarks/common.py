@@ -91,6 +91,15 @@ def processor_kind() -> str:
     return f"{kind}_vnni" if kind.startswith("avx") and largest_weight() == 127 else kind
 
 
+def fast_precision(model: Any) -> str:
+    """What `fast` chose for a loaded model. Float32 beside itself would pass for a result, so it ends the run."""
+    from modeling_common.precision import precision_of
+
+    if (chosen := str(precision_of(model.backbone.model))) == "torch.float32":
+        raise SystemExit("Here `fast` stays in float32. To try it anew, set CONCEPTLENS_CACHE to an empty folder.")
+    return chosen
+
+
 def work_folder(root: Path, backbone: str | None, *data: object) -> Path:
     """A folder for steps that were made with exactly this backbone, data and code."""
     from conceptlens import load_chili

@@ -13,13 +13,12 @@ from unittest.mock import patch
 
 import torch
 
-from benchmarks.common import cost_of, processor_kind, save_result
+from benchmarks.common import cost_of, fast_precision, processor_kind, save_result
 from benchmarks.scaling import CONCEPTS
 from conceptlens.data import read_data
 from conceptlens.models.resolving import load_chili
 from conceptlens.workflows.explaining import explain
 from modeling_chili import ChiliModel
-from modeling_common.precision import precision_of
 
 FEW, MANY, BATCH = 40, 80, 8  # the report draws at most 52 photos, so the later ones add little drawing
 
@@ -64,6 +63,7 @@ def main() -> None:
     torch.set_num_threads(1)  # so that CPU time is work, and holds on a busy machine
     plain = load_chili(args.backbone, device="cpu")
     models = {"float32": plain, "fast": load_chili(plain, dtype="fast")}
+    chosen = fast_precision(models["fast"])
     pixels = plain.processor(images=photos[:BATCH])["pixel_values"]
     encoders: dict[object, Callable[[], torch.Tensor]]
     encoders = {name: partial(_last_tokens, model, pixels) for name, model in models.items()}
@@ -86,7 +86,7 @@ def main() -> None:
     likeness = {name: torch.cosine_similarity(each, tokens["float32"], -1).mean() for name, each in tokens.items()}
     figures = {
         "backbone": plain.config.backbone_id,
-        "fast": str(precision_of(models["fast"].backbone.model)),
+        "fast": chosen,
         "encoder_times_as_fast": {name: round(seconds["float32"] / seconds[name], 2) for name in encoders},
         "token_cosine_to_float32": {name: round(float(value), 4) for name, value in likeness.items()},
         "explain_times_as_fast": {name: round(seconds["float32"] / BATCH / further[name], 2) for name in models},

@@ -8,7 +8,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.chili_common import CUB, chili_parser, rounded, thinned
-from benchmarks.common import processor_kind, save_result, work_folder
+from benchmarks.common import fast_precision, processor_kind, save_result, work_folder
 from benchmarks.reasons import birds
 from conceptlens import load_chili, predict, read_data
 from conceptlens.data import Data
@@ -17,7 +17,6 @@ from conceptlens.evaluation.annotations import held_out
 from conceptlens.evaluation.segmentation import AlignedSegmentation
 from conceptlens.measures.detection import per_concept
 from modeling_chili import ChiliModel
-from modeling_common.precision import precision_of
 
 DTYPES = ("float32", "fast")
 
@@ -61,10 +60,8 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for the fitted model")
     args = parser.parse_args()
     models = {dtype: load_chili(args.backbone, dtype=dtype) for dtype in DTYPES}
-    if (precision := precision_of(models["fast"].backbone.model)) == torch.float32:
-        raise SystemExit("On this machine `fast` stays in float32, so there is nothing to compare.")
     work = work_folder(args.work, args.backbone, args.cub) / f"fast-birds-{processor_kind()}"
-    results: dict[str, Any] = {"fast": str(precision)}
+    results: dict[str, Any] = {"fast": fast_precision(models["fast"])}
     results["backbone"] = models["fast"].config.backbone_id
     results["birds"] = bird_figures(args.cub, work, models["fast"])
     print(results, flush=True)

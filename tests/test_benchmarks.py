@@ -11,6 +11,7 @@ import pytest
 from benchmarks import __main__ as runner
 from benchmarks import common, judging, manual
 from benchmarks.common import RESULTS, work_folder
+from conceptlens import load_chili
 from conceptlens.celf.lists import listed_vocabulary
 
 FIGURES = re.compile(r"(?:\| -?\d[\d,]*\.\d+\b.*?){2}")  # two in one row; one may be a setting
@@ -63,6 +64,12 @@ def test_a_concept_without_an_entry_is_at_chance_in_the_intervals_too(monkeypatc
     assert found["true_concepts_with_own_entry"] == 1
     for figure, ends in found["intervals"].items():
         assert np.mean(ends) == pytest.approx(found[figure], abs=0.3)
+
+
+def test_float32_does_not_pass_for_the_fast_precision(siglip):
+    assert common.fast_precision(load_chili(siglip, dtype="bfloat16")) == "torch.bfloat16"
+    with pytest.raises(SystemExit, match="stays in float32"):
+        common.fast_precision(load_chili(siglip))
 
 
 def test_a_result_says_where_it_comes_from(tmp_path, monkeypatch):
