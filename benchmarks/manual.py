@@ -13,8 +13,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, UndefinedError
-from scipy.stats import binomtest
+
+from conceptlens.measures.association import wilson
 
 TEMPLATES = Path(__file__).parent / "tables"
 PAGE = Path(__file__).parents[1] / "docs" / "figures.md"
@@ -27,7 +29,7 @@ def _digits(value: float | None, places: int = 0, scale: int = 1) -> str:
 
 def _out_of(accuracy: float, photos: int) -> str:
     """A percentage of the photos, with Wilson's 95% interval."""
-    low, high = binomtest(round(accuracy * photos / 100), photos).proportion_ci(method="wilson")
+    low, high = wilson(np.array(round(accuracy * photos / 100)), np.array(photos))
     return f"{accuracy:.1f} ({100 * low:.0f}–{100 * high:.0f})"
 
 
