@@ -32,14 +32,20 @@ def trained(shapes, out, siglip):
     return job
 
 
-def assert_same_models(first, second, tolerance):
+def assert_same_models(first, second, tolerance, retriever_drift=None):
     for model in ("classifier", "extractor", "retriever"):
         ours, theirs = (load_file(folder / model / "model.safetensors") for folder in (first, second))
         assert model == "classifier" or ours["updates.up"].any()
-        assert ours.keys() == theirs.keys()
-        for name, weights in theirs.items():
+        if model == "retriever" and retriever_drift:
             # By whole tensors: Adam turns rounding into full steps for a weight whose gradient is near zero.
-            assert torch.dist(ours[name].double(), weights.double()) <= tolerance * weights.double().norm(), name
+            assert ours.keys() == theirs.keys()
+            for name, weights in theirs.items():
+                assert (ours[name].shape, ours[name].dtype) == (weights.shape, weights.dtype), name
+                assert torch.dist(ours[name].double(), weights.double()) <= retriever_drift * weights.double().norm(), (
+                    name
+                )
+        else:
+            torch.testing.assert_close(ours, theirs, atol=tolerance, rtol=tolerance)
     assert ours["head.weight"].any()
 
 
@@ -77,7 +83,7 @@ def test_a_killed_run_resumes_and_ends_with_the_same_models(unbroken, shapes, si
 
 def test_two_processes_match_one(unbroken, shapes, siglip, tmp_path):
     assert [outcome.status for outcome in together(trained(shapes, tmp_path, siglip), 2)] == [0, 0]
-    assert_same_models(tmp_path, unbroken, 0.1)
+    assert_same_models(tmp_path, unbroken, 2e-2, retriever_drift=0.1)
 
 
 def test_a_second_run_keeps_stages_and_uses_edits(fitted, shapes, backbone, tmp_path, caplog):
