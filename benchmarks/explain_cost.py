@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import fmean
 from unittest.mock import patch
 
+import numpy as np
 import torch
 
 from benchmarks.common import cost_of, fast_precision, processor_kind, save_result
@@ -20,7 +21,9 @@ from conceptlens.models.resolving import load_chili
 from conceptlens.workflows.explaining import explain
 from modeling_chili import ChiliModel
 
-FEW, MANY, BATCH = 40, 80, 8  # the report draws at most 52 photos, so the later ones add little drawing
+# The report draws at most 52 photos, so the later ones add little drawing. Far apart, since the figure is a difference.
+FEW, MANY = 40, 200
+BATCH, ROUNDS = 8, 3
 
 
 def peak_gb(photos: str, backbone: str | None) -> float:
@@ -55,6 +58,8 @@ def main() -> None:
     parser.add_argument("--backbone")
     args = parser.parse_args()
     photos = [sample.source for sample in read_data(args.data).samples[:MANY]]
+    if len(photos) < MANY:
+        parser.error(f"--data has {len(photos)} photos. Name a folder of {MANY} or more.")
     with tempfile.TemporaryDirectory() as folder:
         for photo in photos[: 2 * BATCH]:
             (Path(folder) / photo.name).symlink_to(photo.resolve())
@@ -76,20 +81,22 @@ def main() -> None:
         runs |= {(name, count): partial(run, photos[:count]) for count in (FEW, MANY)}
     jobs, times = {**encoders, **runs}, defaultdict(list)
     # The encoders are timed before each run, as a shared machine's speed drifts.
-    for job in [job for each in runs for job in (*encoders, each)] * 2:
+    for job in [job for each in runs for job in (*encoders, each)] * ROUNDS:
         with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, CONCEPTLENS_CACHE=empty):
             start = time.process_time()
             jobs[job]()
             times[job].append(time.process_time() - start)
     seconds = {job: fmean(taken) for job, taken in times.items()}
-    further = {name: (seconds[name, MANY] - seconds[name, FEW]) / (MANY - FEW) for name in models}
+    further = {name: np.subtract(times[name, MANY], times[name, FEW]) / (MANY - FEW) for name in models}
+    plain_photo = seconds["float32"] / BATCH
     likeness = {name: torch.cosine_similarity(each, tokens["float32"], -1).mean() for name, each in tokens.items()}
     figures = {
         "backbone": plain.config.backbone_id,
         "fast": chosen,
         "encoder_times_as_fast": {name: round(seconds["float32"] / seconds[name], 2) for name in encoders},
         "token_cosine_to_float32": {name: round(float(value), 4) for name, value in likeness.items()},
-        "explain_times_as_fast": {name: round(seconds["float32"] / BATCH / further[name], 2) for name in models},
+        "explain_times_as_fast": {name: round(plain_photo / each.mean(), 2) for name, each in further.items()},
+        "explain_by_round": {name: (plain_photo / each).round(2).tolist() for name, each in further.items()},
         "peak_gb_1000_concepts": round(memory, 2),
     }
     save_result(f"explain_cost_{processor_kind()}", figures)
