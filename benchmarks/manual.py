@@ -24,7 +24,7 @@ MARKED = re.compile(r"(?m)^(<!-- table: (\w+) -->\n)(?:\|.*\n)*")
 
 
 def _digits(value: float | None, places: int = 0, scale: int = 1) -> str:
-    return "–" if value is None else f"{scale * value:,.{places}f}"
+    return "–" if value is None else f"{round(scale * value, places) + 0.0:,.{places}f}"  # no minus before a zero
 
 
 def _out_of(accuracy: float, photos: int) -> str:

@@ -39,7 +39,7 @@ def test_no_table_of_figures_is_written_by_hand():
 def test_a_changed_result_changes_its_table():
     results = manual.read_results(RESULTS)
     results["localization"]["methods"]["legrad"]["miou"] = 0.1234
-    assert re.search(r"\| LeGrad \| [\d.]+ \| 12.3 \(", manual.current_text(results))
+    assert re.search(r"\| LeGrad \| [^|]+ \| 12.3 \(", manual.current_text(results))
 
 
 def noisy_answers(images):
