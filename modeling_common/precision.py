@@ -2,7 +2,7 @@
 
 import copy
 import math
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 import torch
@@ -13,6 +13,7 @@ from transformers.activations import GELUTanh
 Module = TypeVar("Module", bound=nn.Module)
 _BLOCK = 32  # channels that are mixed: 16 lose more digits, and 64 keep no more
 _AT_ONCE = 2**18  # numbers that are rounded together, so that they stay in the processor's cache
+_MLP_TOKENS = 800  # with more, an MLP's inner values take fresh pages of memory in every layer
 _ZERO = 128  # inputs are unsigned, as oneDNN's signed kernel can be thousands of times slower
 
 
@@ -112,6 +113,12 @@ class _ErfGelu(GELUTanh):
         return nn.functional.gelu(inputs)
 
 
+def _in_slices(mlp: nn.Module, hidden: torch.Tensor) -> torch.Tensor:
+    """A few photos or texts at a time, which in integers gives the same bits."""
+    count = max(_MLP_TOKENS // hidden.shape[1:-1].numel(), 1)
+    return torch.cat([type(mlp).forward(mlp, some) for some in hidden.split(count)])
+
+
 _TO_INTEGERS: dict[type, type] = {
     nn.Linear: IntegerLinear,
     NonDynamicallyQuantizableLinear: IntegerLinear,
@@ -132,4 +139,8 @@ def in_precision(model: Module, dtype: torch.dtype) -> Module:
     kinds = _TO_INTEGERS if dtype == torch.int8 else _FROM_INTEGERS
     for module in twin.modules():
         module.__class__ = kinds.get(type(module), type(module))
+        if isinstance(getattr(module, "fc1", None), nn.Linear):
+            vars(module).pop("forward", None)
+            if dtype == torch.int8:
+                module.forward = partial(_in_slices, module)
     return twin

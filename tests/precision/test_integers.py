@@ -67,6 +67,22 @@ def test_a_photos_result_does_not_depend_on_its_batch(backbone):
     torch.testing.assert_close(alone.messages[0], together.messages[3], atol=1e-6, rtol=0)
 
 
+def test_an_mlp_takes_a_batch_in_slices_with_the_same_values_and_gradients(backbone, monkeypatch):
+    def passed(encoder, tokens):
+        monkeypatch.setattr(precision, "_MLP_TOKENS", tokens)
+        mlp, sizes = encoder.model.vision_model.encoder.layers[0].mlp, []
+        with mlp.fc1.register_forward_hook(lambda _layer, _given, inner: sizes.append(len(inner))):
+            values = mlp(hidden)
+        return sizes, torch.cat([values, *torch.autograd.grad(values, hidden, hidden)])
+
+    rounded = copy.deepcopy(in_integers(backbone).backbone)
+    hidden = torch.randn(5, 8, rounded.width, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    sizes, results = zip(*(passed(rounded, tokens) for tokens in (40, 16, 1)), strict=True)
+    assert sizes == ([5], [2, 2, 1], [1] * 5)
+    assert all(torch.equal(results[0], other) for other in results[1:])
+    assert passed(rounded.in_precision(torch.float32), 1)[0] == [5]
+
+
 def test_the_quicker_activation_is_the_same_function():
     inputs, exact = torch.linspace(-50, 50, 10_001), nn.Sequential(GELUTanh())
     assert 0 < (in_precision(exact, torch.int8)(inputs) - exact(inputs)).abs().max() < 5e-4
