@@ -2,6 +2,7 @@
 
 import platform
 import timeit
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -21,6 +22,7 @@ from modeling_common.precision import precision_of
 FAST = "fast"
 _PRECISIONS = (torch.float32, torch.int8, torch.bfloat16, torch.float16)
 _LEAST_GAIN = 1.2
+_ROUNDS = 3  # the choice is remembered, so a busy moment must not make it
 _LEAST_WIDTH = 128  # below it, timing a layer measures noise
 _LEAST_COSINES = (0.995, 0.98, 0.995)  # to float32's image embeddings, patches and text embeddings
 _PHOTOS = ("astronaut.png", "coffee.png")
@@ -70,10 +72,14 @@ def _is_faithful(backbone: Backbone, exact: tuple[torch.Tensor, ...]) -> bool:
 
 @torch.no_grad()
 def _tried(backbone: Backbone) -> torch.dtype:
-    plain, gains = _layer_seconds(backbone), {}
-    for dtype in _candidates(backbone.device):
-        with suppress(AttributeError, RuntimeError, TypeError):  # this build of torch lacks the kernel
-            gains[dtype] = plain / _layer_seconds(backbone.in_precision(dtype))
+    plain, times = [], defaultdict(list)
+    for _ in range(_ROUNDS):
+        plain.append(_layer_seconds(backbone))
+        for dtype in _candidates(backbone.device):
+            with suppress(AttributeError, RuntimeError, TypeError):  # this build of torch lacks the kernel
+                seconds = _layer_seconds(backbone.in_precision(dtype))
+                times[dtype].append(seconds)
+    gains = {dtype: min(plain) / min(taken) for dtype, taken in times.items()}
     quicker = sorted((dtype for dtype in gains if gains[dtype] >= _LEAST_GAIN), key=lambda dtype: -gains[dtype])
     exact = _readings(backbone) if quicker else ()
     for dtype in quicker:

@@ -1,5 +1,6 @@
 """The trial of `--dtype fast`, with made-up times."""
 
+import itertools
 import logging
 
 import pandas as pd
@@ -38,6 +39,14 @@ def test_the_fastest_is_chosen_and_remembered(backbone, seconds, caplog):
     assert "int8: 3.0 times as fast" in caplog.text
     seconds.clear()
     assert chosen(backbone) == torch.int8
+
+
+@pytest.mark.parametrize("busy_call", range(9))
+def test_a_busy_moment_does_not_make_the_choice(siglip, seconds, monkeypatch, caplog, busy_call):
+    calls, timed = itertools.count(), fast._layer_seconds
+    monkeypatch.setattr(fast, "_layer_seconds", lambda backbone: timed(backbone) + 5 * (next(calls) == busy_call))
+    assert chosen(siglip) == torch.int8
+    assert "int8: 3.0 times as fast" in caplog.text
 
 
 def test_a_slower_precision_is_not_used(siglip, seconds, caplog):
