@@ -13,6 +13,7 @@ from conceptlens.storage.keys import code_version, digest
 _CELF = "--data {data} --work {work} {backbone}"
 _COCO = "--data {data}/coco {backbone}"
 _PEOPLE = "--data {data}/person_parts {backbone}"
+_LLM = "{llm} {llm_url}"
 _SIGLIP2 = "--backbone google/siglip2-base-patch16-224"
 _TRIPLETS = Path(__file__).parent / "data" / "spurious_triplets.csv"
 _AVX2 = "ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2"
@@ -36,8 +37,8 @@ JOBS = {
     "reasons": f"reasons {_CELF} --dtype fast",
     "bottleneck": "bottleneck --data {data}/cub --work {work} {backbone}",
     "interventions": "interventions --data {work}/spurious-4500 {backbone}",
-    "extraction": f"extraction {_CELF}",
-    "extraction_photos": f"{SUFFIX_VARIABLE}=_photos extraction {_CELF} --sets coco cub visual_genome",
+    "extraction": f"extraction {_CELF} {_LLM}",
+    "extraction_photos": f"{SUFFIX_VARIABLE}=_photos extraction {_CELF} {_LLM} --sets coco cub visual_genome",
     "cmnist_tables": "cmnist_tables --work {work}",
     "retrieval": f"retrieval {_CELF}",
     "downstream": f"downstream {_CELF}",
@@ -67,8 +68,9 @@ JOBS = {
 def command(job: str, args: argparse.Namespace) -> tuple[dict[str, str], list[str]]:
     """The job's variables, and its module with the arguments."""
     places = {"data": args.data, "work": args.work, "triplets": _TRIPLETS, "shape": "a photo of a {} shape."}
-    places["spurious"], places["backbone"] = args.work / "spurious", args.backbone and f"--backbone={args.backbone}"
-    places["baseline"] = args.baseline and f"--baseline={args.baseline}"
+    places["spurious"] = args.work / "spurious"
+    for name in ("backbone", "baseline", "llm", "llm_url"):
+        places[name] = (value := getattr(args, name)) and f"--{name.replace('_', '-')}={value}"
     variables = dict(word.split("=") for word in JOBS[job].split() if "=" in word)
     module, *words = filter(None, (word.format(**places) for word in JOBS[job].split()[len(variables) :]))
     return variables, [f"benchmarks.{module}", *words]
@@ -108,6 +110,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--data", type=Path, help="holds coco, cub and the other data sets (default: the slices)")
     parser.add_argument("--backbone", default="", help="another than SigLIP B/16, such as a pretrained CLIP")
     parser.add_argument("--baseline", default="", help="a checkout of the first release, for fit_cost to time too")
+    parser.add_argument("--llm", default="", help="a chat model, for the LLM's rows in the tables of extraction")
+    parser.add_argument("--llm-url", default="", help="an OpenAI-compatible endpoint that serves it")
     parser.add_argument("--out", type=Path, help="for the results and tables.md, instead of the manual")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for fitted models and steps")
     args = parser.parse_args(argv)

@@ -124,6 +124,10 @@ def retrained(base: CelfExtractor, data: Data, seed: int = 0, withhold: bool = F
     )[0]
 
 
+def llm_row(args: argparse.Namespace) -> str:
+    return f"LLM, {Path(args.llm).name}" if args.llm else ""
+
+
 def methods(test: TestSet, args: argparse.Namespace) -> dict[str, Callable[[], list[rivals.Phrases]]]:
     """Each method's runs: seeds for CELF, settings for KeyBERT."""
     folder = args.work / ("cmnist" if test.name == "cmnist" else test.source.name)
@@ -169,9 +173,7 @@ def methods(test: TestSet, args: argparse.Namespace) -> dict[str, Callable[[], l
         "KeyBERT": lambda: rivals.keybert_runs(captions, model.config.region_words),
     }
     if args.llm:
-        found[f"LLM {Path(args.llm).name}"] = lambda: [
-            choose_labeller(args.llm, data, (), args.llm_url, None)(captions)
-        ]
+        found[llm_row(args)] = lambda: [choose_labeller(args.llm, data, (), args.llm_url, None)(captions)]
     if test.samples:
         training = [caption.text for _, caption in data.split("train").captions()]
         bank = training[:: max(len(training) // BANK_SIZE, 1)][:BANK_SIZE]
@@ -235,7 +237,7 @@ def main() -> None:
         for method, theirs in counts.items():
             table[method]["celf_leads_by"] = lead(counts["CELF"], theirs)
         results[name] = table
-    save_result("extraction", {"backbone": args.backbone, **results})
+    save_result("extraction", {"backbone": args.backbone, "llm_row": llm_row(args), **results})
 
 
 if __name__ == "__main__":

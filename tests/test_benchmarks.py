@@ -84,7 +84,8 @@ def test_a_result_says_where_it_comes_from(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("job", runner.JOBS)
 def test_each_job_takes_its_arguments(job, monkeypatch):
-    options = argparse.Namespace(data=Path("my data"), work=Path("work"), backbone="my/clip", baseline="old")
+    given = {"backbone": "my/clip", "baseline": "old", "llm": "my/chat", "llm_url": "http://localhost:8000/v1"}
+    options = argparse.Namespace(data=Path("my data"), work=Path("work"), **given)
     _, (module, *words) = runner.command(job, options)
     parse = argparse.ArgumentParser.parse_args
 
@@ -95,7 +96,8 @@ def test_each_job_takes_its_arguments(job, monkeypatch):
     if words:
         with pytest.raises(InterruptedError) as stopped:
             import_module(module).main()
-        assert (stopped.value.args[0].get("backbone") == "my/clip") == ("{backbone}" in runner.JOBS[job])
+        for name, value in given.items():
+            assert (str(stopped.value.args[0].get(name)) == value) == (f"{{{name}}}" in runner.JOBS[job])
     assert callable(import_module(module).main)
 
 
