@@ -259,6 +259,27 @@ def test_extract_in_a_browser(visit):
     assert table(tab)[0]["concept"] == "blue wing"
 
 
+def test_what_is_typed_while_a_tab_opens_stays(browser, server):
+    held_back = """() => {
+      const restored = lens.restored;
+      lens.restored = (name, values) => {
+        const result = restored(name, values);
+        return name === "extract" ? new Promise((resolve) => { window.release = () => resolve(result); }) : result;
+      };
+    }"""
+    with browser.new_page() as page:
+        page.set_default_timeout(PATIENCE)
+        page.goto(server.url)
+        page.locator("#locate .card").first.wait_for()
+        page.evaluate(held_back)
+        page.get_by_role("tab", name="Extract").click()
+        page.wait_for_function("'release' in window")
+        (tab := page.get_by_role("tabpanel")).get_by_label("Caption").fill("It has a blue wing.")
+        page.evaluate("release()")
+        assert tab.locator(".caption").first.inner_text() == "It has a blue wing."
+        assert tab.get_by_label("Caption").input_value() == "It has a blue wing."
+
+
 def test_classify_and_intervene_in_a_browser(visit):
     tab = visit("Classify")
     expect(tab.locator(".expected")).to_contain_text("such as the examples below. It answers with finch, <i>jay</i>.")

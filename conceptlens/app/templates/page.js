@@ -59,7 +59,9 @@ window.lens = (() => {
     restored(name, values) {
       const earlier = panel(name).open ? null : kept(name);
       panel(name).open = true;
-      return earlier?.length === values.length ? earlier : values;
+      // Writing `values` back would erase what has been typed since they were read.
+      const differs = (at) => earlier?.length === values.length && digest(earlier[at]) !== digest(values[at]);
+      return values.map((_, at) => (differs(at) ? earlier[at] : {__type__: "update"}));
     },
     edited(name, values) {
       if (!panel(name).open) return;
