@@ -6,17 +6,20 @@ import re
 import struct
 import sys
 import threading
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
+from modeling_common.deep_images import UnsupportedImageError, read_deep_image
 from modeling_common.errors import InputError, ResourceError
+from modeling_common.levels import eight_bits
 from modeling_common.limits import MAX_PIXELS
 
 if TYPE_CHECKING:
@@ -39,6 +42,7 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_NEARLY_WHITE, _VANISHING_SHARE, _DARKER_GROUND = 215, 0.25, (96, 96, 96)
 _TOO_LARGE = f"has more than {MAX_PIXELS // 10**6} megapixels, which is the limit. Scale it down."
 
 
@@ -73,9 +77,15 @@ def printable(path: str | os.PathLike) -> str:
     return os.fsencode(path).decode("utf-8", "backslashreplace")
 
 
+def _binary(source: bytes | str | os.PathLike) -> IO[bytes]:
+    return io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")
+
+
 def _unknown_format(source: Any) -> str:
-    with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
-        start = file.read(12)
+    with _binary(source) as file:
+        start = file.read(132)
+    if start[128:] == b"DICM":
+        return "is a DICOM file, which is not read. Export it as PNG or TIFF."
     if re.match(rb"ftyp(hei|hev|m[is]f1)", start[4:]) and "HEIF" not in Image.OPEN:
         return "is a HEIC image, which needs the package pillow-heif. Run `pip install pillow-heif`."
     if start[4:11] == b"ftypavi" and "AVIF" not in Image.OPEN:
@@ -104,8 +114,11 @@ def _tensor_pixels(tensor: "torch.Tensor") -> np.ndarray:
 
 
 @contextmanager
-def _opened(source: Any) -> Iterator[Image.Image]:
-    """The image with its pixels not yet decoded. Whatever fails inside becomes an `UnreadableImageError`."""
+def _opened(source: Any, warn: Callable[[str], object] | None = None) -> Iterator[Image.Image]:
+    """The image, decoded only where it must be. Whatever fails inside becomes an `UnreadableImageError`.
+
+    With `warn` it is a picture, whose levels may be spread. Without, its values stay as they are.
+    """
     source = _tensor_pixels(source) if is_tensor(source) else source
     if isinstance(source, np.ndarray):
         if source.dtype != np.uint8 or not (source.ndim == 2 or (source.ndim == 3 and source.shape[2] in (3, 4))):
@@ -120,7 +133,9 @@ def _opened(source: Any) -> Iterator[Image.Image]:
         with _ALLOWANCE, ExitStack() as files:
             image = source
             if not isinstance(image, Image.Image):
-                image = files.enter_context(Image.open(io.BytesIO(image) if isinstance(image, bytes) else image))
+                file = files.enter_context(_binary(image))
+                deep = read_deep_image(file, lambda remark: warn(f"{name} {remark}")) if warn else None
+                image = deep or files.enter_context(Image.open(file))
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             if not image.width * image.height:
@@ -131,6 +146,8 @@ def _opened(source: Any) -> Iterator[Image.Image]:
         raise UnreadableImageError(f"{name} {cause}") from error
     except UnidentifiedImageError as error:
         raise UnreadableImageError(f"{name} {_unknown_format(source)}") from error
+    except UnsupportedImageError as error:
+        raise UnreadableImageError(f"{name} {error}") from error
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise UnreadableImageError(f"{name} {_TOO_LARGE}") from error
     except MemoryError:
@@ -166,16 +183,25 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     return None
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _flattened(image: Image.Image, is_tiff: bool) -> Image.Image:
+    """An RGBA image on white, or on a darker ground where much of it would vanish there."""
+    counts = np.array(image.getchannel("A").histogram())
+    # Aerial TIFFs mark their infrared band as alpha, though hardly a pixel of it is clear or opaque.
+    is_a_band = is_tiff and counts[0] + counts[-1] < counts.sum() / 2
+    if is_a_band or counts.sum() in (counts[0], counts[-1]):
+        return image.convert("RGB")
+    *colours, alpha = map(np.asarray, image.split())
+    vanishing = alpha.sum(where=np.minimum.reduce(colours) >= _NEARLY_WHITE) / alpha.sum()
+    ground = _DARKER_GROUND if vanishing >= _VANISHING_SHARE else "white"
+    return Image.alpha_composite(Image.new("RGBA", image.size, ground), image)
+
+
+def _to_rgb(image: Image.Image, is_tiff: bool) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode.startswith("I") or image.mode == "F":
-        # Pillow would clip these at 255, which turns most 16-bit scans white.
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        peak = float(values.max())
-        white = 65535.0 if image.mode.startswith("I;16") or peak > 255 else 1.0 if peak <= 1 else 255.0
-        image = Image.fromarray((values / max(white, peak) * 255).round().clip(0, 255).astype(np.uint8))
+        image = Image.fromarray(eight_bits(np.asarray(image)[..., None])[..., 0])
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = _flattened(image.convert("RGBA"), is_tiff)
     if image.mode not in ("RGB", "CMYK"):
         image = image.convert("RGB")
     if isinstance(profile, bytes) and (transform := _to_srgb(profile, image.mode)):
@@ -185,10 +211,13 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image
 
 
-def open_image(source: Any) -> Image.Image:
-    """Return the upright sRGB image of a path, encoded bytes, a PIL image, an array or a tensor."""
-    with _opened(source) as image:
-        return _to_rgb(_upright(image))
+def open_image(source: Any, warn: Callable[[str], object] = warnings.warn) -> Image.Image:
+    """Return the upright sRGB image of a path, encoded bytes, a PIL image, an array or a tensor.
+
+    `warn` is told of anything in the file that is left unread.
+    """
+    with _opened(source, warn) as image:
+        return _to_rgb(_upright(image), image.format == "TIFF")
 
 
 def open_values(source: Any) -> Image.Image:

@@ -6,8 +6,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import tifffile
 import torch
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from conceptlens.app.guard import is_upload
 from conceptlens.app.limits import MAX_CONCEPT_CHARACTERS, MAX_MEGAPIXELS
@@ -49,12 +50,25 @@ def read_photo(upload: Any) -> Photo:
     return Photo(hashlib.sha256(path.read_bytes()).hexdigest(), path)
 
 
+def _pixel_count(path: Path) -> int:
+    """From the file's header alone."""
+    try:
+        with Image.open(path) as stored:
+            if stored.format not in _FORMATS:
+                raise Refusal(_UNREADABLE)
+            return stored.width * stored.height
+    except UnidentifiedImageError:
+        try:
+            with tifffile.TiffFile(path) as tiff:
+                return tiff.pages.first.size // min(tiff.pages.first.samplesperpixel, 4)
+        except Exception as error:  # a damaged header raises many kinds
+            raise Refusal(_UNREADABLE) from error
+
+
 def opened(photo: Photo) -> Image.Image:
     try:
-        with Image.open(photo.path) as stored:
-            known, pixels = stored.format in _FORMATS, stored.width * stored.height
-        if not known or pixels > MAX_MEGAPIXELS * 10**6:
-            raise Refusal(_TOO_LARGE if known else _UNREADABLE)
+        if _pixel_count(photo.path) > MAX_MEGAPIXELS * 10**6:
+            raise Refusal(_TOO_LARGE)
         return open_image(photo.path)
     except Image.DecompressionBombError as error:
         raise Refusal(_TOO_LARGE) from error

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from conceptlens.data.marks import Mark
-from conceptlens.messages import InputError
+from conceptlens.messages import InputError, logger
 from dataset_scripts.coco import same_shape
 from modeling_common.images import UnreadableImageError, open_image, stored_turn
 
@@ -70,10 +70,18 @@ class Sample:
     concepts: list[str] | None = None  # everything known to be present, or None where nobody said
     regions: dict[str, Callable[[], np.ndarray]] = field(default_factory=dict)
     points: dict[str, tuple[float, float] | None] = field(default_factory=dict)  # a part's (x, y), None if hidden
+    unknown_labels: Sequence[str] = ()  # the classes of which its table says neither yes nor no
     relabelled: str | None = None  # names the row that added another label to an earlier row's
     marks: Sequence[Mark] = ()  # a table's points and boxes
     columns: dict[Any, list[Any]] | None = None  # its rows' cells, by their table's heading
+    short_name: str | None = None  # where `name` is a whole path
     _hashed: tuple[Any, str] | None = field(default=None, repr=False, compare=False)  # a stamp, and its content hash
+    _warned: bool = field(default=False, repr=False, compare=False)
+
+    @property
+    def shown_name(self) -> str:
+        """For pages and tables that others may see."""
+        return self.short_name or self.name
 
     def _resolved(self) -> Any:
         source = self.source() if callable(self.source) else self.source
@@ -82,7 +90,12 @@ class Sample:
         return source
 
     def open(self) -> Image.Image:
-        return open_image(self._resolved())
+        return open_image(self._resolved(), self._warn_once)
+
+    def _warn_once(self, message: str) -> None:
+        if not self._warned:
+            logger.warning("%s", message.replace("The image", f"'{self.name}'", 1))
+        self._warned = True
 
     def content_hash(self) -> str:
         """Remembered only where a change would be noticed, so never for a PIL image or an array."""

@@ -96,7 +96,7 @@ def test_maps_line_up_with_a_wide_image(resize, columns):
 @pytest.mark.parametrize(
     ("image", "name", "colour"),
     [
-        (Image.new("RGBA", (4, 4), (255, 0, 0, 0)), "clear.png", (255, 255, 255)),
+        (Image.new("RGBA", (1, 1), "red").crop((0, 0, 4, 4)), "clear.png", (255, 255, 255)),
         (Image.new("I;16", (4, 4), 32896), "deep.png", (128, 128, 128)),
         (Image.new("CMYK", (4, 4), (0, 255, 255, 0)), "print.tif", (255, 0, 0)),
         (Image.new("RGB", (4, 4), (0, 0, 255)).convert("P"), "palette.gif", (0, 0, 255)),

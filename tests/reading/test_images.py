@@ -46,7 +46,9 @@ def test_damaged_exif_and_profiles_are_ignored(kind):
 
 @pytest.mark.parametrize("kind", ["MPO", "GIF", "PNG", "WEBP", "TIFF", "HEIF"])
 def test_several_frames_give_the_first(kind):
-    assert close(open_image(encoded(PHOTO, kind, save_all=True, append_images=[Image.new("RGB", PHOTO.size)])), PHOTO)
+    file, warnings = encoded(PHOTO, kind, save_all=True, append_images=[Image.new("RGB", PHOTO.size)]), []
+    assert close(open_image(file, warnings.append), PHOTO)
+    assert len(warnings) == (kind == "TIFF")  # only there are the others likely to be pictures of their own
 
 
 def test_a_colour_profile_is_applied():
