@@ -1,6 +1,7 @@
 """Sharpening one view's refined maps along the guide's likeness of patches."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch.nn.functional import interpolate, normalize, silu
@@ -14,10 +15,23 @@ _DEFAULT_WEIGHTS = (0.1, 0.1, 0.3, 1.8, 0.1, 0.3, 1.3, 0.3, 0.4, 0, -0.8)
 _REACH, _RIDGE = 0.2, 3.0
 
 
+@cache
+def _shrinking(side: int, grid: int) -> torch.Tensor:
+    """The (side, grid) weights of an antialiased resize. They come from the CPU, as torch 2.6 has none on MPS."""
+    with torch.inference_mode(False):
+        identity = torch.eye(side, device="cpu")[None, None]
+        return interpolate(identity, (side, grid), mode="bilinear", antialias=True)[0, 0]
+
+
 def resized(maps: torch.Tensor, grid: int) -> torch.Tensor:
     """Square maps (..., patches) on another grid."""
     side = round(maps.shape[-1] ** 0.5)
-    squares = interpolate(maps.reshape(1, -1, side, side), grid, mode="bilinear", antialias=grid < side)
+    squares = maps.reshape(-1, side, side)
+    if grid < side:
+        shrink = _shrinking(side, grid).to(maps)
+        squares = shrink.T @ squares @ shrink
+    else:
+        squares = interpolate(squares[None], grid, mode="bilinear")
     return squares.reshape(*maps.shape[:-1], grid**2)
 
 

@@ -18,7 +18,7 @@ from modeling_common.backbone_bert_clip import BertClipBackbone
 from modeling_common.backbone_clip import ClipBackbone
 from modeling_common.backbone_siglip import SiglipBackbone
 from modeling_common.errors import InputError, MissingFileError, ResourceError
-from modeling_common.offline import how_to_get, one_download, reachable_copy
+from modeling_common.offline import NO_HUB_KERNELS, how_to_get, one_download, reachable_copy
 
 DEFAULT_BACKBONE = "google/siglip-base-patch16-224"
 ADAPTERS: dict[str, type[Backbone]] = {"clip": ClipBackbone, "siglip": SiglipBackbone, "bert-clip": BertClipBackbone}
@@ -99,7 +99,7 @@ def load_backbone(source: str | Path, dtype: torch.dtype | None = None, **hub: A
         config = getattr(adapter.model_class, "config_class", AutoConfig).from_pretrained(place, **hub)
     try:
         model, report = (adapter.model_class or AutoModel).from_pretrained(
-            place, config=config, dtype=torch.float32, output_loading_info=True, **hub
+            place, config=config, dtype=torch.float32, output_loading_info=True, **NO_HUB_KERNELS, **hub
         )
     except (SafetensorError, RuntimeError) as error:
         raise ResourceError(f"The weights of '{source}' are damaged ({error}). Download or save them again.") from error

@@ -17,7 +17,7 @@ from modeling_common.backbone import BackboneIdentity, finite
 from modeling_common.backbone_loading import fingerprint
 from modeling_common.errors import InputError, ResourceError
 from modeling_common.images import ImagePreparation
-from modeling_common.offline import how_to_get, one_download, reachable_copy
+from modeling_common.offline import NO_HUB_KERNELS, how_to_get, one_download, reachable_copy
 from modeling_common.precision import in_precision
 
 DEFAULT_GUIDE = "facebook/dinov2-small"
@@ -73,7 +73,7 @@ def load_guide(source: str | os.PathLike, **hub: Any) -> Guide:
     try:
         config_file = Path(cached_file(place, "config.json", **hub) or "")
         model, report = AutoModel.from_pretrained(
-            place, dtype=torch.float32, output_loading_info=True, trust_remote_code=False, **hub
+            place, dtype=torch.float32, output_loading_info=True, trust_remote_code=False, **NO_HUB_KERNELS, **hub
         )
     except (OSError, ValueError, SafetensorError, RuntimeError) as error:
         cause = str(error).strip().splitlines()[0]

@@ -11,6 +11,8 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
 from modeling_common.errors import ResourceError
 
+# By default transformers would fetch code from the Hub whenever a model on a GPU starts or stops training.
+NO_HUB_KERNELS = {"use_kernels": False}
 _PATIENCE = 3.0  # seconds for the Hub to answer about a model that is here already
 
 

@@ -11,6 +11,7 @@ from transformers.utils import cached_file
 
 from conceptlens.celf.lists import Concepts, read_concepts
 from conceptlens.data import Sample
+from conceptlens.data.class_lists import read_classes
 from conceptlens.evaluation.annotations import NothingToJudgeError
 from conceptlens.evaluation.answers import Method, as_map, as_scores, ask
 from conceptlens.measures.pixels import SIDE, PixelTally, squared
@@ -41,7 +42,7 @@ class GandelsmanSegmentation:
     """Images are cropped but masks are squashed, as in that code, so the two line up on square images only."""
 
     def __init__(self, classes: Concepts | None = None, subtract_mean: bool = True) -> None:
-        self.classes = imagenet_classes() if classes is None else read_concepts(classes)
+        self.classes = imagenet_classes() if classes is None else read_concepts(read_classes(classes).names)
         if subtract_mean and len(self.classes) < 2:
             raise InputError("The mean map of one class is its own map, so nothing would be left. Give more classes.")
         self.subtract_mean = subtract_mean

@@ -16,7 +16,7 @@ from transformers.utils import cached_file
 
 from conceptlens.messages import InputError, ResourceError, logger
 from conceptlens.storage.processes import pick_device
-from modeling_common.offline import one_download, reachable_copy
+from modeling_common.offline import NO_HUB_KERNELS, one_download, reachable_copy
 
 Chat = Callable[[list[dict[str, str]]], str]
 # Some templates open the thoughts in the prompt, and a token limit may cut them off.
@@ -37,7 +37,14 @@ class LocalChat:
         dtype = torch.float32 if target.type == "cpu" else "auto"  # half precision is slow on most CPUs
         self._decoding = {"max_new_tokens": max_new_tokens, "do_sample": False, "num_beams": 1}
         try:
-            self._pipe = pipeline("text-generation", source, device=target, dtype=dtype, trust_remote_code=False)
+            self._pipe = pipeline(
+                "text-generation",
+                source,
+                device=target,
+                dtype=dtype,
+                trust_remote_code=False,
+                model_kwargs={**NO_HUB_KERNELS},
+            )
             if not self._pipe.tokenizer.chat_template:
                 raise InputError("its tokenizer has no chat template")
         except (OSError, ValueError) as error:

@@ -11,7 +11,7 @@ from transformers import Pipeline, pipeline
 from conceptlens.messages import ResourceError
 from conceptlens.storage.processes import pick_device
 from dataset_scripts.coco import Box
-from modeling_common.offline import how_to_get, one_download, reachable_copy
+from modeling_common.offline import NO_HUB_KERNELS, how_to_get, one_download, reachable_copy
 
 DEFAULT_DETECTOR = "IDEA-Research/grounding-dino-base"
 
@@ -21,7 +21,9 @@ DEFAULT_DETECTOR = "IDEA-Research/grounding-dino-base"
 def _loaded(name: str, device: str | None) -> Pipeline:
     source, place = reachable_copy(name), pick_device(device)
     try:
-        return pipeline("zero-shot-object-detection", source, device=place, trust_remote_code=False)
+        return pipeline(
+            "zero-shot-object-detection", source, device=place, trust_remote_code=False, model_kwargs={**NO_HUB_KERNELS}
+        )
     except (OSError, ValueError, RuntimeError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise ResourceError(f"Cannot load '{name}' as a zero-shot detector ({cause}). {how_to_get(name)}") from error
