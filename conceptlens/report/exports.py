@@ -3,6 +3,7 @@
 import json
 import re
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,6 +15,7 @@ from conceptlens.data import Sample
 from conceptlens.data.files import OURS
 from conceptlens.data.predictions import Answer
 from conceptlens.measures.regions import LabelMap, instances
+from conceptlens.report.polygons import polygons
 from conceptlens.storage.tables import table_text
 
 
@@ -51,7 +53,7 @@ class Export(ABC):
     @classmethod
     @abstractmethod
     def is_ours(cls, path: Path) -> bool:
-        """Whether an existing entry is an earlier export, which may be replaced."""
+        """Whether an existing entry bears our mark. It may have been edited since."""
 
     @abstractmethod
     def photo(self, photo: Photo) -> None: ...
@@ -75,8 +77,9 @@ class CocoExport(Export):
     @classmethod
     def is_ours(cls, path: Path) -> bool:
         start = json.dumps({"info": cls._INFO}).encode()[:-1]
-        with path.open("rb") as file:
+        with suppress(OSError), path.open("rb") as file:
             return file.read(len(start)) == start
+        return False
 
     def photo(self, photo: Photo) -> None:
         name, size = photo.sample.name, photo.image.size
@@ -85,11 +88,10 @@ class CocoExport(Export):
     def add(self, found: Found) -> None:
         pieces = np.asfortranarray(instances(found.mask))
         for number in range(1, pieces.max() + 1):
-            encoded = rle.encode((pieces == number).view(np.uint8))
+            encoded = rle.encode((piece := pieces == number).view(np.uint8))
             ids = {"id": len(self.annotations) + 1, "image_id": len(self.images), "category_id": found.concept + 1}
             shape = {"bbox": rle.toBbox(encoded).tolist(), "area": int(rle.area(encoded)), "iscrowd": 0}
-            outline = {"size": encoded["size"], "counts": encoded["counts"].decode()}
-            self.annotations.append({**ids, **shape, "segmentation": outline, "score": found.probability})
+            self.annotations.append({**ids, **shape, "segmentation": polygons(piece), "score": found.probability})
 
     def finish(self) -> None:
         categories = [{"id": number, "name": name} for number, name in enumerate(self.concepts, 1)]
