@@ -1,7 +1,7 @@
 """Ways of giving a photo several labels that only the whole table shows."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,22 +10,32 @@ from conceptlens.data.samples import Sample
 from conceptlens.messages import InputError, logger
 
 _MOST_STRAYS = 100  # past these, the labels are plainly of another kind
-_WORDS = {"true": True, "false": False, "nan": False, "na": False, "n/a": False}
+_WORDS = {"true": 1, "false": 0, "nan": 0, "na": 0, "n/a": 0}
 
 
 @lru_cache(maxsize=256)
-def _answer(text: str) -> bool | None:
+def _answer(text: str) -> int | None:
+    """1, 0 or -1."""
     try:
-        return {1.0: True, 0.0: False, -1.0: False}[float(text.replace(",", "."))]
+        return {1.0: 1, 0.0: 0, -1.0: -1}[float(text.replace(",", ".").replace("\u2212", "-"))]
     except (ValueError, KeyError):
         return _WORDS.get(text.lower())
+
+
+def _set_labels(names: Sequence[Any], rows: Sequence[tuple[Sample, Sequence[int]]]) -> None:
+    """-1 is "unknown", as in CheXpert, unless the table has no other way to say no, as in CelebA."""
+    has_doubts = any(0 in answers for _, answers in rows)
+    for sample, answers in rows:
+        sample.labels = filled([name for name, answer in zip(names, answers, strict=True) if answer == 1])
+        if has_doubts and -1 in answers:
+            sample.unknown_labels = filled([name for name, answer in zip(names, answers, strict=True) if answer == -1])
 
 
 class Vectors:
     """Watches a table's label cells for lists such as `[0, 1, 1]`, in which each place is a class."""
 
     def __init__(self) -> None:
-        self.cells: list[tuple[Sample, list[bool]]] = []
+        self.cells: list[tuple[Sample, list[int]]] = []
         self.first_place: dict[int, str] = {}  # by length; 0 for a cell that is no such list
         self.lengths: Counter[int] = Counter()
 
@@ -33,7 +43,7 @@ class Vectors:
         if self.lengths[0] > _MOST_STRAYS:
             return
         answers = list(map(_answer, filled(cell, ", ")))
-        vector = list(map(bool, answers)) if len(answers) > 1 and None not in answers else []
+        vector = [answer or 0 for answer in answers] if len(answers) > 1 and None not in answers else []
         self.cells.append((sample, vector))
         self.first_place.setdefault(len(vector), place)
         self.lengths[len(vector)] += 1
@@ -42,8 +52,7 @@ class Vectors:
         length, count = max(self.lengths.items(), key=lambda pair: pair[1], default=(0, 0))
         if length and count == len(self.cells):
             logger.warning("The labels are lists of 0 and 1, so each class is named by its position, from 0.")
-            for sample, vector in self.cells:
-                sample.labels = [str(at) for at, is_set in enumerate(vector) if is_set]
+            _set_labels(range(length), self.cells)
         elif length > 2 and count > len(self.cells) / 2:  # `[0, 1]` beside `[1]` may well be class numbers
             stray = next(place for other, place in self.first_place.items() if other != length)
             raise InputError(
@@ -54,19 +63,18 @@ class Vectors:
 
 def label_by_columns(samples: Collection[Sample], headings: Iterable[Any]) -> list[Any]:
     """Where several columns hold only yes and no, each is a class. Returns those."""
-    classes: dict[Any, list[bool]] = {}
+    classes: dict[Any, list[int]] = {}
     for heading in headings:
         answers = [{_answer(str(cell).strip()) for cell in (s.columns or {}).get(heading, ())} for s in samples]
         strays = [sample for sample, own in zip(samples, answers, strict=True) if None in own]
         plain = sum(map(bool, answers)) - len(strays)
         if plain and not strays:
-            classes[heading] = list(map(any, answers))
+            classes[heading] = [1 if 1 in own else -1 if -1 in own else 0 for own in answers]
         elif plain > len(strays):
             logger.warning("The column '%s' is no class, as '%s' has neither 0 nor 1 there.", heading, strays[0].name)
     if len(classes) < 2:
         return []
-    for at, sample in enumerate(samples):
-        sample.labels = filled([heading for heading, is_set in classes.items() if is_set[at]])
+    _set_labels(list(classes), list(zip(samples, zip(*classes.values(), strict=True), strict=True)))
     return list(classes)
 
 

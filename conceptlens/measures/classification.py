@@ -19,6 +19,11 @@ def label_matrix(samples: Sequence[Sample], classes: Sequence[str]) -> np.ndarra
     return np.array([[name in sample.labels for name in classes] for sample in samples], dtype=bool)
 
 
+def unknown_matrix(samples: Sequence[Sample], classes: Sequence[str]) -> np.ndarray:
+    """A boolean (samples, classes): where DATA says neither yes nor no."""
+    return np.array([[name in sample.unknown_labels for name in classes] for sample in samples], dtype=bool)
+
+
 def _rate(hits: int, count: int) -> tuple[float | None, list[float] | None]:
     """A share with its Wilson interval."""
     if not count:
@@ -51,6 +56,8 @@ def classification_figures(
     names = [*classes, *unknown]
     truth = label_matrix(samples, names)
     probabilities, predicted = (np.pad(matrix, ((0, 0), (0, len(unknown)))) for matrix in (probabilities, predicted))
+    known = ~unknown_matrix(samples, names)
+    predicted = predicted & known if multi else predicted
     hits, counts, said = (truth & predicted).sum(0), truth.sum(0), predicted.sum(0)
     per_class = {}
     for name, hit, count, times in zip(names, hits.tolist(), counts.tolist(), said.tolist(), strict=True):
@@ -63,10 +70,11 @@ def classification_figures(
     right = (truth == predicted).all(1) if multi else (truth & predicted).any(1)
     figures["accuracy"], figures["accuracy_interval"] = _rate(int(right.sum()), len(right))
     if multi:
-        hits, counts = np.append(hits, (~truth & ~predicted).sum(0)), np.append(counts, (~truth).sum(0))
-        figures["calibration_error"] = _calibration_error(probabilities.ravel(), truth.ravel())
-        if len(judgeable(truth)):
-            detection = detection_figures(names, truth, probabilities, predicted)
+        absent = known & ~truth
+        hits, counts = np.append(hits, (absent & ~predicted).sum(0)), np.append(counts, absent.sum(0))
+        figures["calibration_error"] = _calibration_error(probabilities[known], truth[known])
+        if len(judgeable(truth, known)):
+            detection = detection_figures(names, truth, probabilities, predicted, stated=known)
             figures.update(auc=detection["auc"], f1=detection["f1"])
     else:
         figures["calibration_error"] = _calibration_error(probabilities.max(1), right)

@@ -14,9 +14,9 @@ _LEAST_AUC = 0.6
 _DENIAL = 10
 
 
-def judgeable(truth: np.ndarray) -> np.ndarray:
+def judgeable(truth: np.ndarray, stated: np.ndarray | bool = True) -> np.ndarray:
     """The columns that have both present and absent cases."""
-    return np.flatnonzero(truth.any(0) & ~truth.all(0))
+    return np.flatnonzero(truth.any(0) & (~truth & stated).any(0))
 
 
 def often_enough(truth: Any) -> Any:
@@ -65,17 +65,23 @@ def detection_figures(
     scores: np.ndarray,
     present: np.ndarray,
     matched: Sequence[bool] | None = None,
+    stated: np.ndarray | None = None,
 ) -> dict[str, Any]:
-    """Macro and per-concept AUC, precision, recall and F1. A concept that is not `matched` counts at chance."""
-    columns = judgeable(truth)
+    """Macro and per-concept AUC, precision, recall and F1. A concept that is not `matched` counts at chance.
+
+    Where `stated` is given, only the truths that it marks are judged.
+    """
+    stated = np.ones_like(truth, dtype=bool) if stated is None else stated
+    columns = judgeable(truth, stated)
     if not len(columns):
         raise InputError("No concept is present in some images and absent in others. Give more varied annotations.")
     figures = {}
     for column in columns:
-        known, said = truth[:, column], present[:, column]
+        rows = stated[:, column]
+        known, said = truth[rows, column], present[rows, column]
         hits = int((known & said).sum())
         row = {
-            "auc": roc_auc_score(known, scores[:, column]),
+            "auc": roc_auc_score(known, scores[rows, column]),
             "precision": hits / max(said.sum(), 1),
             "recall": hits / known.sum(),
             "f1": 2 * hits / (said.sum() + known.sum()),

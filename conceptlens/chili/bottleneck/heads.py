@@ -22,15 +22,22 @@ class Task:
     features: torch.Tensor  # (rows, features)
     targets: torch.Tensor  # (rows, classes), 0 or 1
     multi_label: bool
+    unknown: torch.Tensor | None = None  # for several labels: the targets that nobody stated, which teach nothing
 
     def pick(self, rows: torch.Tensor) -> "Task":
-        return replace(self, features=self.features[rows], targets=self.targets[rows])
+        unknown = None if self.unknown is None else self.unknown[rows]
+        return replace(self, features=self.features[rows], targets=self.targets[rows], unknown=unknown)
+
+    def known(self) -> torch.Tensor:
+        """1 where a target counts, in a shape that fits the losses."""
+        return torch.ones(len(self.targets), 1) if self.unknown is None else 1 - self.unknown.float()
 
     def balance(self) -> torch.Tensor:
         """Loss weights by which each class counts alike, (rows, 1); for several labels each side, (rows, classes)."""
         positives = self.targets / self.targets.sum(0).clamp(min=1)
         if self.multi_label:
-            return (positives + (1 - self.targets) / (1 - self.targets).sum(0).clamp(min=1)) / 2
+            negatives = self.known() - self.targets
+            return (positives + negatives / negatives.sum(0).clamp(min=1)) / 2
         return positives.sum(1, keepdim=True) / positives.sum()
 
     def probabilities(self, logits: torch.Tensor) -> torch.Tensor:
@@ -104,7 +111,8 @@ def with_imagined_rows(task: Task, seed: int) -> Task:
     if (count := _IMAGINED_ROWS - len(task.targets)) <= 0:
         return task
     mean_of, covariance = _gaussian(task, 0.03)
-    targets = task.targets[torch.arange(count) % len(task.targets)]
+    filled = task.pick(torch.cat([torch.arange(len(task.targets)), torch.arange(count) % len(task.targets)]))
+    targets = filled.targets[len(task.targets) :]
     noise = torch.randn(count, len(covariance), generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
     features = (mean_of(targets.double()) + noise @ torch.linalg.cholesky(covariance).T).float()
-    return replace(task, features=torch.cat([task.features, features]), targets=torch.cat([task.targets, targets]))
+    return replace(filled, features=torch.cat([task.features, features]))

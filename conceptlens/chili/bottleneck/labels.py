@@ -29,7 +29,7 @@ def with_labels(data: Data) -> Data:
 
 
 def _has_several(data: Data) -> bool:
-    return any(len(set(sample.labels)) > 1 for sample in data)
+    return any(len(set(sample.labels)) > 1 or sample.unknown_labels for sample in data)
 
 
 def require_classes(data: Data) -> None:
@@ -70,6 +70,6 @@ def labelled_data(data: Data) -> LabelledData:
         logger.warning(
             "%d photos are copies of others but have other labels, such as '%s' of '%s'.", len(copies), *names
         )
-    if bare := sum(not sample.labels for sample in data):
+    if bare := sum(not sample.labels and not sample.unknown_labels for sample in data):
         logger.info("Some photos have several labels, so the %d without any count as having none of them.", bare)
     return LabelledData(data, sorted(counts), _has_several(data))

@@ -14,7 +14,7 @@ from conceptlens.chili.bottleneck.inputs import Inputs, Mentions
 from conceptlens.chili.bottleneck.labels import LabelledData
 from conceptlens.chili.bottleneck.validation import Candidates, ChosenHead, choose_head, signed_heads, validation_folds
 from conceptlens.data import Sample
-from conceptlens.measures.classification import label_matrix
+from conceptlens.measures.classification import label_matrix, unknown_matrix
 
 _LEVELS = (0.05, 0.95)  # the quantiles that stand for absent and present, as in Koh et al.'s interventions
 _UNCHECKED_TRUST, _LEAST_DESCRIBED = 0.5, 5
@@ -41,6 +41,7 @@ class Training:
     folds: list[torch.Tensor]
     multi_label: bool
     seed: int
+    unknown: torch.Tensor | None = None  # as in `Task`
 
     @classmethod
     def of(cls, labelled: LabelledData, seed: int = 0) -> "Training":
@@ -49,7 +50,8 @@ class Training:
         groups = [sample.group or sample.content_hash() for sample in samples]
         folds = validation_folds(targets, [sample.split == "validation" for sample in samples], groups)
         rows = torch.tensor([sample.split != "test" for sample in labelled.data])
-        return cls(samples, rows, targets, folds, labelled.multi_label, seed)
+        unknown = torch.from_numpy(unknown_matrix(samples, labelled.classes))
+        return cls(samples, rows, targets, folds, labelled.multi_label, seed, unknown if unknown.any() else None)
 
     def standard(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Each feature's training mean and deviation; a constant one has a deviation of 1."""
@@ -58,7 +60,7 @@ class Training:
 
     def task(self, features: torch.Tensor) -> Task:
         mean, deviation = self.standard(features)
-        return Task((features[self.rows] - mean) / deviation, self.targets, self.multi_label)
+        return Task((features[self.rows] - mean) / deviation, self.targets, self.multi_label, self.unknown)
 
     def probe(self, features: torch.Tensor, per_class: int | None = None) -> ChosenHead:
         """The classifier's own recipe on any other features, as a head that takes them as they are."""
@@ -86,9 +88,8 @@ def _with_corrections(task: Task, corrected: torch.Tensor, seed: int, rows: torc
     generator = torch.Generator().manual_seed(seed)
     chosen = torch.rand(corrected.shape, generator=generator) < torch.rand(len(corrected), 1, generator=generator)
     copies = torch.where(chosen, corrected, task.features)
-    return replace(
-        task, features=torch.cat([task.features[rows], copies[rows]]), targets=task.targets[rows].repeat(2, 1)
-    )
+    twice = task.pick(rows.nonzero()[:, 0].repeat(2))
+    return replace(twice, features=torch.cat([task.features[rows], copies[rows]]))
 
 
 def _trust(training: Training, recipe: Recipe, checks: Checks, mentions: Mentions, per_class: int) -> torch.Tensor:
@@ -121,7 +122,8 @@ def fit_head(training: Training, inputs: Inputs, recipe: Recipe, mentions: Menti
         deviation = (deviation * usable * (deviation < 1)).max().clamp(min=1e-6).div(_USUAL_SPREAD).expand_as(mean)
         per_class = per_class or PER_CLASS
         candidates = Additive(mean / deviation, _trust(training, recipe, inputs.checks, mentions, per_class), per_class)
-    task = Task(features[training.rows].sub_(mean).mul_(usable / deviation), training.targets, training.multi_label)
+    standard = features[training.rows].sub_(mean).mul_(usable / deviation)
+    task = Task(standard, training.targets, training.multi_label, training.unknown)
     augment = None
     if mentions.annotated:
         said = mentions.among(training.samples, recipe.concepts)

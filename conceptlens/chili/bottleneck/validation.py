@@ -107,9 +107,9 @@ def choose_head(
     best = min(logits, key=lambda name: _best_scale(held_out, logits[name], torch.zeros(()), held_out.balance())[1])
 
     # Balanced training sets each label's odds to even; its probability needs the real ones back.
-    prevalence = (task.targets.sum(0) + 0.5) / (len(task.targets) + 1)
+    prevalence = (task.targets.sum(0) + 0.5) / (task.known().sum(0) + 1)
     shift = prevalence.logit() if task.multi_label else torch.zeros(len(prevalence))
-    scale, _ = _best_scale(held_out, logits[best], shift, torch.ones(()))
+    scale, _ = _best_scale(held_out, logits[best], shift, held_out.known())
     head = candidates(augment(torch.ones(len(task.targets), dtype=torch.bool)) if augment else task, best)[best]
     right = decide(logits[best], torch.zeros(()), task.multi_label)[1] == held_out.targets
     weights = held_out.balance() * (1 if task.multi_label else held_out.targets)
