@@ -33,9 +33,11 @@ class Taught:
         """The longest taught name that a text ends in, singular or plural: "beak" for "long beaks"."""
         said = f" {' '.join(text.casefold().replace('_', ' ').split())}"
         names = [name.casefold().replace("_", " ") for name in self.names]
+        if (unquoted := said.strip(' "“”')) in names:  # a typed list needs the marks around a name with a comma
+            return names.index(unquoted)
         matches = [
-            (said == f" {name}", len(name), index)
+            (len(name), index)
             for index, name in enumerate(names)
             if said.endswith((f" {name}", f" {name}s", f" {name}es")) or f"{said}s".endswith(f" {name}")
         ]
-        return max(matches)[2] if matches else None
+        return max(matches)[1] if matches else None

@@ -8,12 +8,17 @@ from typing import NoReturn
 
 import torch
 
+from conceptlens.data.files import is_image_name
 from conceptlens.data.text import tidy
 from conceptlens.data.typed import WHOLE
 from conceptlens.messages import InputError
 
 _OPERATORS = {"and": "AND", "&": "AND", "&&": "AND", "or": "OR", "|": "OR", "||": "OR", "not": "NOT", "!": "NOT"}
 _TOKEN = re.compile(rf'{WHOLE}|&&?|\|\|?|[^\s()\[\]"“”&|!,;]+|\S')
+_EXCLUDING = (
+    r"(?:anything|everything|all) (?:but|except)|(?:but )?(?:except for|except|excluding|without|minus)|but not?"
+)
+_EXCLUSION = re.compile(rf"(?P<whole>{WHOLE})|(?:,\s*)?(?<![\w-])(?i:{_EXCLUDING})(?=[\s(\[\"“])")
 _CLOSING = {"(": ")", "[": "]"}
 _MARKS = {"AND", "OR", "NOT", *_CLOSING, *_CLOSING.values()}
 _MOST_TOKENS, _MOST_REPEATED = 200, 10
@@ -57,12 +62,17 @@ def _any(chances: torch.Tensor) -> torch.Tensor:
     return -(-chances).log1p().sum(0).expm1()  # keeps the order of tiny probabilities
 
 
+def _with_plain_exclusions(text: str) -> str:
+    """Read "a but not b" and "a except b" as "a NOT b". Within quotation marks the words stay."""
+    return _EXCLUSION.sub(lambda found: found["whole"] or " NOT ", " ".join(text.split()))
+
+
 class _Parser:
     """NOT binds tightest, then AND, then OR."""
 
     def __init__(self, text: str) -> None:
         self.text, self.tokens = text, list[str]()
-        for token in _TOKEN.findall(text):
+        for token in _TOKEN.findall(_with_plain_exclusions(text)):
             token = _OPERATORS.get(token.lower(), token)
             if token in ('"', "“", "”"):
                 self.refuse("a quotation mark is not closed")
@@ -111,6 +121,8 @@ class _Parser:
             self.refuse(f"a concept is missing before '{token}'")
         if not re.search(r"\w|[^\x00-\u201f]", token):
             self.refuse(f"{token} is no concept")
+        if is_image_name(token):
+            self.refuse(f"'{token}' names a photo, and a photo is no query")
         return Query(token)
 
     def until(self, closing: str | None) -> Query:

@@ -13,6 +13,13 @@ from conceptlens.chili.query import parse_query
         ("water AND NOT boat", "water AND NOT boat"),
         ("water and not boat", "water AND NOT boat"),
         ("water NOT boat", "water AND NOT boat"),
+        *(
+            (f"water {but} boat", "water AND NOT boat")
+            for but in ("but not", "BUT NO", "except for", "without", "minus")
+        ),
+        ("(lake or sea), but not (boat)", "(lake OR sea) AND NOT boat"),
+        ("anything but water", "NOT water"),
+        ('"man without hat" OR butter', '"man without hat" OR butter'),
         ("water&&!boat", "water AND NOT boat"),
         (" tennis  court\tOR\u00a0car AND road", "tennis court OR (car AND road)"),
         ("[cat | dog] AND NOT(sofa)", "(cat OR dog) AND NOT sofa"),
@@ -42,6 +49,7 @@ def test_a_query_is_read_as_it_was_meant(typed, read):
         ('"water" "boat"', "AND or OR is missing"),
         ('"water AND boat', "quotation mark"),
         ('"" OR boat', "is no concept"),
+        ("photos/a.PNG", "a photo is no query"),
         ("water, boat", "could mean AND or OR"),
         ("water -boat", "write NOT"),
         ("(" * 5000, "more than 200"),
