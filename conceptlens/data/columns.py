@@ -97,6 +97,7 @@ class Columns:
         self.unused = [name for name in self.kept if name not in (*self.used, self._folder, *self._mark.values())]
         self.named = named
         self.several_labels = any(plain(name).endswith(("labels", "classes")) for name in self.names.get("label", ()))
+        self.several_concepts = any(plain(name).endswith("s") for name in self.names.get("concept", ()))
 
     @property
     def used(self) -> list[Any]:

@@ -91,7 +91,9 @@ def _meanings(pictures: Mapping[Parts, list[str]]) -> dict[Parts, tuple[str | No
             rest = tuple(name for name in rest if name != parts[at])
         rest = rest[: -1 if _is_shard(parts, pictures[parts]) else None]
         naming[parts] = tuple(tidy(printable(name)) for name in rest if name.lower() not in IMAGE_FOLDERS)
-    classes = _classes(set(naming.values()))
+    only_shards = all(_is_shard(parts, names) for parts, names in pictures.items())
+    is_one_download = only_shards and len(set(naming.values())) == 1  # so the folder above the shards is no class
+    classes = {} if is_one_download else _classes(set(naming.values()))
     return {
         parts: (None if at is None else splits[parts[: at + 1]], classes.get(naming[parts]))
         for parts, at in positions.items()

@@ -24,6 +24,7 @@ class Mark(NamedTuple):
     form: tuple[str, ...]
     cells: tuple[Any, ...]
     place: str
+    relative: bool = False  # whether the cells are shares of the photo's sides
 
     def on(self, size: tuple[int, int]) -> tuple[float, ...]:
         """(x, y) or (left, top, right, bottom) on a photo of this size; nothing if the cells are empty."""
@@ -41,6 +42,8 @@ class Mark(NamedTuple):
             )
         if not self.concept:
             raise InputError(f"{self.place}: the mark has no concept. Name it in a column called concept.")
+        if self.relative:
+            numbers = [round(number * side, 4) for number, side in zip(numbers, size * 2, strict=False)]
         if self.form in _SIZED:
             numbers[2:] = numbers[0] + numbers[2], numbers[1] + numbers[3]
         if not all(0 <= number <= side for number, side in zip(numbers, size * 2, strict=False)):

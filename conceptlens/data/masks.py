@@ -39,9 +39,11 @@ def box_mask(photo: Any, boxes: list[Box], size: tuple[int, int] | None, place: 
     return region_mask(CocoRegion(height, width, boxes_without_outline=boxes), place)
 
 
-def _foreground(image: Image.Image) -> np.ndarray:
-    if "A" in image.getbands() and (alpha := np.asarray(image.getchannel("A"))).min() < 128:
-        return alpha >= 128  # painted on a transparent layer, perhaps in black
+def _foreground(image: Image.Image, layer: bool) -> np.ndarray:
+    if "A" in image.getbands():
+        painted = np.asarray(image.getchannel("A")) >= 128
+        if layer or not painted.all():  # on a transparent layer, perhaps in black
+            return painted
     values = np.asarray(image) if len(image.getbands()) == 1 else np.asarray(image.convert("RGB")).max(axis=2)
     if values.dtype != np.uint8:
         return values > 0
@@ -53,14 +55,14 @@ def _foreground(image: Image.Image) -> np.ndarray:
     return (values > 0) & (values != VOID) if len(image.getbands()) == 1 else values > 0
 
 
-def cell_mask(source: Any, place: str) -> np.ndarray:
-    """A table's mask: a picture, an array, or COCO's RLE."""
+def cell_mask(source: Any, place: str, layer: bool = False) -> np.ndarray:
+    """A table's mask: a picture, an array, or COCO's RLE. A `layer` is known to be transparent outside it."""
     source = source() if callable(source) else source
     if isinstance(source, np.ndarray) and source.ndim == 2:
         return source > 0.5
     if isinstance(source, Mapping) and len(size := source.get("size", ())) == 2:
         return region_mask(CocoRegion(int(size[0]), int(size[1]), [dict(source)]), place)
-    return _foreground(open_mask(source, place))
+    return _foreground(open_mask(source, place), layer)
 
 
 def union(masks: Sequence[Callable[[], np.ndarray]], place: str) -> np.ndarray:

@@ -57,6 +57,14 @@ def image_source(cell: Any, locate: Locator, folder: Any = None) -> Any:
     return locate.within(folder if isinstance(folder, str) else "", text)
 
 
+def _concepts(cells: Mapping[str, Any]) -> list[str]:
+    """A row's one point, box or mask shows one concept, whatever its name holds: "wing, left"."""
+    masks = [mask for mask in items(cells.get("mask"), ";|") if not is_blank(mask)]
+    is_drawn = bool(cells.get("mark")) or (len(masks) == 1 and is_blank(cells.get("object")))
+    is_one = is_drawn and not cells["columns"].several_concepts
+    return filled(cells["concept"], "" if is_one else ",;|\n")
+
+
 class _Collector:
     """Rows that name the same image file become one sample."""
 
@@ -80,7 +88,7 @@ class _Collector:
         sample = self.samples.setdefault(key, Sample(name, source))
 
         # An empty cell says nothing, while an empty list says that all are absent.
-        concepts = None if is_blank(cells.get("concept")) else filled(cells["concept"], ",;|\n")
+        concepts = None if is_blank(cells.get("concept")) else _concepts(cells)
         captions = [Caption(text, concepts, index) for text in texts(cells["caption"])] if "caption" in cells else []
         if not any(caption.text for caption in captions) and (human := filled(cells.get("human_captions"))):
             captions, concepts = [Caption(text, None, index) for text in human], concepts or None  # our CUB set

@@ -1,6 +1,7 @@
 """WebDataset's tar shards, as img2dataset writes them too. A photo stays in its shard until it is opened."""
 
 import json
+import re
 import tarfile
 from collections.abc import Iterator
 from itertools import groupby
@@ -18,6 +19,9 @@ from dataset_scripts.text import note_read
 from modeling_common.images import printable
 
 _TEXTS = {"txt": "caption", "text": "caption", "caption": "caption", "cls": "label"}
+_MASKS = ("mask.", "seg.", "segmentation.")
+_PHOTOS = ("rgb", "color", "colour", "image", "img", "photo", "input")
+_MAPS = ("depth", "disparity", "normal", "normals", "mask", "seg", "label", "edge", "flow", "thumb", "thumbnail")
 
 
 class _Member(Embedded):
@@ -42,6 +46,13 @@ def _members(archive: tarfile.TarFile) -> Iterator[tuple[str, str, tarfile.TarIn
             yield f"{folder}/{key}".lstrip("/"), ending.lower(), member
 
 
+def _likeness_to_a_photo(ending: str) -> tuple[bool, ...]:
+    """`a.jpg` is the photo rather than `a.rgb.png`, and that rather than `a.depth.png`. Maps are seldom JPEGs."""
+    kind, _, suffix = ending.rpartition(".")
+    words = set(re.split(r"[\W_]+", kind))
+    return words.isdisjoint(_MAPS), not kind, not words.isdisjoint(_PHOTOS), suffix in ("jpg", "jpeg", "webp")
+
+
 def _records(shard: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """A key's files as cells by their endings, beside the fields of its JSON. A key without a photo is left out."""
     note_read(shard)
@@ -49,18 +60,22 @@ def _records(shard: Path) -> Iterator[tuple[str, dict[str, Any]]]:
         for key, members in groupby(_members(archive), lambda found: found[0]):
             fields: dict[str, Any] = {}
             cells: dict[str, Any] = {}
+            pictures: list[str] = []
+            masks: list[str] = []
             for _, ending, member in members:
                 if is_image_name(f".{ending}"):
                     cells[ending] = _Member(shard, member)
-                    cells.setdefault("mask" if ending.startswith(("mask.", "seg.")) else "image", cells[ending])
+                    (masks if ending.startswith(_MASKS) else pictures).append(ending)
                 elif (ending == "json" or ending in _TEXTS) and (file := archive.extractfile(member)):
                     text = file.read().decode("utf-8-sig")
                     if ending != "json":
                         cells[ending] = cells[_TEXTS[ending]] = [line for _, line in filled_lines(text)]
                     elif isinstance(document := json.loads(text), dict):
                         fields = document
-            if "image" in cells:
-                yield printable(key), fields | cells
+            if masks:
+                cells["mask"] = cells[masks[0]]
+            if pictures:
+                yield printable(key), fields | cells | {"image": cells[max(pictures, key=_likeness_to_a_photo)]}
 
 
 def is_shard(path: Path) -> bool:

@@ -65,6 +65,13 @@ def test_clicks_teach_parts_and_their_described_forms(clicks, backbone):
     np.testing.assert_allclose(other["heatmap"], before["heatmap"], atol=1e-4)
 
 
+def test_a_name_with_a_comma_is_taught_whole_and_asked_for_in_quotation_marks(clicks, siglip):
+    clicks.write_text(clicks.read_text().replace("wing", '"wing, left"'))
+    model = conceptlens.teach(clicks, model=siglip, concepts='beak, "wing, left"')
+    assert model.config.taught == ["beak", "wing, left"]
+    assert_places_the_parts(model, ["beak", '"wing, left"'])
+
+
 def test_a_part_is_judged_alike_by_the_model_and_by_explain(clicks, siglip):
     model, image = conceptlens.teach(clicks, model=siglip), bird(9, ["wing"])[0]
     scores = conceptlens.explain(image, concepts="beak,wing", model=model).scores

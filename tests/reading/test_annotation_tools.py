@@ -27,8 +27,10 @@ def cvat(shapes):
     return {"annotations.xml": f"<annotations><version>1.1</version>{image}</annotations>", "images/Test/a.png": PHOTO}
 
 
-def studio(kind, value, before=()):
-    result = {"type": kind, "from_name": "x", "original_width": 40, "original_height": 20, "value": value}
+def studio(kind, value, before=(), sized=True):
+    result = {"type": kind, "from_name": "x", "value": value} | (
+        {"original_width": 40, "original_height": 20} if sized else {}
+    )
     skipped = {"was_cancelled": True, "result": []}
     task = {"annotations": [{"result": [*before, result]}, skipped], "data": {"img": "/data/upload/2/0a1b2c3d-a.png"}}
     return {"project.json": json.dumps([task]), "a.png": PHOTO}
@@ -39,6 +41,16 @@ def painted():
     return base64.b64encode(file.getvalue()).decode()
 
 
+def bitmask(mask):
+    """Black on a transparent ground, as Label Studio writes it."""
+    Image.fromarray(np.uint8(mask[..., None] * (0, 0, 0, 255))).save(file := io.BytesIO(), "PNG")
+    return {
+        "imageDataURL": f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}",
+        "bitmasklabels": ["vase"],
+    }
+
+
+VERTICES = [{"x": 2.5 * x, "y": 5 * y, "isBezier": False} for x, y in CORNERS]
 CREATE_ML = [{"label": "vase", "coordinates": {"x": 9, "y": 6, "width": 10, "height": 8}}]
 SETS = {
     "yolo": {"data.yaml": "val: images/val\nnames: [no, vase]", "images/val/a.png": PHOTO, "labels/val/a.txt": BOX},
@@ -69,6 +81,19 @@ SETS = {
         {"points": (np.array(CORNERS) * (2.5, 5)).tolist()},
         [{"type": "labels", "value": {"labels": ["vase"]}}],
     ),
+    "label studio, turned and without the photo's size": studio(
+        "rectanglelabels",
+        {"x": 35, "y": 10, "width": 20, "height": 50, "rotation": 90, "rectanglelabels": ["vase"]},
+        sized=False,
+    ),
+    "label studio bitmask": studio("bitmasklabels", bitmask(VASE)),
+    "label studio vector": studio("vectorlabels", {"vertices": VERTICES, "closed": True, "vectorlabels": ["vase"]}),
+    "cvat's ultralytics export": {
+        "data.yaml": "names:\n  1: vase\npath: .\ntrain: train.txt",
+        "train.txt": "data/images/train/a.png\n",
+        "images/train/a.png": PHOTO,
+        "labels/train/a.txt": BOX,
+    },
     "create ml": {"train/_a.json": json.dumps([{"image": "a.png", "annotations": CREATE_ML}]), "train/a.png": PHOTO},
     "create ml's other keys": {
         "all.json": json.dumps([{"imagefilename": "a.png", "annotation": CREATE_ML}]).encode("utf-16"),
@@ -96,6 +121,7 @@ def test_every_tool_gives_the_same_region(tmp_path, name):
     "files",
     [
         labelme(("point", [[10, 15]])),
+        studio("keypointlabels", {"x": 25, "y": 75, "keypointlabels": ["vase"]}, sized=False),
         cvat('<points label="vase" points="10.0,15.0"/>'),
         cvat(
             '<skeleton label="body"><points label="vase" points="10,15"/><points label="lid" outside="1" points="0,0"/>'
@@ -178,3 +204,33 @@ def test_what_is_left_out_is_said(tmp_path, caplog, files, said):
 def test_a_broken_annotation_is_named_with_its_place(tmp_path, files, message):
     with pytest.raises(ValueError, match=message):
         read_data(write(tmp_path, files))
+
+
+def test_label_studios_curves_and_full_bitmasks_are_read_and_the_rest_is_counted(tmp_path, caplog):
+    def read(name, kind, value, **options):
+        return read_data(write(tmp_path / name, studio(kind, value, **options)))[0]
+
+    bulging = [{**VERTICES[1], "isBezier": True, "controlPoint1": VERTICES[1], "controlPoint2": {"x": 70, "y": 30}}]
+    curved = read("curved", "vector", {"vertices": [VERTICES[0], *bulging, *VERTICES[2:]], "closed": True})
+    assert (curved.mask("object", SIZE) >= VASE).all() and curved.mask("object", SIZE)[4, 18]
+    assert read("full", "bitmasklabels", bitmask(np.ones_like(VASE))).mask("vase", SIZE).all()
+    assert not caplog.messages
+    others = [{"type": "magicwand", "value": {"format": "rle", "rle": [1]}}, {"type": "future", "value": {}}]
+    assert not read("open", "vectorlabels", {"vertices": VERTICES, "closed": False}, before=others, sized=False).regions
+    assert "1 magicwand, 1 future, 1 open vector" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("table", "concepts"),
+    [
+        ('image,concept,x,y\na.png,"wing, left",1,2', ["wing, left"]),
+        ('image,concept,mask\na.png,"wing; left",a.png', ["wing; left"]),
+        ('image,concepts,x,y\na.png,"wing, tail",1,2', ["wing", "tail"]),
+        ('image,concept,mask\na.png,"wing, tail",a.png;a.png', ["wing", "tail"]),
+        ('image,concept\na.png,"wing, tail"', ["wing", "tail"]),
+    ],
+)
+def test_one_mark_has_one_concept_whatever_its_name_holds(tmp_path, table, concepts):
+    [sample] = read_data(write(tmp_path, {"t.csv": table, "a.png": PHOTO}) / "t.csv")
+    assert sample.concepts == concepts
+    assert [*sample.regions, *(mark.concept for mark in sample.marks)] == ([] if "concept\n" in table else concepts)

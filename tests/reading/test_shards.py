@@ -63,3 +63,26 @@ def test_webdatasets_members_splits_and_columns(tmp_path):
 def test_what_is_no_whole_shard_is_refused(tmp_path, content, message):
     with pytest.raises(ValueError, match=message):
         read_data(write(tmp_path, {"a.tar": content}) / "a.tar")
+
+
+@pytest.mark.parametrize(
+    ("others", "own"),
+    [
+        (["depth.png", "normal.jpg"], "jpg"),
+        (["png"], "jpg"),
+        (["depth.png", "left.png"], "rgb.png"),
+        (["depth.png"], "0.png"),
+    ],
+)
+def test_the_photo_is_told_from_its_maps_wherever_it_stands(tmp_path, others, own):
+    files = {**{f"a.{ending}": photo(9) for ending in others}, f"a.{own}": photo(4), "a.txt": "a canoe"}
+    [sample] = read_data(write(tmp_path, {"0.tar": shard(files)}))
+    assert sample.open().width == 4
+
+
+@pytest.mark.parametrize(
+    ("parents", "labels"), [(["download"] * 2, [[], []]), (["cats", "dogs"], [["cats"], ["dogs"]])]
+)
+def test_a_lone_folder_above_shards_is_no_class(tmp_path, parents, labels):
+    names = [f"{parent}/0000{at}/0000{at}0001.jpg" for at, parent in enumerate(parents)]
+    assert [sample.labels for sample in read_data(write(tmp_path, names))] == labels

@@ -82,18 +82,24 @@ class Drawing:
 
     def outline(self, name: Any, points: Iterable[Any], relative: bool = False) -> None:
         """A polygon in pixels, or `relative` to the photo's sides."""
-        if not np.isfinite(path := np.array(points, float).reshape(-1, 2)).all():
-            raise InputError(f"{self.place}: a shape's corner is no number. Mend it, or export it again.")
+        self._check(path := np.array(points, float).reshape(-1, 2))
         if len(path) < 3:
             self.left_out["outline of under three points"] += 1
         else:
             self.shapes[self._name(name)].append(partial(_filled_in, path, relative))
 
+    def sized_outline(self, name: Any, points: Callable[[Size], np.ndarray]) -> None:
+        """A polygon whose pixels follow from the photo's size."""
+        self._check(points((1, 1)))
+        self.shapes[self._name(name)].append(lambda size: _filled_in(points(size), False, size))
+
     def bitmap(self, name: Any, piece: Callable[[], np.ndarray], left: int, top: int) -> None:
         self.shapes[self._name(name)].append(partial(_pasted, piece, left, top))
 
-    def point(self, name: Any, x: float, y: float) -> None:
-        self.marks.append(Mark(self._name(name), ("x", "y"), (round(float(x), 4), round(float(y), 4)), self.place))
+    def point(self, name: Any, x: float, y: float, relative: bool = False) -> None:
+        """In pixels, or `relative` to the photo's sides."""
+        cells = tuple(round(float(each), 8 if relative else 4) for each in (x, y))
+        self.marks.append(Mark(self._name(name), ("x", "y"), cells, self.place, relative))
 
     def onto(self, sample: Sample, complete: bool = False) -> Sample:
         """Where the drawing is `complete`, having no shape means that the photo holds nothing."""
@@ -104,6 +110,10 @@ class Drawing:
             sample.concepts = list(dict.fromkeys([*sample.regions, *(mark.concept for mark in self.marks)]))
         return sample
 
+    def _check(self, points: np.ndarray) -> None:
+        if not np.isfinite(points).all():
+            raise InputError(f"{self.place}: a shape's corner is no number. Mend it, or export it again.")
+
     def _name(self, name: Any) -> str:
         if not (names := filled(name)):
             raise InputError(f"{self.place}: a shape has no label. Give it one.")
@@ -113,4 +123,4 @@ class Drawing:
 def report_left_out(kinds: Counter[str]) -> None:
     if kinds:
         counts = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
-        logger.warning("Left out these shapes: %s. Boxes, polygons, ellipses and points are read.", counts)
+        logger.warning("Left out these shapes: %s. Boxes, polygons, ellipses, bitmasks and points are read.", counts)

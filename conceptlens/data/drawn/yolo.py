@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,6 +56,14 @@ def add_yolo(sample: Sample, path: Path, classes: Classes, left_out: Counter[str
     drawing.onto(sample, complete=True)
 
 
+def _listed_photo(line: str, locate: Locator) -> Path:
+    """CVAT starts each line with a `data/` that is not in its archive, and Darknet's users with their own folders."""
+    parts = line.replace("\\", "/").split("/")
+    written = locate(line)
+    shorter = (locate.folder.joinpath(*parts[start:]) for start in range(1, len(parts) - 1))
+    return next((path for path in chain([written], shorter) if path.is_file()), written)
+
+
 def _photos(file: Path, base: str, entry: str) -> Iterator[Path]:
     """An entry names a folder or a list of photos. Exports often start it from a folder that is not here."""
     entry = entry.replace("\\", "/")
@@ -65,7 +74,8 @@ def _photos(file: Path, base: str, entry: str) -> Iterator[Path]:
     if place.is_dir():
         yield from (folder / name for folder, names in walk(place) for name in names if is_image_name(name))
     else:
-        yield from map(Locator(place.parent, searches=True), read_lines(place))
+        locate = Locator(place.parent, searches=True)
+        yield from (_listed_photo(line, locate) for line in read_lines(place))
 
 
 def read_yolo(path: Path) -> list[Sample] | None:
