@@ -1,7 +1,6 @@
 """Concept lists: from the user, or from the vocabulary of the captions."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,17 +13,16 @@ from conceptlens.celf.phrases import phrases_by_image
 from conceptlens.celf.vocabulary import Entry, Vocabulary, build_vocabulary
 from conceptlens.data import Data
 from conceptlens.data.cells import filled
-from conceptlens.data.lists import per_class_concepts, read_list
+from conceptlens.data.lists import list_file, per_class_concepts, read_list
 from conceptlens.data.text import read_json, tidy
-from conceptlens.data.typed import conjuncts
-from conceptlens.messages import InputError, MissingFileError, logger
+from conceptlens.data.typed import conjuncts, typed_entries
+from conceptlens.messages import InputError, logger
 from conceptlens.storage.processes import pick_device
 from modeling_celf.words import without_negation
 from modeling_chili.processing_chili import checked_concepts
 from modeling_common.limits import check_concept_count
 
 Concepts: TypeAlias = str | os.PathLike[str] | Iterable[str]
-_FILE_NAME = re.compile(r"\.(txt|csv|tsv|json|xlsx|md)$|^(\.{0,2}|~)/", re.IGNORECASE)
 
 
 def _listed_in(path: Path) -> list[str]:
@@ -38,14 +36,11 @@ def read_concepts(concepts: Concepts | Vocabulary) -> list[str]:
     if isinstance(concepts, Vocabulary):
         concepts = concepts.names
     if isinstance(concepts, str | os.PathLike):
-        text = os.fspath(concepts)
-        path = os.path.expanduser(text)  # noqa: PTH111 (Path fails on a list longer than a file name)
-        if os.path.exists(path) and not os.path.isdir(path):  # noqa: PTH110, PTH112 ("bird" may name a class folder)
-            concepts = _listed_in(Path(path))
-        elif not isinstance(concepts, str) or ("," not in text and _FILE_NAME.search(text)):
-            raise MissingFileError(f"The concept file '{text}' does not exist. Check the path.")
+        if path := list_file(concepts, "concept"):
+            concepts = _listed_in(path)
         else:
-            concepts = filled(text, ",;\n")
+            text = os.fspath(concepts)
+            concepts = filled(text, ",;\n") if text.lstrip().startswith("[") else filled(typed_entries(text))
             for name in (name for name in concepts if conjuncts(name)[1:]):
                 logger.warning("'%s' is read as one concept. If it is several, put commas between them.", name)
         if not concepts:

@@ -15,6 +15,7 @@ from conceptlens.data.cells import is_blank
 from conceptlens.data.headless import guessed_header
 from conceptlens.data.samples import split_named
 from conceptlens.messages import InputError, logger
+from conceptlens.storage.tables import from_cell
 from dataset_scripts.text import note_read
 
 _TITLE_ROWS = 30
@@ -63,10 +64,10 @@ def lines_table(where: str, lines: Iterable[Line], rate: Rating, strict_width: b
 
 def _lines(text: str, **dialect: Any) -> Iterator[Line]:
     reader = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True, **dialect)
-    start = 1
+    start, has_apostrophes = 1, "'" in text
     try:
         for cells in reader:
-            yield start, cells
+            yield start, list(map(from_cell, cells)) if has_apostrophes else cells
             start = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"line {start}: {error}") from error

@@ -1,5 +1,6 @@
 """Files that list concepts: one a line, or a table's column."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,12 +11,15 @@ from conceptlens.data.columns import plain
 from conceptlens.data.grids import Table, delimited_table, workbook_tables
 from conceptlens.data.tables import WORKBOOK_SUFFIXES, check_readable
 from conceptlens.data.text import filled_lines, read_text
-from conceptlens.messages import InputError
+from conceptlens.data.typed import dotted_entries
+from conceptlens.messages import InputError, MissingFileError
 from dataset_scripts.cub import attribute_phrase
 
 _HEADINGS = ("concept", "concepts", "name", "phrase")
 _ATTRIBUTE = re.compile(r"has_\S+::\S+")  # as CUB writes them
 _MARKER = re.compile(r"(?:[-*•]|\d+[.)])\s+")
+_NUMBERED = re.compile(r"(?P<number>\d{1,9})(?P<gap>[.)]\s+|\s*[:;=]\s*(?!\d)|,\s*(?!\d)|\s+)(?P<text>.+)")
+_FILE_NAME = re.compile(r"\.(txt|csv|tsv|json|xlsx|md|ya?ml|names)$|^(\.{0,2}|~)/", re.IGNORECASE)
 
 
 def _heading(cells: Sequence[Any]) -> Any:
@@ -34,22 +38,41 @@ def _column(path: Path, table: Table) -> list[str]:
     return [text for _, row in table.rows for text in filled(row.get(heading))]
 
 
-def _unnumbered(lines: list[str]) -> list[str]:
-    """Lines that count up from 0 or 1 are numbered, unless plurals follow, as in "1 eye", "2 wings"."""
-    parts = [line.split(maxsplit=1) for line in lines]
-    numbers = [part[0] for part in parts if len(part) == 2]
-    counts_up = any(numbers == [str(first + at) for at in range(len(lines))] for first in (0, 1))
-    is_count = all(line.endswith("s") and "::" not in line for line in lines if not line.startswith("1 "))
-    return [part[1] for part in parts] if counts_up and not is_count else lines
+def list_file(given: str | os.PathLike[str], kind: str) -> Path | None:
+    """The file that is named, or None for a typed list."""
+    text = os.fspath(given)
+    path = os.path.expanduser(text)  # noqa: PTH111 (Path fails on a list longer than a file name)
+    if os.path.exists(path) and not os.path.isdir(path):  # noqa: PTH110, PTH112 ("bird" may name a class folder)
+        return Path(path)
+    if not isinstance(given, str) or ("," not in text and _FILE_NAME.search(text)):
+        raise MissingFileError(f"The {kind} file '{text}' does not exist. Check the path.")
+    return None
 
 
-def _typed_lines(text: str) -> list[str]:
+def listed_lines(text: str) -> list[str]:
+    return [line for _, line in filled_lines(text) if not line.startswith("# ")]
+
+
+def numbered_lines(lines: list[str]) -> dict[int, str] | None:
+    """Each line's text by its number. After a mere space, a number may be a name's own, as in "2 wings" or "5 mm"."""
+    matches = [match for match in map(_NUMBERED.fullmatch, lines) if match]
+    numbered = {int(match["number"]): match["text"].rstrip(",; \t").strip("'\"") for match in matches}
+    if len(lines) < 2 or len(numbered) < len(lines):
+        return None
+    if all(match["gap"].strip(" ") for match in matches):
+        return numbered
+    counts_up = min(numbered) <= 1 and max(numbered) - min(numbered) == len(lines) - 1
+    is_count = all(text.endswith("s") and "::" not in text for number, text in numbered.items() if number != 1)
+    is_measure = len(set(numbered.values())) == 1
+    return numbered if counts_up and not is_count and not is_measure else None
+
+
+def typed_lines(text: str) -> list[str]:
     """Without what people put around a list: comments, bullets, numbers, quotes and commas."""
-    lines = [line for _, line in filled_lines(text) if not line.startswith("# ")]
-    if len(lines) == 1:
-        return filled(lines[0], ",;\t")
+    if len(lines := listed_lines(text)) == 1:
+        return filled(dotted_entries(lines[0]) or lines[0], ",;\t")
     lines = [line[marker.end() :] if (marker := _MARKER.match(line)) else line for line in lines]
-    lines = [line.rstrip(",; \t") for line in _unnumbered(lines)]
+    lines = [line.rstrip(",; \t") for line in (numbered_lines(lines) or dict(enumerate(lines))).values()]
     return filled([line[1:-1] if len(line) > 1 and line[0] == line[-1] == '"' else line for line in lines])
 
 
@@ -60,7 +83,7 @@ def _entries(path: Path) -> list[str]:
         return [text for table in workbook_tables(path, _rating) for text in _column(path, table)]
     text = read_text(path)
     is_table = suffix in (".csv", ".tsv") and ("\n" in text.strip() or _rating(re.split("[,;\t]", text)))
-    return _column(path, delimited_table(path, text, _rating)) if is_table else _typed_lines(text)
+    return _column(path, delimited_table(path, text, _rating)) if is_table else typed_lines(text)
 
 
 def read_list(path: Path) -> list[str]:

@@ -65,3 +65,19 @@ def test_a_missing_file_is_not_taken_for_a_concept(path):
 def test_counts_that_an_editor_turned_into_text_are_numbers_again():
     [entry] = Vocabulary.from_dict({"entries": [{"name": "owl", "members": {"owlet": "3", " ": 1}, "images": 3.0}]})
     assert (entry.members, entry.images, entry.parent) == ({"owlet": 3}, 3, None)
+
+
+@pytest.mark.parametrize(
+    ("typed", "concepts"),
+    [
+        ("cup . red spoon .", ["cup", "red spoon"]),
+        ("a cup. a spoon.", ["a cup", "a spoon"]),
+        ("St. Bernard . 1.5 mm crack", ["St. Bernard", "1.5 mm crack"]),
+        ("St. Bernard", ["St. Bernard"]),
+        ("E. coli.", ["E. coli."]),
+        ('"wing, left", tail', ['"wing, left"', "tail"]),
+        ('12" pipe, 6" pipe', ['12" pipe', '6" pipe']),
+    ],
+)
+def test_a_typed_list_is_parted_as_it_was_meant(typed, concepts):
+    assert read_concepts(typed) == concepts
