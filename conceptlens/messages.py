@@ -14,6 +14,7 @@ from modeling_common.errors import (  # noqa: F401
     MissingFileError,
     NumericalError,
     ResourceError,
+    enough_memory,
 )  # fmt: skip
 
 logger = logging.getLogger("conceptlens")

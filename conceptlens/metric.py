@@ -11,6 +11,7 @@ import evaluate
 from evaluate.loading import files_to_hash
 
 import evaluate_metrics.scs
+from modeling_common.ownership import LEDGER
 from modeling_common.staging import staged
 
 __all__ = ["install_metric", "uninstall_metric"]
@@ -36,15 +37,15 @@ def install_metric() -> Path:
     sources = sorted(_SOURCE.glob("*.py"))
     # `evaluate` takes the newest sub-folder whose name is a hash.
     copy = _entry() / files_to_hash([str(source) for source in sources])
-    with staged(copy.parent) as scratch:
+    earlier_copies = [each for each in _copies() if each != copy]
+    with staged(copy.parent, "metric") as scratch:
         folder = scratch / copy.name
         folder.mkdir()
         for source in sources:
             shutil.copyfile(source, folder / source.name)
         (folder / _MARK).write_text("`conceptlens metric uninstall` removes this folder.\n", encoding="utf-8")
-    for earlier in _copies():
-        if earlier != copy:
-            shutil.rmtree(earlier)
+    for earlier in earlier_copies:
+        shutil.rmtree(earlier, ignore_errors=True)  # with what Python compiled there
     return copy
 
 
@@ -56,6 +57,7 @@ def uninstall_metric() -> bool:
     copies = _copies()
     for copy in copies:
         shutil.rmtree(copy)
+    (_entry() / LEDGER).unlink(missing_ok=True)
     if copies and not any(_entry().iterdir()):
         _entry().rmdir()
     return bool(copies)

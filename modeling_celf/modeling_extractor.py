@@ -24,11 +24,11 @@ from modeling_common.backbone import Backbone
 from modeling_common.errors import InputError, ResourceError
 from modeling_common.limits import check_concept_count
 from modeling_common.modeling_base import ConceptModel
+from modeling_common.private_text import LANGUAGE_FILE
 
 if TYPE_CHECKING:
     import networkx as nx
 
-_LANGUAGE_FILE = "language.json"
 _LEXICON_CREDIT = (
     "The lexicon derives from Eric Brill's tagger (copyright 1993 MIT and the University of Pennsylvania, MIT licence) "
     "and Gimpel et al.'s Twitter part-of-speech data (CC BY 3.0), as distributed with TextBlob."
@@ -74,16 +74,16 @@ class CelfExtractor(ConceptModel):
     def _save_extras(self, folder: Path) -> None:
         document = {"credit": _LEXICON_CREDIT, "statistics": asdict(self.statistics), "lexicon": self.lexicon}
         document["word_use"] = self.word_use
-        (folder / _LANGUAGE_FILE).write_text(json.dumps(document, sort_keys=True), encoding="utf-8")
+        (folder / LANGUAGE_FILE).write_text(json.dumps(document, sort_keys=True), encoding="utf-8")
 
     def _load_extras(self, source: str | os.PathLike, hub: dict[str, Any]) -> None:
         try:
-            document = json.loads(Path(cached_file(str(source), _LANGUAGE_FILE, **hub)).read_bytes())
+            document = json.loads(Path(cached_file(str(source), LANGUAGE_FILE, **hub)).read_bytes())
             self.lexicon, self.statistics = document["lexicon"], PhraseStatistics(**document["statistics"])
             self.word_use = document.get("word_use", {})  # the first release has none
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise ResourceError(
-                f"'{source}' lacks a whole {_LANGUAGE_FILE}. Restore it, or fit the model again."
+                f"'{source}' lacks a whole {LANGUAGE_FILE}. Restore it, or fit the model again."
             ) from error
 
     @cached_property

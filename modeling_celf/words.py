@@ -63,11 +63,6 @@ FILLERS = word_set(
     "particular particularly relatively comparatively approximately"
 )
 STOP_WORDS = frozenset().union(*CLOSED_CLASSES.values(), FILLERS) - NEGATIONS
-# Words for the picture and its regions, not for what is in it.
-REGION_WORDS = (
-    "image", "photo", "photograph", "picture", "view", "scene", "shot", "frame", "close-up", "closeup", "background",
-    "backdrop", "foreground", "object", "thing", "item", "subject",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)

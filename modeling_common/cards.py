@@ -4,7 +4,6 @@ import hashlib
 import html
 import logging
 import re
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -64,8 +63,9 @@ def users_card(folder: Path) -> str | None:
     return None if card == sealed(card.rpartition("\n<!--")[0]) else card
 
 
-def keep_users_card(folder: str | Path, successor: Path) -> None:
-    """Carry the user's card over into the files that are about to replace those of `folder`."""
-    if users_card(Path(folder)) is not None:
-        shutil.copy2(Path(folder, CARD), successor / CARD)
-        logger.warning("'%s' is yours, so it stays. Check its figures, or delete it to renew it.", Path(folder, CARD))
+def spared_card(folder: str | Path) -> list[str]:
+    """What `staged` is to spare: the folder's card, if it is the user's."""
+    if users_card(Path(folder)) is None:
+        return []
+    logger.warning("'%s' is yours, so it stays. Check its figures, or delete it to renew it.", Path(folder, CARD))
+    return [CARD]

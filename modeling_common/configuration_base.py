@@ -1,6 +1,7 @@
 """The part of the configuration that all our models share."""
 
 import inspect
+import json
 import os
 from dataclasses import is_dataclass
 from pathlib import Path
@@ -8,18 +9,30 @@ from typing import Any, ClassVar
 
 import transformers
 
-from modeling_common.code_export import export_code
+from modeling_common.code_export import export_code, flat_sources
 from modeling_common.errors import InputError
 from modeling_common.images import ImagePreparation
 from modeling_common.model_card import last_name
+from modeling_common.model_kinds import KINDS
+from modeling_common.ownership import Ledger
+from modeling_common.staging import staged, sweep
 
 FORMAT_VERSION = 2  # the newest that is read. Only a classifier with detectors has it, so older code opens the rest
 BACKBONE_FOLDER, GUIDE_FOLDER = "backbone", "guide"
+WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
 
 if not is_dataclass(getattr(transformers, "PreTrainedConfig", None)):  # a saved model meets whichever is installed
     raise ImportError(
         f"This model needs transformers 5.17 or later, not {transformers.__version__}: pip install -U transformers"
     )
+
+
+def saved_config(folder: str | os.PathLike) -> dict[str, Any]:
+    """What the folder's config.json holds. It is empty if that is missing or damaged."""
+    try:
+        return dict(json.loads(Path(folder, "config.json").read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
 
 
 class ConceptConfig(transformers.PreTrainedConfig):
@@ -79,15 +92,36 @@ class ConceptConfig(transformers.PreTrainedConfig):
         """Refuse: transformers would make a public repository that no model loads from."""
         raise InputError("A config is of no use on the Hub alone. Call the model's push_to_hub, which includes it.")
 
+    @classmethod
+    def _entry_points(cls) -> list[Path]:
+        here = Path(inspect.getfile(cls)).parent
+        modules = {reference.split(".")[0] for reference in (*cls.auto_classes.values(), *cls.pipelines.values())}
+        return [here / f"{module}.py" for module in modules]
+
+    @classmethod
+    def check_destination(cls, folder: str | os.PathLike, self_contained: bool = False) -> None:
+        """Refuse a folder in which a saved model would displace another kind of model, or the user's own files."""
+        folder = Path(folder)
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"The model's folder '{folder}' is an existing file. Name a folder, or move the file.")
+        sweep(folder)
+        ledger, kind = Ledger(folder), saved_config(folder).get("model_type")
+        if kind != cls.model_type and (kind is not None or ledger.is_foreign("config.json")):
+            raise InputError(f"'{folder}' holds another model's config.json, which would be lost. Name a new folder.")
+        if ledger.is_foreign("config.json"):  # a copy of such a model, whose files are set aside where they differ
+            return
+        names = [*sorted(flat_sources(cls._entry_points())), WEIGHTS, WEIGHTS_INDEX, *KINDS[cls.model_type].extra_files]
+        names += [BACKBONE_FOLDER, GUIDE_FOLDER] if self_contained else []
+        if taken := next(filter(ledger.is_foreign, names), None):
+            raise InputError(f"'{folder}' has its own {taken}, whose name the model needs. Name a new folder.")
+
     def save_pretrained(self, save_directory: str | os.PathLike, **kwargs: Any) -> None:
         if kwargs.get("push_to_hub"):
             self.push_to_hub()
-        folder = Path(save_directory)
-        folder.mkdir(parents=True, exist_ok=True)
+        self.check_destination(save_directory)
         self.auto_map = dict(self.auto_classes)
         self.custom_pipelines = {task: {"impl": impl, "pt": ["AutoModel"]} for task, impl in self.pipelines.items()}
-        here = Path(inspect.getfile(type(self))).parent
-        modules = {reference.split(".")[0] for reference in (*self.auto_classes.values(), *self.pipelines.values())}
         first = self.auto_classes["AutoConfig"].split(".")[0]
-        export_code([here / f"{module}.py" for module in modules], folder, f"{first}.py")
-        super().save_pretrained(os.fspath(save_directory), **kwargs)
+        with staged(Path(save_directory), "config", last="config.json") as folder:
+            export_code(self._entry_points(), folder, f"{first}.py")
+            super().save_pretrained(os.fspath(folder), **kwargs)

@@ -2,7 +2,13 @@
 
 import errno
 import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+# torch on each kind of device, and OpenCV, say it in words alone.
+_NO_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|Insufficient memory|std::bad_alloc")
 
 
 class ConceptlensError(Exception):
@@ -34,3 +40,19 @@ class DiskFullError(ResourceError):
             f"There is no room to write in '{folder}' ({os.strerror(code)}). Earlier results are unchanged. "
             "Free some space, and run the command again."
         )
+
+
+@contextmanager
+def enough_memory() -> Iterator[None]:
+    """Put running out of memory into plain words, whichever library met it."""
+    try:
+        yield
+    except ConceptlensError:
+        raise
+    except Exception as error:
+        if not isinstance(error, MemoryError) and not _NO_MEMORY.search(str(error)):
+            raise
+        raise ResourceError(
+            "The run is out of memory. Earlier results are unchanged. Lower --batch-size, or scale down very large "
+            "photos, which an export draws at full size."
+        ) from error

@@ -5,7 +5,7 @@ import json
 import logging
 import tempfile
 from collections.abc import Callable, Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,7 @@ class Upload:
     card: str
     generated: bool
     hardware: SpaceHardware | None = None
+    user_data: list[str] = field(default_factory=list)  # the kinds of it that the files hold, in words
 
 
 @dataclass(repr=False)  # a repr would show the token

@@ -8,6 +8,7 @@ from typing import Any
 
 from modeling_common.cards import SOURCE_LINE, as_text, join_card, sealed
 from modeling_common.model_kinds import KINDS, ModelKind
+from modeling_common.region_words import REGION_WORDS
 
 _LISTED = 40
 _BACKBONE_TERMS = dict.fromkeys(
@@ -18,6 +19,19 @@ _BACKBONE_TERMS = dict.fromkeys(
 def last_name(path: str) -> str:
     """The end of a path from any system; the rest is the user's own business."""
     return PureWindowsPath(path).name
+
+
+def listed_names(config: Mapping[str, Any]) -> dict[str, list[str]]:
+    """All the user's words that a model holds and that go with it to the Hub, by kind."""
+    vocabulary = [entry["name"] for entry in (config.get("vocabulary") or {}).get("entries", [])]
+    is_classifier = config["model_type"] == "chili-classifier"
+    names = {
+        "Classes": list((config.get("id2label") or {}).values()) if is_classifier else [],
+        "Concepts": config.get("concepts") or vocabulary,
+        "Taught concepts": config.get("taught") or (config.get("locator") or {}).get("taught") or [],
+        "Ignored words": [word for word in config.get("region_words", ()) if word not in REGION_WORDS],
+    }
+    return {heading: listed for heading, listed in names.items() if listed}
 
 
 def model_card(config: Mapping[str, Any], tags: Iterable[str] = ()) -> str:
@@ -31,14 +45,10 @@ def model_card(config: Mapping[str, Any], tags: Iterable[str] = ()) -> str:
         "tags": list(dict.fromkeys(["conceptlens", config["model_type"], kind.task, "interpretability", *tags])),
         "inference": False,
     }
-    vocabulary = [entry["name"] for entry in (config.get("vocabulary") or {}).get("entries", [])]
-    classes = list((config.get("id2label") or {}).values()) if config["model_type"] == "chili-classifier" else []
     sections = [
         f"# {kind.title}",
         f"{kind.about} Made with conceptlens, which it does not need to run.",
-        *_names("Classes", classes),
-        *_names("Concepts", config.get("concepts") or vocabulary),
-        *_names("Taught concepts", config.get("taught") or []),
+        *(_names(heading, names) for heading, names in listed_names(config).items()),
         "## Usage",
         *_usage(kind, config.get("taught") or []),
         "## Base model",
@@ -63,9 +73,10 @@ def _table(heading: str, values: Mapping[str, Any]) -> str:
     return "\n".join([f"| {heading} | Value |", "|---|---|", *rows])
 
 
-def _names(heading: str, names: list[str]) -> list[str]:
-    more = f", and {len(names) - _LISTED:,} more in `config.json`" if len(names) > _LISTED else ""
-    return [f"**{heading} ({len(names):,}):** {', '.join(map(as_text, names[:_LISTED]))}{more}."] if names else []
+def _names(heading: str, names: list[str]) -> str:
+    first, rest = (", ".join(map(as_text, part)) for part in (names[:_LISTED], names[_LISTED:]))
+    more = f"\n\n<details><summary>{len(names) - _LISTED:,} more</summary>\n\n{rest}.\n\n</details>" if rest else ""
+    return f"**{heading} ({len(names):,}):** {first}.{more}"
 
 
 def _usage(kind: ModelKind, taught: list[str]) -> list[str]:

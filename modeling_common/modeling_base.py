@@ -14,12 +14,14 @@ from transformers import PreTrainedModel
 
 from modeling_common.backbone import Backbone, BackboneIdentity
 from modeling_common.backbone_loading import ADAPTERS, DEFAULT_BACKBONE, fingerprint, load_backbone, save_backbone
-from modeling_common.cards import CARD, keep_users_card
-from modeling_common.configuration_base import BACKBONE_FOLDER, ConceptConfig
+from modeling_common.cards import CARD, spared_card
+from modeling_common.configuration_base import BACKBONE_FOLDER, WEIGHTS, WEIGHTS_INDEX, ConceptConfig
 from modeling_common.errors import InputError, ResourceError
 from modeling_common.hub_upload import Destination, logger
 from modeling_common.model_card import model_card
-from modeling_common.model_upload import LOCAL_BACKBONE, WEIGHTS, WEIGHTS_INDEX, model_upload
+from modeling_common.model_upload import LOCAL_BACKBONE, model_upload
+from modeling_common.offline import NO_HUB_KERNELS
+from modeling_common.ownership import MODEL_OWNER, set_aside_unlisted
 from modeling_common.precision import in_precision, precision_of
 from modeling_common.staging import staged
 
@@ -134,7 +136,7 @@ class ConceptModel(PreTrainedModel):
         moved = kwargs.pop("backbone", None)
         dtypes = [as_dtype(kwargs.pop(name, None)) for name in ("dtype", "torch_dtype")]
         wants_report = kwargs.pop("output_loading_info", False)
-        kwargs.update(dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True)
+        kwargs.update(dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True, **NO_HUB_KERNELS)
         try:
             model, report = super().from_pretrained(source, *args, **kwargs)
         except SafetensorError as error:
@@ -167,11 +169,9 @@ class ConceptModel(PreTrainedModel):
         """Do nothing: the config exports the code, and transformers' own copier must stay out of it."""
 
     @classmethod
-    def check_destination(cls, folder: str | os.PathLike) -> None:
-        """Refuse to save over another kind of model, such as the backbone itself."""
-        config = Path(folder, "config.json")
-        if config.is_file() and f'"{cls.config_class.model_type}"'.encode() not in config.read_bytes():
-            raise InputError(f"'{folder}' holds another model's config.json, which would be lost. Name a new folder.")
+    def check_destination(cls, folder: str | os.PathLike, self_contained: bool = False) -> None:
+        """Refuse now what saving into the folder would refuse after the work."""
+        cls.config_class.check_destination(folder, self_contained)
 
     def _load_extras(self, source: str | os.PathLike, hub: dict[str, Any]) -> None:
         """Read what `_save_extras` wrote."""
@@ -208,7 +208,6 @@ class ConceptModel(PreTrainedModel):
                 destination.send(model_upload(folder, Path(scratch)))
 
     def _save(self, out: Path, self_contained: bool | None, tags: list[str], kwargs: dict[str, Any]) -> None:
-        self.check_destination(out)
         config = self.config
         loaded_form = config.bundled_fingerprint
         bundle = config.fine_tuned or (bool(loaded_form) if self_contained is None else self_contained)
@@ -217,23 +216,25 @@ class ConceptModel(PreTrainedModel):
                 f"This model's backbone, '{config.backbone_id}', was a folder on another machine, so it has no slim "
                 "form. Save it self-contained, or load it with backbone=FOLDER_OR_HUB_ID."
             )
+        self.check_destination(out, bundle)
+        spare = spared_card(out)
+        if not bundle and Path(config.backbone_id) == (out / BACKBONE_FOLDER).resolve():  # the slim form refers to it
+            spare.append(BACKBONE_FOLDER)
         weights = kwargs.pop("state_dict", None) or self.state_dict()
         own = {name: weight for name, weight in weights.items() if not name.startswith("backbone.")}
         try:
-            with staged(out, last="config.json") as folder, self._bundling(folder, self_contained):
+            with staged(out, MODEL_OWNER, "config.json", spare) as folder, self._bundling(folder, self_contained):
                 config.bundled_fingerprint = fingerprint(self.backbone.model) if bundle else None
+                super().save_pretrained(folder, state_dict=own, save_original_format=False, **kwargs)
                 if bundle:
                     save_backbone(self.backbone, folder / BACKBONE_FOLDER)
-                super().save_pretrained(folder, state_dict=own, save_original_format=False, **kwargs)
                 self._save_extras(folder)
                 card = model_card(json.loads((folder / "config.json").read_bytes()), tags)
                 (folder / CARD).write_text(card, encoding="utf-8")
-                keep_users_card(out, folder)
-                sharded = (folder / WEIGHTS_INDEX).exists()
+                if (folder / WEIGHTS_INDEX).exists():
+                    set_aside_unlisted(out, [WEIGHTS])  # an earlier save's single file would be loaded instead
         finally:
             config.bundled_fingerprint = loaded_form
-        if sharded:
-            (out / WEIGHTS).unlink(missing_ok=True)  # an earlier save's single file would be loaded instead
 
     def push_to_hub(
         self,

@@ -9,8 +9,9 @@ from pathlib import Path
 from huggingface_hub.utils import validate_repo_id
 
 from conceptlens.messages import InputError
-from modeling_common.cards import CARD, join_card, keep_users_card, read_card, sealed, split_card
-from modeling_common.staging import staged
+from modeling_common.cards import CARD, join_card, read_card, sealed, spared_card, split_card
+from modeling_common.ownership import Ledger, set_aside_unlisted
+from modeling_common.staging import staged, sweep
 
 # The checkout's spaces/ is a copy of these, which a test keeps equal.
 SPACE_FILES = Path(__file__).parent / "space_files"
@@ -33,9 +34,10 @@ def _check_hub_id(model: str) -> None:
 
 
 def _check_destination(out: Path) -> None:
-    """The export replaces whole packages, which must never be anyone's sources."""
+    """The export's packages must never mix with anyone's sources."""
+    sweep(out)
     earlier_export = (out / "app.py").is_file() and _NO_MODELS.removesuffix("[]") in read_card(out / "app.py")
-    taken = [name for name in (*PACKAGES, "app.py", "requirements.txt") if (out / name).exists()]
+    taken = list(filter(Ledger(out).is_foreign, (*PACKAGES, "app.py", "requirements.txt")))
     if taken and not earlier_export:
         raise InputError(f"'{out}' has its own {taken[0]}, which would be lost. Name a new folder.")
 
@@ -50,11 +52,11 @@ def export_space(out: str | Path, *, models: Sequence[str] = ()) -> Path:
     script = script.replace(_NO_MODELS, _NO_MODELS.replace("[]", json.dumps(models)))
     metadata, text = split_card(read_card(SPACE_FILES / CARD))
     metadata["models"] += models
-    with staged(out, last=CARD) as folder:
+    with staged(out, "space", CARD, spared_card(out)) as folder:
         (folder / "app.py").write_text(script, encoding="utf-8")
         (folder / CARD).write_text(sealed(join_card(metadata, text)), encoding="utf-8")
-        keep_users_card(out, folder)
         shutil.copyfile(SPACE_FILES / "requirements.txt", folder / "requirements.txt")
         for package in PACKAGES:
             shutil.copytree(_ROOT / package, folder / package, ignore=_LEFT_OUT)
+        set_aside_unlisted(out, PACKAGES)
     return out

@@ -49,5 +49,5 @@ def retrieved_photos(data: Data, retriever: CelfRetriever, pictures: bool) -> li
             for index in (output.scores[0] + output.present[0]).argsort(descending=True)[:_CONCEPTS]  # present first
         ]
         caption = next((caption.text for caption in sample.captions), "")
-        shown.append({"name": sample.name, "caption": caption, "picture": image, "cards": cards})
+        shown.append({"name": sample.shown_name, "caption": caption, "picture": image, "cards": cards})
     return shown

@@ -99,7 +99,7 @@ class Explainer:
         sample, cards = self.work.samples[place], {}
         for at, picture in zip(concepts, drawn.pictures(sample, [self.names[at] for at in concepts]), strict=True):
             values = dict(zip(_KINDS, chunk.tensors["scores"][places.index(place), at].tolist(), strict=True))
-            about = {"image": sample.name, "concept": self.names[at], "verdict": verdict(values["probability"])}
+            about = {"image": sample.shown_name, "concept": self.names[at], "verdict": verdict(values["probability"])}
             cards[at] = {**about, "picture": picture, **values}
         return cards
 
@@ -121,7 +121,7 @@ class Explainer:
         captions = {at: next((caption.text for caption in samples[at].captions), "") for at in rows}
         photos = [
             {
-                "name": samples[at].name,
+                "name": samples[at].shown_name,
                 "caption": captions[at],
                 "picture": rows[at][0]["picture"].image,
                 "cards": rows[at],

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 
 from conceptlens.cli import modelling, tools  # noqa: F401 (they declare the commands)
 from conceptlens.cli.options import COMMANDS, keywords
-from conceptlens.messages import logger
+from conceptlens.messages import enough_memory, logger
 from dataset_scripts.text import reading
 
 
@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with_source, warnings.formatwarning = warnings.formatwarning, lambda message, *_, **__: f"{message}\n"
     logger.setLevel(logging.INFO)
     try:
-        with reading(vars(args).pop("encoding", None)):  # here, so that it holds for concept lists too
+        with enough_memory(), reading(vars(args).pop("encoding", None)):  # here, so that it holds for lists too
             if (said := args.run(keywords(args))) is not None:
                 print(said)
     except (ValueError, OSError) as error:

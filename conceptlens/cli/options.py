@@ -73,7 +73,8 @@ def _say_what_was_read(data: Any, args: argparse.Namespace) -> None:
     from conceptlens.data.account import account
     from conceptlens.data.predictions import find_headings
 
-    audited = find_headings(data, args.prediction_column, args.confidence_column) if "prediction_column" in args else ()
+    is_audit = "prediction_column" in args
+    audited = find_headings(data, args.prediction_column, args.confidence_column)[:3] if is_audit else ()
     logger.info("%s", account(data, args.data, audited))
 
 

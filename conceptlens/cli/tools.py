@@ -74,7 +74,7 @@ def push(parser: ArgumentParser) -> Run:
     parser.add_argument("folder", metavar="DIR", help="a saved model, a data set, an exported Space, scs or space")
     parser.add_argument("repo_id", metavar="REPO_ID", help="USER/NAME; the token is `hf auth login`'s, or HF_TOKEN")
     parser.add_argument("--public", dest="private", action="store_false", help="let everyone see it (default: private)")
-    parser.add_argument("--dry-run", action="store_true", help="list the files and send nothing; needs no token")
+    parser.add_argument("--dry-run", action="store_true", help="say what would go up, and send nothing")
     parser.add_argument("--revision", metavar="BRANCH", help="the branch to write, made if need be (default: main)")
     parser.add_argument("--commit-message", metavar="TEXT", help="the commit's summary")
     parser.add_argument("--zero-gpu", action="store_true", help="run the Space on ZeroGPU, which needs no paid plan")

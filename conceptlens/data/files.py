@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from conceptlens.messages import logger
+from modeling_common.ownership import is_set_aside
 
 IMAGE_SUFFIXES = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff",
@@ -21,11 +22,15 @@ MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "segmentations", "gt",
 TABLES = (".csv", ".jsonl", ".tsv", ".xlsx")
 _METADATA = (*(f"metadata{suffix}" for suffix in (*TABLES, ".parquet")), "flickr8k.token.txt")
 OURS = ".conceptlens-export"  # marks a folder of exported masks, which are no photos
-_CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+# What systems and network drives keep for themselves: thumbnails, deleted files and snapshots.
+_CLUTTER = (
+    "__macosx", "$recycle.bin", "recycler", "system volume information", "lost+found", "network trash folder",
+    "@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@transcode", "~snapshot",
+)  # fmt: skip
 
 
 def is_clutter(name: str) -> bool:
-    return name.startswith((".", "~$")) or name in _CLUTTER
+    return name.startswith((".", "~$")) or name.lower() in _CLUTTER or is_set_aside(name)
 
 
 def is_image_name(name: str) -> bool:

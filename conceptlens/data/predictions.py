@@ -14,12 +14,14 @@ _PREDICTIONS = (
 )
 _CONFIDENCES = "confidence conf predicted_probability probability prob score"
 _TRUTHS = "true_label true_class ground_truth y_true actual"
+_NUMBER = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?) ?(%?)", re.IGNORECASE)
 
 
 class Headings(NamedTuple):
     truth: Any  # None where the label column holds it
     prediction: Any
     confidence: Any
+    has_truth: bool = True  # False where no column holds it
 
 
 class Answer(NamedTuple):
@@ -45,12 +47,13 @@ def find_headings(data: Data, prediction: str | None = None, confidence: str | N
     labels = find_columns(headings, data.named).get("label", [])
     truth = None if "label" in data.named else _heading(data, headings, None, _TRUTHS, "--label-column")
     told = truth or any(plain(name) in map(plain, _TRUTHS.split()) for name in labels)
-    if not truth and prediction and plain(prediction) in map(plain, labels):
+    is_label = not truth and prediction and plain(prediction) in map(plain, labels)
+    if is_label and "label" in data.named:
         raise InputError(f"The column '{prediction}' holds the labels. Name the true ones with --label-column.")
-    others = [heading for heading in headings if truth or heading not in labels]
+    others = [heading for heading in headings if truth or is_label or heading not in labels]
     predicted = _heading(data, others, prediction, _PREDICTIONS + " label" * bool(told), "--prediction-column")
     sure = _heading(data, others, confidence, _CONFIDENCES if predicted else "", "--confidence-column")
-    return Headings(truth, predicted, sure)
+    return Headings(truth, predicted, sure, has_truth=bool(truth or (labels and not is_label)))
 
 
 def _names(sample: Sample, heading: Any) -> list[str]:
@@ -61,18 +64,23 @@ def true_labels(sample: Sample, headings: Headings) -> list[str]:
     return sample.labels if headings.truth is None else _names(sample, headings.truth)
 
 
+def as_number(text: str) -> float | None:
+    match = _NUMBER.fullmatch(text)
+    return float(match[1].replace(",", ".")) / (100 if match[2] else 1) if match else None
+
+
 def answer(sample: Sample, headings: Headings) -> Answer:
     labels, sure = _names(sample, headings.prediction), _names(sample, headings.confidence)
     if len(labels) > 1:
         raise InputError(f"'{sample.name}' has the predictions {labels[:5]}. Give each photo one predicted class.")
     if not sure or plain(sure[0]) in ("nan", "na", "null"):
         return Answer(next(iter(labels), None))
-    if not (match := re.fullmatch(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?) ?(%?)", sure[0], re.IGNORECASE)):
+    if (confidence := as_number(sure[0])) is None:
         raise InputError(
             f"The confidence of '{sample.name}' is '{sure[0][:40]}', which is no number. Correct it, or rename "
             f"the column '{headings.confidence}' if it holds no confidences."
         )
-    return Answer(next(iter(labels), None), float(match[1].replace(",", ".")) / (100 if match[2] else 1))
+    return Answer(next(iter(labels), None), confidence)
 
 
 def check_answers(data: Data, headings: Headings) -> None:

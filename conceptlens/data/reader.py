@@ -24,6 +24,7 @@ from conceptlens.data.records import records_table
 from conceptlens.data.rows import samples_from_rows, unused_columns
 from conceptlens.data.samples import Data, Sample
 from conceptlens.data.shards import is_shard, read_shards
+from conceptlens.data.short_names import shorten_names
 from conceptlens.data.tables import TABLE_SUFFIXES, check_readable, read_table, refuse_columns, table_rows
 from conceptlens.messages import InputError, MissingFileError, as_our_errors, logger
 from dataset_scripts.text import reading
@@ -174,5 +175,6 @@ def read_data(
             result = Data(printable(path.resolve().name), _read_path(path, variant, named), files, named)
     result.unused = list(unused)
     _respell_concepts(result.samples)
+    shorten_names(result.samples)
     _check(result, named)
     return result

@@ -9,10 +9,11 @@ from pathlib import Path
 import torch
 from transformers import PreTrainedTokenizerBase
 
-from conceptlens.storage.keys import code_version, digest, file_digest
+from conceptlens.storage.keys import code_version, digest
 from modeling_common.backbone import Backbone
 from modeling_common.images import ImagePreparation
 from modeling_common.modeling_base import ConceptModel
+from modeling_common.ownership import file_digest
 from modeling_common.precision import largest_weight, precision_of
 
 _INCIDENTAL = {"_name_or_path", "architectures", "dtype", "transformers_version"}

@@ -4,6 +4,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+import pyarrow.parquet as pq
+
 from conceptlens.messages import InputError, logger
 from conceptlens.workflows.building import BUILDERS
 from dataset_scripts.export import MANIFEST, PHOTOS, card, has_users_card, read_manifests, shard_pattern
@@ -33,15 +35,17 @@ def dataset_upload(folder: Path) -> Upload:
 
     files: dict[str, Path | bytes] = {path.relative_to(folder).as_posix(): path for path in paths}
     ours = card(builder, manifests, folder).replace("import os\n", "")  # only a folder's address needs it
+    columns = dict.fromkeys(name for path in paths if path.suffix == ".parquet" for name in pq.read_schema(path).names)
+    user_data = [f"the data set's rows ({', '.join(columns)})", "the settings of its build"]
     if not has_users_card(folder):
-        return Upload("dataset", files, ours, generated=True)
+        return Upload("dataset", files, ours, generated=True, user_data=user_data)
     theirs = read_card(folder / CARD)
     if split_card(theirs)[0].get("configs") != split_card(ours)[0]["configs"]:
         raise InputError(
             f"The `configs` in '{folder / CARD}' do not match the files, so the data set would not load. Restore "
             "them, or move the card away to push a new one."
         )
-    return Upload("dataset", files, theirs, generated=False)
+    return Upload("dataset", files, theirs, generated=False, user_data=user_data)
 
 
 def _shards(folder: Path, variant: str, manifest: dict[str, Any]) -> list[Path]:

@@ -21,13 +21,17 @@ _BUILT = ".build.json"  # dataset_scripts' MANIFEST, which would take seconds to
 
 @dataclass
 class Pushed:
-    """The result of `push_to_hub`. `files` gives each one's size in bytes. `url` is None after a dry run."""
+    """The result of `push_to_hub`. `files` gives each one's size in bytes. `url` is None after a dry run.
+
+    `user_data` names the kinds of your data that the files hold.
+    """
 
     repo_id: str
     repo_type: str
     private: bool
     files: dict[str, int]
     url: str | None
+    user_data: list[str]
 
 
 @as_our_errors()
@@ -49,7 +53,7 @@ def push_to_hub(
         folder: What to push. Of a folder of `explain` or `audit`, only `photos.parquet` goes.
         repo_id: As USER/NAME.
         private: False lets everyone see it.
-        dry_run: List the files and send nothing. It needs no token.
+        dry_run: List the files and the kinds of your data in them, and send nothing. It needs no token.
         revision: The branch to write, made if need be. The default is main.
         commit_message: The commit's summary.
         zero_gpu: Run the app's Space on ZeroGPU, which needs no paid plan.
@@ -70,8 +74,12 @@ def push_to_hub(
         action, size = "Would push" if dry_run else "Pushing", tqdm.format_sizeof(sum(sizes.values()), "B")
         target = f"{'private' if destination.private else 'public'} {upload.repo_type} {repo_id}"
         logger.info("%s %d files (%s) to the %s.", action, len(sizes), size, target)
+        user_data = upload.user_data + ["the card that you wrote"] * (not upload.generated)
+        logger.info("Of your data they hold: %s.", "; ".join(user_data) or "nothing")
         url = None if dry_run else str(destination.send(upload).repo_url)
-    return Pushed(destination.repo_id, upload.repo_type, bool(destination.private), dict(sorted(sizes.items())), url)
+    return Pushed(
+        destination.repo_id, upload.repo_type, bool(destination.private), dict(sorted(sizes.items())), url, user_data
+    )
 
 
 def _upload(folder: Path, repo_id: str, scratch: Path) -> Upload:

@@ -9,6 +9,7 @@ from conceptlens.messages import InputError
 from modeling_common.cards import CARD, read_card, users_card
 from modeling_common.code_export import flat_sources
 from modeling_common.hub_upload import Upload
+from modeling_common.ownership import is_set_aside
 
 METRIC = Path(evaluate_metrics.__file__).parent / "scs"
 _APP_FILES = ("app.py", "requirements.txt")
@@ -54,5 +55,6 @@ def space_upload(folder: Path) -> Upload:
     for package in folder.glob("*/__init__.py"):
         paths += [path for path in package.parent.rglob("*") if path.is_file() and path.parent.name != "__pycache__"]
     names = [path.relative_to(folder).as_posix() for path in paths]
-    files: dict[str, Path | bytes] = {name: folder / name for name in names if "/." not in f"/{name}"}
+    names = [name for name in names if "/." not in f"/{name}" and not is_set_aside(name)]
+    files: dict[str, Path | bytes] = {name: folder / name for name in names}
     return Upload("space", files, read_card(folder / CARD), generated=users_card(folder) is None)

@@ -1,8 +1,11 @@
 """Any image classifier, as one function from photos to each class's probability."""
 
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,15 +15,20 @@ from PIL import Image
 from transformers import AutoImageProcessor, AutoModelForImageClassification, PreTrainedConfig, PreTrainedModel
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
 
-from conceptlens.messages import InputError, ResourceError
+from conceptlens.messages import ConceptlensError, InputError, ResourceError
+from conceptlens.models.adapters import is_adapter, open_adapter
 from conceptlens.models.resolving import Models, is_ours
 from conceptlens.storage.processes import pick_device
 from modeling_chili import ChiliClassifier
-from modeling_common.offline import one_download, reachable_copy
+from modeling_common.model_card import last_name
+from modeling_common.offline import NO_HUB_KERNELS, one_download, reachable_copy
 
 ClassifierLike: TypeAlias = str | os.PathLike[str] | torch.nn.Module | Callable[[list[Image.Image]], Any]
 Chances = dict[str, float]  # by the classifier's own names. A class that is left out has none.
 _RETURNS = "It takes a list of PIL images, and returns for each a label, a dict of scores, or a row of scores."
+_NO_SCORES = "The classifier gave no scores, or scores that are not numbers. Check it on one photo."
+_OTHER_WAYS = "Wrap the model in a function and give that to conceptlens.audit, or bring a table of its predictions."
+_WEIGHT_FILES = (".pt", ".pth", ".bin", ".safetensors", ".ckpt", ".onnx", ".h5", ".keras", ".tflite", ".pb", ".pkl")
 
 
 @dataclass
@@ -32,6 +40,7 @@ class Classifier:
     run: Callable[[list[Image.Image]], Any]
     model: torch.nn.Module | None = None
     settings: str = ""  # all else that decides its answers
+    scored_class: str | None = None  # what a model with one logit calls it
 
     @torch.no_grad()
     def __call__(self, images: list[Image.Image], classes: Sequence[str]) -> list[Chances]:
@@ -46,8 +55,13 @@ class Classifier:
 
 def _chances(answer: Any, classes: Sequence[str]) -> Chances:
     answer = answer.tolist() if isinstance(answer, torch.Tensor | np.ndarray | np.generic) else answer
-    if isinstance(answer, str | int) or (isinstance(answer, float) and answer.is_integer()):
-        return {str(int(answer) if isinstance(answer, float) else answer): 1.0}
+    if isinstance(answer, list | tuple) and len(answer) == 1 and isinstance(answer[0], Real) and len(classes) != 1:
+        answer = float(answer[0])
+    if isinstance(answer, float) and not math.isfinite(answer):
+        raise InputError(_NO_SCORES)
+    # A lone number may be a class or a score. Only all the answers together tell which.
+    if isinstance(answer, str | int | float):
+        return {str(int(answer) if isinstance(answer, float) and answer.is_integer() else answer): 1.0}
     try:
         answer = [answer] if isinstance(answer, Mapping) and answer.keys() == {"label", "score"} else answer
         if not isinstance(answer, Mapping) and isinstance(answer[0], Mapping):  # as a pipeline gives them
@@ -61,8 +75,9 @@ def _chances(answer: Any, classes: Sequence[str]) -> Chances:
             f"The classifier gives {len(scores)} scores for {len(names)} classes. Name its classes with `classes`."
         )
     if not len(scores) or scores.isnan().any() or not scores.max().isfinite():
-        raise InputError("The classifier gave no scores, or scores that are not numbers. Check it on one photo.")
-    shares = scores if scores.min() >= 0 and scores.max() <= 1 else scores.softmax(0)
+        raise InputError(_NO_SCORES)
+    are_logits = len(scores) > 1 and not 0 <= scores.min() <= scores.max() <= 1
+    shares = scores.softmax(0) if are_logits else scores
     chances = dict.fromkeys(names, 0.0)
     for name, share in zip(names, shares.tolist(), strict=True):
         chances[name] += share  # ImageNet has two cranes
@@ -77,7 +92,7 @@ def _ours(model: ChiliClassifier) -> Classifier:
     return Classifier("a conceptlens classifier", list(model.config.classes), run, model)
 
 
-def _evaluated(model: torch.nn.Module, pixels: torch.Tensor) -> torch.Tensor:
+def _evaluated(model: torch.nn.Module, pixels: torch.Tensor, multi_label: bool = False) -> torch.Tensor:
     """Without dropout, and without changing the user's model or its batch statistics."""
     modes, weight = {part: part.training for part in model.modules()}, next(model.parameters())
     try:
@@ -86,35 +101,70 @@ def _evaluated(model: torch.nn.Module, pixels: torch.Tensor) -> torch.Tensor:
         for part, mode in modes.items():
             part.training = mode
     logits = getattr(output, "logits", output).float()
-    return logits.softmax(-1) if logits.shape[-1] > 1 else torch.cat([-logits, logits], -1).sigmoid()
+    if logits.shape[-1] == 1:
+        return torch.cat([-logits, logits], -1).sigmoid()
+    return logits.sigmoid() if multi_label else logits.softmax(-1)
 
 
-def _of_transformers(model: PreTrainedModel, name: str) -> Classifier:
-    try:
-        processor = AutoImageProcessor.from_pretrained(model.name_or_path)
-    except (OSError, ValueError) as error:
-        raise ResourceError(
-            f"Cannot open the image processor of '{name}'. Save it beside the model, or give a function instead."
-        ) from error
-    names = model.config.id2label
-    classes = [str(names[at]) for at in range(len(names))] if len(names) > 1 else ["0", "1"]
+def _in_channels(images: list[Image.Image], count: int, name: str) -> list[Image.Image]:
+    if count not in (1, 3):
+        raise InputError(f"'{name}' takes {count} channels, and photos are read in grey or in RGB. {_OTHER_WAYS}")
+    return [image.convert("L") for image in images] if count == 1 else images
+
+
+def _processor(name: str, *places: str) -> Any:
+    """From the first of the places that has one."""
+    for place in places:
+        with suppress(OSError, ValueError):
+            return AutoImageProcessor.from_pretrained(place)
+    raise ResourceError(
+        f"Cannot open the image processor of '{name}'. Save it beside the model, or give a function instead."
+    )
+
+
+def _grey_options(processor: Any, name: str) -> dict[str, Any]:
+    """A processor often keeps its default of three like means."""
+    options: dict[str, Any] = {"do_convert_rgb": False}
+    for setting in ("image_mean", "image_std") if getattr(processor, "do_normalize", False) else ():
+        options[setting] = sorted(set(np.ravel(getattr(processor, setting)).tolist()))
+        if len(options[setting]) > 1:
+            raise InputError(f"'{name}' takes grey photos, and its processor's {setting} is for colour. Correct that.")
+    return options
+
+
+def _of_transformers(model: PreTrainedModel, name: str, *places: str) -> Classifier:
+    """It may be wrapped by peft."""
+    config, processor = model.config, _processor(name, *places, model.name_or_path)
+    names = [str(config.id2label[at]) for at in range(len(config.id2label))]
+    if config.problem_type == "regression" and names[1:]:
+        raise InputError(f"'{name}' is a regression of {len(names)} values, and has no classes. Name a classifier.")
+    channels = getattr(getattr(config, "vision_config", config), "num_channels", 3)
+    options = _grey_options(processor, name) if channels == 1 else {}
 
     def run(images: list[Image.Image]) -> torch.Tensor:
-        return _evaluated(model, processor(images, return_tensors="pt")["pixel_values"])
+        pixels = processor(_in_channels(images, channels, name), return_tensors="pt", **options)["pixel_values"]
+        return _evaluated(model, pixels, config.problem_type == "multi_label_classification")
 
-    return Classifier(name, classes, run, model, model.config.to_json_string() + processor.to_json_string())
+    adapters = getattr(model, "peft_config", None) and (model.peft_config, model.active_adapters)
+    settings = f"{config.to_json_string()} {processor.to_json_string()} {adapters}"
+    if names[1:]:
+        return Classifier(name, names, run, model, settings)
+    return Classifier(name, ["0", "1"], run, model, settings, None if names == ["LABEL_0"] else names[0])
 
 
 def _of_timm(model: Any) -> Classifier:
     import timm
 
     settings = timm.data.resolve_model_data_config(model)
+    channels = getattr(model, "in_chans", settings["input_size"][0])
+    if channels == 1:  # its settings may still be those for colour, which timm's own loader averages too
+        settings |= {name: (float(np.mean(settings[name])),) for name in ("mean", "std")}
     prepare, classes = timm.data.create_transform(**settings), model.pretrained_cfg.get("label_names")
     if not classes and model.num_classes == 1000:
         classes = timm.data.ImageNetInfo().label_descriptions()
 
     def run(images: list[Image.Image]) -> torch.Tensor:
-        return _evaluated(model, torch.stack(list(map(prepare, images))))
+        return _evaluated(model, torch.stack(list(map(prepare, _in_channels(images, channels, name)))))
 
     name = model.pretrained_cfg.get("architecture", type(model).__name__)
     numbered = [str(at) for at in range(max(model.num_classes, 2))]
@@ -126,21 +176,28 @@ def _opened(source: str, device: torch.device) -> Classifier:
     place, name = reachable_copy(source), Path(source).resolve().name if Path(source).is_dir() else source
     try:
         config, _ = PreTrainedConfig.get_config_dict(place)
-        if "pretrained_cfg" in config and not config.get("architectures"):  # as timm itself saves
+        if is_adapter(place):
+            if adapted := open_adapter(place):
+                return _of_transformers(adapted.to(device), name, place)
+        elif "pretrained_cfg" in config and not config.get("architectures"):  # as timm itself saves
             import timm
 
             model = timm.create_model(f"{'local-dir' if Path(place).is_dir() else 'hf-hub'}:{place}", pretrained=True)
             if model.num_classes:
                 return replace(_of_timm(model.to(device)), name=name)
         elif config.get("model_type") in MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES:
-            model, report = AutoModelForImageClassification.from_pretrained(place, output_loading_info=True)
+            model, report = AutoModelForImageClassification.from_pretrained(
+                place, output_loading_info=True, **NO_HUB_KERNELS
+            )
             if not report["missing_keys"]:  # else its head would be random
-                return _of_transformers(model.to(device), name)
+                return _of_transformers(model.to(device), name, place)
     except ImportError as error:
         remedy = (
             "timm: pip install timm" if "timm" in str(error) else f"a library. {str(error).strip().splitlines()[0]}"
         )
         raise ResourceError(f"'{source}' needs {remedy}") from error
+    except ConceptlensError:
+        raise
     except (OSError, ValueError, RuntimeError) as error:
         raise ResourceError(f"Cannot open '{source}' as a classifier: {str(error).splitlines()[0]}") from error
     raise InputError(
@@ -148,13 +205,36 @@ def _opened(source: str, device: torch.device) -> Classifier:
     )
 
 
+def _refuse_bare_weights(source: str) -> None:
+    path = Path(source)
+    is_bare_folder = path.is_dir() and not any(path.glob("*config.json"))
+    if path.is_file() or (is_bare_folder and any(file.suffix in _WEIGHT_FILES for file in path.iterdir())):
+        if (path.parent / "config.json").is_file() and path.is_file():
+            raise InputError(f"'{source}' is one file. Name the model's folder. If that is none: {_OTHER_WAYS}")
+        raise InputError(f"'{source}' does not say what its model is, or how it takes photos. {_OTHER_WAYS}")
+
+
+def is_our_classifier(source: ClassifierLike | None) -> bool:
+    if isinstance(source, str | os.PathLike):
+        _refuse_bare_weights(name := os.path.expanduser(source))  # noqa: PTH111
+        return not is_adapter(name) and is_ours(source)
+    return is_ours(source)
+
+
+def fit_splits_file(source: Any) -> Path | None:
+    """The `splits.csv` that one of our classifiers was fitted by, if it lies beside it."""
+    models = Models(source)
+    return models.splits_file(ChiliClassifier) if ChiliClassifier in models else None
+
+
 def load_classifier(source: ClassifierLike, device: str | None = None) -> Classifier:
-    if is_ours(source):
+    if is_our_classifier(source):
         return _ours(Models(source, device=device).load(ChiliClassifier))  # type: ignore[arg-type]
     if isinstance(source, str | os.PathLike):
         return _opened(os.path.expanduser(source), pick_device(device))  # noqa: PTH111
-    if isinstance(source, PreTrainedModel):
-        return _of_transformers(source, source.name_or_path)
+    if isinstance(base := getattr(source, "get_base_model", lambda: source)(), PreTrainedModel):  # peft may wrap it
+        place = base.name_or_path
+        return _of_transformers(source, last_name(place) if Path(place).is_dir() else place)
     if hasattr(source, "pretrained_cfg"):
         return _of_timm(source)
     if isinstance(source, torch.nn.Module) or not callable(source):

@@ -18,9 +18,10 @@ from transformers.utils import cached_file
 from conceptlens.messages import InputError, MissingFileError, ResourceError, logger
 from conceptlens.models import openclip_bert
 from conceptlens.storage.cache import cache_folder
-from conceptlens.storage.keys import digest, file_digest
+from conceptlens.storage.keys import digest
 from modeling_common.backbone_bert_clip import BertClipModel
 from modeling_common.offline import reachable_copy
+from modeling_common.ownership import file_digest
 from modeling_common.staging import staged
 
 _CONFIG = "open_clip_config.json"
@@ -219,7 +220,7 @@ def convert_openclip(source: str | Path, out: str | Path) -> Path:
         "size": {"shortest_edge": config.vision_config.image_size},
         "crop_size": config.vision_config.image_size,
     }
-    with staged(out, last="config.json") as folder:
+    with staged(out, "backbone", last="config.json") as folder:
         save_file(weights, folder / "model.safetensors", {"format": "pt"})
         tokenizer.save_pretrained(folder)
         config.save_pretrained(folder)

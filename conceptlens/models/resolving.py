@@ -14,7 +14,7 @@ from conceptlens.models.fast import FAST, fastest, warn_if_slow
 from conceptlens.models.openclip import converted, is_openclip
 from conceptlens.storage.cache import cache_folder
 from conceptlens.storage.processes import pick_device
-from conceptlens.storage.workspace import RECORD, SPLITS, read_records
+from conceptlens.storage.workspace import SPLITS, read_records
 from modeling_celf import CelfExtractor, CelfRetriever
 from modeling_chili import ChiliClassifier, ChiliModel
 from modeling_common.backbone import Backbone
@@ -62,8 +62,8 @@ def _located(source: str) -> tuple[str, dict[str, Any]]:
 
 def _inside(folder: Path) -> list[str]:
     """The models of a folder of `fit`, less those that its last run left over from other data."""
-    if (folder / RECORD).is_file():
-        sweep(folder)  # a killed run may have been replacing one
+    for place in (folder, *(folder / stage for stage in FITTED.values())):
+        sweep(place)  # a killed run may have been replacing a model
     records, stages = read_records(folder), [stage for stage in FITTED.values() if (folder / stage).is_dir()]
     outdated = records.get("results", {}).get("outdated", {})
     current = [

@@ -1,7 +1,6 @@
 """The formats that `--export` names."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 from conceptlens.data.cells import filled
 from conceptlens.messages import InputError
@@ -11,12 +10,9 @@ from conceptlens.report.parquet import ParquetExport
 EXPORTS: dict[str, type[Export]] = {"coco": CocoExport, "png": PngExport, "parquet": ParquetExport}
 
 
-def chosen_exports(formats: str | Iterable[str] | None, out: Path) -> list[type[Export]]:
+def chosen_exports(formats: str | Iterable[str] | None) -> list[type[Export]]:
     listed = formats if isinstance(formats, str | None) else list(formats)
     names = list(dict.fromkeys(name.lower() for name in filled(listed, ", ")))
     if unknown := [name for name in names if name not in EXPORTS]:
         raise InputError(f"There is no export format '{unknown[0]}'. Name any of {', '.join(EXPORTS)}, with commas.")
-    for kind in (EXPORTS[name] for name in names):
-        if (path := out / kind.entry).exists() and not kind.is_ours(path):
-            raise InputError(f"'{path}' is not an earlier export, and would be lost. Move it, or name another --out.")
     return [EXPORTS[name] for name in names]

@@ -50,7 +50,7 @@ class ParquetExport(Export):
     def photo(self, photo: Photo) -> None:
         sample, chances = photo.sample, dict(zip(self.concepts, photo.chances, strict=True))
         present = sorted(compress(chances, photo.present), key=lambda name: -chances[name])
-        texts = {"name": sample.name, "label": "; ".join(photo.labels), "prediction": photo.answer.label}
+        texts = {"name": sample.shown_name, "label": "; ".join(photo.labels), "prediction": photo.answer.label}
         texts |= {"split": sample.split, "caption": next((caption.text for caption in sample.captions), None)}
         row: dict[str, Any] = {key: text.encode(errors="replace").decode() for key, text in texts.items() if text}
         row |= {"image": _picture(photo), "embedding": photo.embedding, "concepts": present}

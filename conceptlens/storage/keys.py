@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from conceptlens.version import __version__
+from modeling_common.ownership import file_digest
 
 _ROOT = Path(__file__).parents[2]  # the checkout, or where the wheel is installed
 _LIBRARIES = ("torch", "transformers", "pillow")
@@ -18,16 +19,6 @@ _COMPUTING = (
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:16]
-
-
-def file_digest(path: Path) -> str:
-    if path.suffix == ".json":  # as the first release recorded its vocabularies
-        return digest(path.read_bytes())
-    content = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(2**24):
-            content.update(block)
-    return content.hexdigest()[:16]
 
 
 @cache

@@ -1,28 +1,40 @@
-"""A command's output folder: locked while the command runs, and aware of which files in it are ours."""
+"""A command's output folder: locked while the command runs, with the stages that are done in it."""
 
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from conceptlens.messages import InputError, logger
 from conceptlens.storage.journal import Journal
-from conceptlens.storage.keys import code_version, digest, file_digest
+from conceptlens.storage.keys import code_version, digest
 from conceptlens.storage.locks import exclusive
 from conceptlens.storage.processes import Processes
 from conceptlens.storage.tables import table_text
-from modeling_common.cards import CARD, keep_users_card
-from modeling_common.staging import output_folder, staged, sweep
+from modeling_common.cards import CARD
+from modeling_common.ownership import MODEL_OWNER, Ledger, digest_if_file, file_digest, text_digest
+from modeling_common.staging import output_folder, staged, sweep, write_file
 
 RECORD, SPLITS, PHRASES, VOCABULARY = "stages.json", "splits.csv", "concepts.jsonl", "vocabulary.json"
 EXAMPLE_PHOTOS = "example-photos"
+CONCEPTS = "concepts"  # the one command name of `fit` and `extract`, which have stages
 Facts = dict[str, Any]  # JSON
-Products = Mapping[str, str | Callable[[Path], object]]  # by name: a file's text, or what writes the file or folder
+
+
+@dataclass
+class Products:
+    """What a stage made. Its model is saved in a folder of the stage's name."""
+
+    texts: Mapping[str, str] = field(default_factory=dict)  # by file name
+    save_model: Callable[[Path], object] | None = None
+    facts: Facts = field(default_factory=dict)
 
 
 def read_records(folder: Path) -> dict[str, Facts]:
@@ -34,13 +46,21 @@ def read_records(folder: Path) -> dict[str, Facts]:
         return {}
 
 
+def _inode(path: object) -> tuple[int, int] | None:
+    """What tells a file under any name. None for what is no path, or is not there."""
+    if isinstance(path, str | Path):
+        with suppress(OSError, ValueError):
+            status = os.stat(os.path.expanduser(path))  # noqa: PTH111, PTH116 (it may be no path)
+            return status.st_dev, status.st_ino
+    return None
+
+
 def refuse_to_replace(folder: Path, outputs: Iterable[str], *inputs: Iterable[object]) -> None:
-    """Stop if one of the `inputs` that are paths is one of the outputs in `folder`, under any name."""
-    existing = [folder / name for name in outputs if (folder / name).exists()]
+    """Stop if one of the `inputs` that are paths is one of the outputs in `folder`."""
+    existing = {_inode(folder / name) for name in outputs} - {None}
     for source in chain(*inputs) if existing else ():
-        path = os.path.expanduser(source) if isinstance(source, str | Path) else ""  # noqa: PTH111 (it may be no path)
-        if os.path.exists(path) and any(output.samefile(path) for output in existing):  # noqa: PTH110
-            raise InputError(f"'{path}' is an input, and the results would replace it. Name another --out.")
+        if _inode(source) in existing:
+            raise InputError(f"'{source}' is an input, and the results would replace it. Name another --out.")
 
 
 def _is_intact(path: Path, recorded: str) -> bool:
@@ -53,6 +73,36 @@ def _is_intact(path: Path, recorded: str) -> bool:
         return False
 
 
+def _remove_checkpoints(folder: Path) -> None:
+    """Each run's lie under its key. Whatever else is there stays."""
+    for run in list(folder.glob("*")):
+        if re.fullmatch(r"[0-9a-f]{16}", run.name):
+            shutil.rmtree(run, ignore_errors=True)
+    with suppress(OSError):
+        folder.rmdir()
+        folder.parent.rmdir()
+
+
+def _migrate_records(folder: Path) -> None:
+    """A folder of 0.1 has its files' hashes in the stages' records alone, where JSON is hashed in another way."""
+    ledger, records = Ledger(folder), read_records(folder)
+    if ledger.lists(RECORD):
+        return
+
+    def if_unchanged(name: str, recorded: str) -> str:
+        current = digest_if_file(path := folder / name)
+        then = digest(path.read_bytes()) if current and path.suffix == ".json" else current
+        return current if current and then == recorded else ""
+
+    for stage, record in records.items():
+        if recorded := record.get("files") or ({VOCABULARY: record["content"]} if "content" in record else {}):
+            files = {name: if_unchanged(name, known) for name, known in recorded.items()}
+            model = {name.partition("/")[2]: files.pop(name) for name in list(files) if name.startswith(f"{stage}/")}
+            if model and (folder / stage).is_dir() and not Ledger(folder / stage).files(MODEL_OWNER):
+                Ledger(folder / stage).record(MODEL_OWNER, model)
+            ledger.record(f"stage {stage}", {**files, RECORD: file_digest(folder / RECORD)})
+
+
 class Workspace:
     """Under `accelerate launch` all processes share the folder, and the main one writes."""
 
@@ -62,7 +112,7 @@ class Workspace:
     def records(self) -> dict[str, Facts]:
         return read_records(self.folder)
 
-    def stage(self, name: str, inputs: Sequence[object], make: Callable[[Path], tuple[Products, Facts]]) -> None:
+    def stage(self, name: str, inputs: Sequence[object], make: Callable[[Path], Products]) -> None:
         """Call `make` with a folder for checkpoints, unless the inputs, the code and the files are as they were."""
         key, record = digest(code_version(), inputs), self.records().get(name, {})
         done = self.processes.is_main and record.get("key") == key
@@ -71,67 +121,38 @@ class Workspace:
         logger.info("%s: %s", name.capitalize(), "unchanged, so kept." if done else "working...")
         if not done:
             checkpoints = self.folder / ".checkpoints" / name
-            products, facts = make(checkpoints / key)
-            self.write(name, products, {**facts, "key": key})
-            shutil.rmtree(checkpoints, ignore_errors=True)
-            with suppress(OSError):  # other stages' checkpoints stay
-                checkpoints.parent.rmdir()
+            products = make(checkpoints / key)
+            self.write(name, replace(products, facts={**products.facts, "key": key}))
+            _remove_checkpoints(checkpoints)
 
-    def write(self, name: str, products: Products, facts: Facts) -> None:
-        """Put the products in place and record them. Nothing that the user wrote or edited is lost.
-
-        An edited vocabulary stays in use while the fact `origin` does, which stands for the user's data and options.
-        """
+    def write(self, name: str, products: Products) -> None:
+        """Put a stage's products in place, and record them."""
         self.processes.wait()
         if self.processes.is_main:
-            records = self.records()
-            with staged(self.folder, last=RECORD) as new:
-                for product, content in products.items():
-                    if callable(content):
-                        content(new / product)
-                    else:
-                        (new / product).write_text(content, encoding="utf-8", errors="replace", newline="")
-                files = {p.relative_to(new).as_posix(): file_digest(p) for p in sorted(new.rglob("*")) if p.is_file()}
-                ours = self._our_files(records, name)
-                # The first release recorded neither its files nor what they were made from.
-                before = records.get(name, {"files": {}})
-                alike = bool(facts.get("origin")) and ("files" not in before or before.get("origin") == facts["origin"])
-                for product in products:
-                    self._keep_users_work(product, new, ours, alike)
-                text = json.dumps({**records, name: {**facts, "files": files}}, indent=1)
-                (new / RECORD).write_text(text + "\n", encoding="utf-8")
+            records, owner = self.records(), f"stage {name}"
+            files = {file: text_digest(text) for file, text in products.texts.items()}
+            if products.save_model:
+                products.save_model(self.folder / name)
+                saved = Ledger(self.folder / name).files(MODEL_OWNER)
+                files |= {f"{name}/{file}": known for file, known in saved.items()}
+            record = json.dumps({**records, name: {**products.facts, "files": files}}, indent=1) + "\n"
+            edits_apply = VOCABULARY in files and self._edits_apply(name, files[VOCABULARY], products.facts)
+            with staged(self.folder, owner, RECORD, spare=[VOCABULARY] if edits_apply else []) as new:
+                for file, text in {**products.texts, RECORD: record}.items():
+                    (new / file).write_text(text, encoding="utf-8", errors="replace", newline="")
         self.processes.wait()
 
-    def _our_files(self, records: dict[str, Facts], stage: str) -> dict[str, str]:
-        """What an earlier run wrote, with hashes. The first release recorded only its vocabulary's."""
-        if stage not in records or "files" in records[stage]:
-            return {name: known for record in records.values() for name, known in record.get("files", {}).items()}
-        paths = filter(Path.is_file, [self.folder / PHRASES, *self.folder.glob(f"{stage}/backbone/*")])
-        found = {path.relative_to(self.folder).as_posix(): file_digest(path) for path in paths}
-        return {**found, VOCABULARY: records[stage].get("content", "")}
-
-    def _keep_users_work(self, product: str, new: Path, ours: dict[str, str], same_origin: bool) -> None:
-        old = self.folder / product
-        if old.is_dir() and (new / product).is_dir():  # a model's folder is replaced as a whole
-
-            def replaced(folder: str, names: list[str]) -> list[str]:
-                places = {name: Path(folder, name).relative_to(self.folder) for name in names}
-                return [name for name, at in places.items() if at.as_posix() in ours or (new / at).is_file()]
-
-            shutil.copytree(old, new / product, symlinks=True, ignore=replaced, dirs_exist_ok=True)
-            keep_users_card(old, new / product)
-            with suppress(OSError):  # if it held our files alone
-                (new / product / "backbone").rmdir()
-        elif product in (SPLITS, PHRASES, VOCABULARY) and old.is_file():
-            theirs, fresh = file_digest(old), file_digest(new / product)
-            if product == VOCABULARY and fresh == ours.get(product):  # made as before, so any edits still apply
-                (new / product).unlink()
-            elif product == VOCABULARY and same_origin and theirs not in (ours.get(product), fresh):
-                (new / product).unlink()
-                logger.info("Your edited '%s' stays. This version would build another: delete it to get that.", old)
-            elif theirs not in (ours.get(product), fresh):
-                kept = shutil.copy(old, new / f"{old.stem}.edited-{theirs[:8]}{old.suffix}")
-                logger.warning("'%s' is written anew. What it held is in %s.", old, Path(kept).name)
+    def _edits_apply(self, stage: str, fresh: str, facts: Facts) -> bool:
+        """An edited vocabulary stays in use while ours is as before, or its `origin`: the user's data and options."""
+        path, ledger, before = self.folder / VOCABULARY, Ledger(self.folder), self.records().get(stage)
+        if before is None or not path.is_file() or ledger.wrote(VOCABULARY, theirs := file_digest(path)):
+            return False
+        if fresh in (theirs, ledger.files(f"stage {stage}").get(VOCABULARY)):
+            return True
+        # The first release recorded no origin.
+        if same_origin := bool(facts.get("origin")) and before.get("origin", facts["origin"]) == facts["origin"]:
+            logger.info("Your edited '%s' stays. This version would build another: delete it to get that.", path)
+        return same_origin
 
 
 @contextmanager
@@ -148,6 +169,8 @@ def workspace(out: str | Path | None, command: str, device: str | None = None) -
         if processes.is_main:
             stack.enter_context(exclusive(journal.root))
             sweep(folder)
+            if command == CONCEPTS:
+                _migrate_records(folder)
         processes.wait()
         try:
             yield Workspace(folder, journal)
@@ -163,15 +186,14 @@ def table_workspace(
 ) -> Iterator[tuple[Workspace, Callable[[Iterable[Iterable[str]]], None]]]:
     """The `workspace` of a command whose result is one CSV file, with the function that writes its rows."""
     path = None if out is None else Path(out)
-    if path and path.is_dir():
-        raise InputError(f"'{out}' is a folder. Name a file, such as answers.csv.")
+    if path and path.exists() and not path.is_file():
+        raise InputError(f"'{out}' is a folder or a device. Name a file, such as answers.csv.")
     if path:
         refuse_to_replace(path.parent, [path.name], inputs)
 
     def write(rows: Iterable[Iterable[str]]) -> None:
         if path and space.processes.is_main:
-            with staged(path.parent) as folder:
-                (folder / path.name).write_text(table_text(rows), encoding="utf-8", errors="replace", newline="")
+            write_file(path, table_text(rows))
 
     with workspace(path and path.parent, f"{command}-{digest(path and path.name)}", device) as space:
         yield space, write

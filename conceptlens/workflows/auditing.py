@@ -1,10 +1,9 @@
 """`audit`: where any classifier fails, what it leans on, and what its training data hides."""
 
-import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -13,23 +12,28 @@ import torch
 from conceptlens.celf.lists import Concepts, read_concepts
 from conceptlens.chili.cards import Cards
 from conceptlens.data import Data, DataLike, Sample, read_data
-from conceptlens.data.predictions import Headings, find_headings
+from conceptlens.data.class_lists import Classes, read_classes
+from conceptlens.data.predictions import Headings, answer, find_headings, true_labels
+from conceptlens.data.short_names import shown_skips
 from conceptlens.encoding import PhotoIndex, PhotoPass, Scorer
 from conceptlens.evaluation.auditing.auditor import Auditor
-from conceptlens.evaluation.auditing.cases import choose_cases, labels_of, respelt
-from conceptlens.evaluation.auditing.classes import require_numbers
+from conceptlens.evaluation.auditing.cases import choose_cases, with_fit_splits
 from conceptlens.evaluation.auditing.examples import examples_of
 from conceptlens.evaluation.auditing.findings import COLUMNS
-from conceptlens.evaluation.auditing.judging import Judge, class_names
+from conceptlens.evaluation.auditing.folder_labels import with_folder_labels
+from conceptlens.evaluation.auditing.interpretation import Interpretation
+from conceptlens.evaluation.auditing.judging import Judge, class_list
 from conceptlens.messages import InputError, amount, logger
-from conceptlens.models.classifiers import ClassifierLike, load_classifier
+from conceptlens.models.classifiers import ClassifierLike, fit_splits_file, is_our_classifier, load_classifier
 from conceptlens.models.resolving import Dtype, ModelLike, best_method, fast_by_default, load_chili
-from conceptlens.report.exports import Export, Photo
+from conceptlens.report.exports import Photo
+from conceptlens.report.folder import check_folder, staged_run
 from conceptlens.report.formats import chosen_exports
 from conceptlens.report.pages import inline_page, render
+from conceptlens.report.parquet import ParquetExport
 from conceptlens.storage.tables import table_text
-from conceptlens.storage.workspace import refuse_to_replace, workspace
-from modeling_common.staging import staged
+from conceptlens.storage.workspace import workspace
+from modeling_chili.presence import PRESENT_FROM
 
 _SAID = 3  # findings, on the terminal
 
@@ -44,10 +48,10 @@ class Audit:
     leanings: pd.DataFrame
     concepts: list[str]
 
-    def __init__(self, folder: Path, skipped: dict[str, str]) -> None:
+    def __init__(self, folder: Path, skipped: dict[str, str], notes: list[str]) -> None:
         self.folder = folder
         self.skipped = skipped
-        self.notes: list[str] = []
+        self.notes = notes
 
     def _repr_html_(self) -> str:
         return inline_page(self.folder / "report.html")
@@ -65,41 +69,45 @@ def _headings(data: Data, runs: bool, prediction: str | None, confidence: str | 
             f"'{data.name}' has no predictions. Add a `prediction` column, name yours with --prediction-column, or "
             "give the model with --classifier."
         )
-    return Headings(headings.truth, None, None) if runs else headings
+    return headings._replace(prediction=None, confidence=None) if runs else headings
 
 
-def _listed(classes: Concepts | None) -> list[str]:
-    """In a list, unlike among concepts, a name may stand twice."""
-    if isinstance(classes, str | os.PathLike):
-        return read_concepts(classes)
-    return [] if classes is None else list(map(str, classes))
+def _photos_to_export(
+    index: PhotoIndex, auditor: Auditor, headings: Headings, meaning: Interpretation
+) -> Iterator[Photo]:
+    """Each photo of the index, also those that the audit had no use for. Every process must call it."""
+    probabilities = index.chances(auditor.evidence.concepts)
+    answers = {id(case.sample): case.answer for case in auditor.evidence.cases}
 
+    def photos() -> Iterator[Photo]:
+        opened = PhotoPass(1, strict=True).loop(index.samples, Sample.open, "Exporting")
+        for [(sample, image)], row, embedding in zip(opened, probabilities, index.embeddings(), strict=True):
+            labels = list(map(meaning.label, true_labels(sample, headings)))
+            said = answers.get(id(sample)) or meaning.answer(answer(sample, headings))
+            yield Photo(sample, image, row.tolist(), (row >= PRESENT_FROM).tolist(), embedding.tolist(), labels, said)
 
-def _export(auditor: Auditor, export: Export) -> None:
-    evidence = auditor.evidence
-    photos = PhotoPass(1, strict=True).loop([case.sample for case in evidence.cases], Sample.open, "Exporting")
-    for row, ([(sample, image)], embedding) in enumerate(zip(photos, auditor.index.embeddings(), strict=True)):
-        case, concepts = evidence.cases[row], (evidence.chances[row].tolist(), evidence.present[row].tolist())
-        export.photo(Photo(sample, image, *concepts, embedding.tolist(), [case.label], case.answer))
-    export.finish()
+    return photos()
 
 
 def _short(cell: str | float) -> str | float:
     return float(f"{cell:.4g}") if isinstance(cell, float) else cell
 
 
-def _write(result: Audit, auditor: Auditor, formats: list[type[Export]], **about: str) -> None:
+def _write(result: Audit, auditor: Auditor, exported: Iterable[Photo] | None, **about: object) -> None:
     scorer, findings = auditor.index.scorer, auditor.findings
     cards = Cards(scorer, best_method(scorer.model))
     examples = examples_of(findings, auditor.evidence, cards, auditor.leanings, auditor.experiment)
-    page = render("audit.html", audit=auditor, examples=examples, skipped=result.skipped, **about)
-    with staged(result.folder, last="report.html") as folder:
+    page = render("audit.html", audit=auditor, examples=examples, **about)
+    with staged_run(result.folder) as folder:
         for name, table in (("findings.csv", result.findings), ("leanings.csv", result.leanings)):
             text = table_text([table.columns, *(map(_short, row) for row in table.itertuples(index=False))])
             (folder / name).write_text(text, encoding="utf-8", errors="replace", newline="")
         (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
-        for kind in formats:
-            _export(auditor, kind(folder, result.concepts))
+        if exported is not None:
+            export = ParquetExport(folder, result.concepts)
+            for photo in exported:
+                export.photo(photo)
+            export.finish()
     for note in result.notes:
         logger.warning(note)
     judged, wrong = amount(int(auditor.evidence.judged.sum()), "photo"), auditor.evidence.wrong.sum()
@@ -116,7 +124,7 @@ def audit(
     *,
     classifier: ClassifierLike | None = None,
     concepts: Concepts | None = None,
-    classes: Concepts | None = None,
+    classes: Classes | None = None,
     split: str | None = None,
     prediction_column: str | None = None,
     confidence_column: str | None = None,
@@ -136,8 +144,9 @@ def audit(
         classifier: A transformers, timm or conceptlens classifier, as a Hub id, a folder or a loaded model; or a
             function from a list of PIL images to a label, a dict of scores or a row of scores for each.
         concepts: A list, a comma-separated string or a file. The default is the built-in words that fit the photos.
-        classes: The classes' names in the classifier's order. The default is a model's own, or the sorted labels.
-        split: The split to judge, or "all". The default is all but train.
+        classes: The classes' names in the classifier's order, or a mapping between names and numbers, or a file with
+            either. The default is a model's own, or the sorted labels.
+        split: The split to judge, or "all". The default is all but train, and all but what `fit` learnt from.
         prediction_column: Its name, if unusual.
         confidence_column: Its name, if unusual, or "none".
         export: "parquet" also writes one table of photos, embeddings, concepts, labels and predictions.
@@ -153,23 +162,29 @@ def audit(
     """
     data, images = read_data(data).with_images(), PhotoPass(batch_size, strict)
     headings = _headings(data, classifier is not None, prediction_column, confidence_column)
-    listed, names = _listed(classes), None if concepts is None else read_concepts(concepts)
-    cases = choose_cases(data, headings, split, [], [])  # fail before any model loads
-    if listed and classifier is None:
-        require_numbers(name or "" for case in cases for name in (case.label, case.answer.label))
-    result = Audit(Path(tempfile.mkdtemp() if out is None else out), images.skipped)
+    listed, names = read_classes(classes), None if concepts is None else read_concepts(concepts)
+    notes: list[str] = []
+    if not headings.has_truth and any(sample.columns is not None for sample in data):
+        data = with_folder_labels(data, headings, listed, notes)
+    learnt: set[int] = set()
+    if is_our_classifier(classifier):
+        data, learnt = with_fit_splits(data, fit_splits_file(classifier), notes)
+    cases = choose_cases(data, headings, split, notes, learnt)
+    if classifier is None:
+        meaning = Interpretation(cases, listed, "table", notes)  # fail before any model loads
+    result = Audit(Path(tempfile.mkdtemp() if out is None else out), images.skipped, notes)
     if out is None:
         weakref.finalize(result, shutil.rmtree, result.folder, ignore_errors=True)
-    formats = chosen_exports(export, result.folder)
+    formats = chosen_exports(export)
     if any(kind.draws for kind in formats):
         raise InputError("An audit exports only parquet. For masks, run `conceptlens explain --export coco,png`.")
-    outputs = ["findings.csv", "leanings.csv", "report.html", *(kind.entry for kind in formats)]
-    refuse_to_replace(result.folder, outputs, [concepts, classes], data.sources())
+    check_folder(result.folder, ["findings.csv", "leanings.csv"], formats, [concepts, classes], data.sources())
     with workspace(out, "audit", device) as space:
         audited = None if classifier is None else load_classifier(classifier, space.processes.device)
-        cases = choose_cases(data, headings, split, listed := class_names(audited, listed), result.notes)
-        judge = audited and Judge(audited, listed, labels_of(cases), space.journal)
-        cases = respelt(judge.answered(cases, images) if judge else cases, listed)
+        judge = audited and Judge(audited, class_list(audited, listed, cases), cases, space.journal)
+        if judge:
+            cases, meaning = judge.answered(cases, images, notes), judge.interpretation
+        cases = list(map(meaning.case, cases))
         chili = load_chili(model, device=space.processes.device, dtype=fast_by_default(model, dtype))
         result.notes += [] if chili.config.calibration else [chili.calibration_note]
         index = PhotoIndex(Scorer(chili, batch_size, template), [case.sample for case in cases], images, space.journal)
@@ -182,6 +197,10 @@ def audit(
         result.findings = pd.DataFrame([each.row() for each in auditor.findings], columns=COLUMNS)
         tried = [{**each.finding.row(), "verdict": each.verdict} for each in auditor.leanings]
         result.leanings = pd.DataFrame(tried, columns=[*COLUMNS[:-2], "verdict"])
+        if formats and len(cases) < len(data):
+            index = PhotoIndex(index.scorer, data, images, space.journal)
+        exported = _photos_to_export(index, auditor, headings, meaning) if formats else None
         if space.processes.is_main:
-            _write(result, auditor, formats, title=data.name, audited=audited.name if audited else "")
+            about = {"title": data.name, "audited": audited.name if audited else ""}
+            _write(result, auditor, exported, skipped=shown_skips(images.skipped, data), **about)
     return result

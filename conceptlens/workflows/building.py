@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from conceptlens.messages import InputError, as_our_errors, logger
-from modeling_common.staging import staged
+from modeling_common.staging import staged, sweep
 
 if TYPE_CHECKING:
     from dataset_scripts.base import Builder
@@ -81,21 +81,20 @@ def build_dataset(
     out = Path(out)
     if re.search(r"\[.+\]|::", str(out.resolve())):
         raise InputError(f"load_dataset cannot open '{out.resolve()}': it misreads [ ] and ::. Use another path.")
+    sweep(out)
     manifests = existing_variants(builder, out)
+    variants = builder.variants() if variant is None else [variant]
+    others = [each for each in manifests if each not in variants]
     # New shards join the old ones, and the card's one rename switches over, so the folder opens at every moment.
-    with staged(out, last=CARD, merge=True) as scratch, tempfile.TemporaryDirectory(dir=scratch) as cache:
+    with staged(out, "dataset", CARD, spare=others) as scratch, tempfile.TemporaryDirectory(dir=scratch) as cache:
         builds = {
             each: builder(config_name=each, source=source, size=size, seed=seed, cache_dir=cache, **options)
-            for each in (builder.variants() if variant is None else [variant])
+            for each in variants
         }
         for each, build in builds.items():
             manifests[each] = write_variant(build, scratch / each, workers)
             logger.info("%s: %s.", each, ", ".join(f"{n:,} {split}" for split, n in manifests[each]["rows"].items()))
         (scratch / CARD).write_text(card(builder, manifests, out, scratch), encoding="utf-8")
-    for each, manifest in manifests.items():
-        for shard in list((out / each).glob("*-?????-of-?????-*.parquet")):
-            if not shard.stem.endswith(manifest["content"]):
-                shard.unlink(missing_ok=True)
     logger.info("Open it with datasets.load_dataset(%r, %r).", str(out), next(iter(builds)))
     return out
 

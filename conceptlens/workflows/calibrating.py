@@ -6,13 +6,13 @@ from pathlib import Path
 
 from conceptlens.chili.calibration.calibrating import fit_calibration
 from conceptlens.chili.calibration.collages import collages
+from conceptlens.chili.teaching.teaching import refuse_to_forget
 from conceptlens.data import DataLike, read_data
 from conceptlens.encoding import PhotoPass
 from conceptlens.messages import InputError, logger
 from conceptlens.models.resolving import Dtype, ModelLike, is_converted, load_chili
 from conceptlens.storage.workspace import refuse_to_replace
 from modeling_chili import ChiliModel
-from modeling_common.cards import keep_users_card
 from modeling_common.staging import staged
 
 
@@ -57,7 +57,8 @@ def calibrate(
     real = data is not None
     data = collages() if data is None else read_data(data)
     if out is not None:
-        ChiliModel.check_destination(out)
+        ChiliModel.check_destination(out, self_contained)
+        refuse_to_forget(out, kept=())
         refuse_to_replace(Path(out), ["head_weights.json"], data.sources())
     data = data.split(split or ("train" if "train" in data.splits else None)).where(lambda sample: sample.regions)
     if not data:
@@ -70,9 +71,8 @@ def calibrate(
     model = ChiliModel.from_backbone(base.backbone, prompt_template=template, resize=resize)
     fit_calibration(model, data, images, alpha, min_area, real)
     if out is not None:
-        with staged(out, last="config.json") as folder:
-            model.save_pretrained(folder, self_contained=self_contained or is_converted(model.backbone))
-            keep_users_card(out, folder)
+        model.save_pretrained(out, self_contained=self_contained or is_converted(model.backbone))
+        with staged(out, "head-weights") as folder:
             document = {
                 "calibration": model.config.calibration,
                 "head_weights": model.head_weights.tolist(),

@@ -45,7 +45,7 @@ def run_demo(out: str | Path, *, photos_only: bool = False, backbone: str | None
     """Explain the photos; then build a small C-MNIST, fit every stage on it, and classify its test images."""
     out, options = Path(out), {"dtype": "fast", **options}
     explain(photos := demo_photos(), out, model=backbone, **options)
-    with staged(out / "photos") as folder:  # for the tutorial
+    with staged(out / "photos", "demo") as folder:  # for the tutorial
         for sample in photos:
             shutil.copyfile(sample.source, folder / sample.name)
     logger.info("Concepts in real photos: %s", out / "report.html")

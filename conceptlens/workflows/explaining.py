@@ -15,17 +15,18 @@ from conceptlens.chili.explaining import Explainer
 from conceptlens.chili.selection import concepts_by_label
 from conceptlens.data import Data, DataLike, Sample, read_data
 from conceptlens.data.predictions import Headings, answer, check_answers, find_headings, true_labels
+from conceptlens.data.short_names import shown_skips
 from conceptlens.encoding import KeptPass, PhotoIndex, PhotoPass, Scorer
 from conceptlens.messages import InputError, amount, logger
 from conceptlens.models.resolving import Dtype, ModelLike, best_method, load_chili
 from conceptlens.report.exports import Export, Found, Photo, stretched
+from conceptlens.report.folder import check_folder, staged_run
 from conceptlens.report.formats import chosen_exports
 from conceptlens.report.pages import render
 from conceptlens.report.parquet import ParquetExport
-from conceptlens.storage.workspace import refuse_to_replace, workspace
+from conceptlens.storage.workspace import workspace
 from conceptlens.workflows.explanation import Explanation
 from modeling_chili.modeling_chili import checked_method
-from modeling_common.staging import staged
 
 
 class _Unset(int):
@@ -116,11 +117,10 @@ def explain(
     result = Explanation(Path(tempfile.mkdtemp() if out is None else out), names, images.skipped)
     if out is None:
         weakref.finalize(result, shutil.rmtree, result.folder, ignore_errors=True)
-    formats = chosen_exports(export, result.folder)
+    formats = chosen_exports(export)
     headings = find_headings(data, None if ParquetExport in formats else "none")
     check_answers(data, headings)
-    outputs = ["scores.csv", "report.html", *(kind.entry for kind in formats)]
-    refuse_to_replace(result.folder, outputs, [concepts], data.sources())
+    check_folder(result.folder, ["scores.csv"], formats, [concepts], data.sources())
     with workspace(out, "explain", device) as space:
         chili = load_chili(model, device=space.processes.device, dtype=dtype)
         if space.processes.is_main and not chili.config.calibration:
@@ -137,9 +137,14 @@ def explain(
         if not space.processes.is_main:
             deque(explainer.work, maxlen=0)  # only to learn what the others skipped
             return result
-        with staged(result.folder, last="report.html") as folder:
+        with staged_run(result.folder) as folder:
             explainer.write_table(folder / "scores.csv")
-            about = {"title": data.name, "skipped": images.skipped, "method": method, "config": chili.config}
+            about = {
+                "title": data.name,
+                "skipped": shown_skips(images.skipped, data),
+                "method": method,
+                "config": chili.config,
+            }
             about |= {"template": explainer.scorer.template, "calibration_note": chili.calibration_note}
             labelled = ((true_labels(sample, headings), present) for sample, _, present, _ in explainer.photos())
             about |= {"discovered": discovered, "by_label": concepts_by_label(labelled, names)}

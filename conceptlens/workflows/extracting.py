@@ -16,9 +16,9 @@ from conceptlens.data import DataLike, read_data
 from conceptlens.messages import InputError, amount, logger
 from conceptlens.models.resolving import Dtype, ModelLike, Models
 from conceptlens.storage.processes import pick_device
-from conceptlens.storage.workspace import PHRASES, VOCABULARY, refuse_to_replace, workspace
+from conceptlens.storage.workspace import CONCEPTS, PHRASES, VOCABULARY, Products, refuse_to_replace, workspace
 from modeling_celf import CelfExtractor
-from modeling_celf.words import REGION_WORDS
+from modeling_common.region_words import REGION_WORDS
 
 
 @dataclass
@@ -71,7 +71,7 @@ def extract(
         raise InputError(f"'{data.name}' has no captions. Add a caption column, or name it with --caption-column.")
     warn_unless_english(data)
     blocked = read_concepts(blocklist) if blocklist else []
-    with workspace(out, "concepts", device) as space:
+    with workspace(out, CONCEPTS, device) as space:
         refuse_to_replace(space.folder, [PHRASES, VOCABULARY], [blocklist], data.sources())
         if space.records().keys() - {"extract"}:
             raise InputError(f"'{out}' is a folder of `fit`, whose vocabulary would be replaced. Name another --out.")
@@ -97,5 +97,5 @@ def extract(
             logger.info("Read %s; entries in the vocabulary: %d.", amount(len(phrases), "caption"), len(vocabulary))
         rows, vocabulary = phrase_rows(data, phrases), space.processes.gather(vocabulary)[0]
         if out is not None:
-            space.write("extract", {PHRASES: json_lines(rows), VOCABULARY: vocabulary.save}, {})
+            space.write("extract", Products({PHRASES: json_lines(rows), VOCABULARY: vocabulary._file_text()}))
     return Extraction(pd.DataFrame(rows), vocabulary)

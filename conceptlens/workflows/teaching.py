@@ -4,12 +4,13 @@ from pathlib import Path
 
 from conceptlens.celf.lists import Concepts, read_concepts
 from conceptlens.chili.teaching.lessons import read_lessons
-from conceptlens.chili.teaching.teaching import teach_lessons
+from conceptlens.chili.teaching.teaching import refuse_to_forget, teach_lessons
 from conceptlens.data import DataLike, read_data
 from conceptlens.encoding import PhotoPass, Scorer
 from conceptlens.messages import logger
 from conceptlens.models.resolving import Dtype, ModelLike, load_chili
 from modeling_chili import ChiliModel
+from modeling_common.configuration_base import saved_config
 
 
 def teach(
@@ -36,6 +37,7 @@ def teach(
         out: The folder to save the model in.
         concepts: The marked concepts to teach, by default all. For unmarked photos, their parts.
         model: Anything that `load_chili` takes. It is left as it is, and what it was taught before is kept.
+            The default is the model in `out`, if there is one.
         split: The split to use, or "all". The default is train, where there is one.
         template: For unmarked photos, the prompt of the first guesses, as in "a photo of a bird's {}.".
         self_contained: Save the backbone and the guide of the sharp maps too.
@@ -48,10 +50,15 @@ def teach(
     """
     photos, data = PhotoPass(batch_size, strict), read_data(data).with_images()
     data = data.split(split or ("train" if "train" in data.splits else None))
-    names, lessons = read_lessons(data, None if concepts is None else read_concepts(concepts), photos, crop=False)
+    asked = None if concepts is None else [name.strip('"“”') for name in read_concepts(concepts)]
+    names, lessons = read_lessons(data, asked, photos, crop=False)
     if out is not None:
-        ChiliModel.check_destination(out)
+        ChiliModel.check_destination(out, self_contained)
+        if model is None and saved_config(out):
+            logger.info("Adding to the model in '%s'.", model := out)
     taught = ChiliModel._like(load_chili(model, device=device, dtype=dtype), presence_version=2)
+    if out is not None:
+        refuse_to_forget(out, kept=[*names, *(taught.config.taught or ())])
     if taught.config.resize == "crop":
         names, lessons = read_lessons(data, names, photos, crop=True)
     figures = teach_lessons(Scorer(taught, template=template), names, lessons, photos)

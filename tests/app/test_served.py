@@ -230,13 +230,14 @@ def test_teaching_by_clicks_gives_a_model_that_no_other_visitor_sees(visit, brow
 
 def test_search_and_audit_show_the_named_photos_and_no_path(visit, server, siglip):
     tab = visit("Search")
+    expect(tab.get_by_role("alert")).to_contain_text("Type what to look for")  # or it may come after the next answer
     tab.get_by_label("Query").fill("water AND (boat")
     tab.get_by_role("button", name="Search").click()
     expect(tab.get_by_role("alert")).to_contain_text("a bracket is not closed")
     tab.get_by_label("Query").fill("water and not boat")
     tab.get_by_label("Query").press("Enter")
     expect(tab.locator(".summary")).to_contain_text(re.compile(r"water AND NOT boat is likely in \d+ of 20 photos"))
-    assert {row["image"] for row in table(tab)} == {f"{number}/{number}.png" for number in range(20)}
+    assert {row["image"] for row in table(tab)} == {f"{number}.png" for number in range(20)}
 
     tab = visit("Audit")
     tab.get_by_label("Concepts that you suspect").fill("water, boat")

@@ -1,13 +1,19 @@
+import json
+import shutil
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 from transformers import (
     AutoImageProcessor,
     ResNetConfig,
     ResNetForImageClassification,
     ResNetModel,
+    ViTConfig,
+    ViTForImageClassification,
     pipeline,
 )
 
@@ -19,6 +25,7 @@ from tests.auditing.conftest import CONCEPTS
 from tests.hub.conftest import new_model
 
 IMAGES = [tiny.noise(seed=seed) for seed in range(3)]
+SMALL = [image.resize((32, 32)) for image in IMAGES]  # as processors' backends resize differently
 
 
 def resnet(folder, names=("Duck", "hen, biddy", "goose"), kind=ResNetForImageClassification):
@@ -103,9 +110,86 @@ def test_a_timm_checkpoint_without_timm_says_what_to_install(tmp_path, monkeypat
         load_classifier(tmp_path)
 
 
+def test_a_timm_classifier_with_one_channel_gets_grey_photos():
+    classifier = load_classifier(pytest.importorskip("timm").create_model("resnet10t", num_classes=2, in_chans=1))
+    greys = [image.convert("L").convert("RGB") for image in IMAGES]
+    assert classifier(IMAGES, classifier.classes) == classifier(greys, classifier.classes)
+
+
 def test_a_timm_classifier_answers_alike_loaded_and_saved(tmp_path):
     timm = pytest.importorskip("timm")
     model = timm.create_model("resnet10t", num_classes=2)
     timm.models._hub.save_for_hf(model, tmp_path, {"label_names": ["duck", "hen"]}, safe_serialization=True)
     assert (saved := load_classifier(tmp_path)).classes == ["duck", "hen"]
     assert saved(IMAGES, saved.classes) == load_classifier(model)(IMAGES, saved.classes)
+
+
+def vit(folder, processor=None, **settings):
+    torch.manual_seed(0)
+    ViTForImageClassification(ViTConfig(**tiny.TOWER, image_size=32, patch_size=8, **settings)).save_pretrained(folder)
+    settings = {"image_processor_type": "ViTImageProcessor", "size": 32, **(processor or {})}
+    (folder / "preprocessor_config.json").write_text(json.dumps(settings))
+    return folder
+
+
+def scores(source):
+    classifier = load_classifier(source)
+    return torch.tensor([list(answer.values()) for answer in classifier(SMALL, classifier.classes)])
+
+
+@torch.no_grad()
+def logits_of(model, mode="RGB"):
+    pixels = np.stack([np.atleast_3d(image.convert(mode)) for image in SMALL])
+    return model.eval()(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 127.5 - 1).logits
+
+
+@pytest.mark.parametrize("processor", [{"image_mean": [0.5], "image_std": [0.5]}, {"do_convert_rgb": True}])
+def test_a_model_of_one_channel_gets_grey_photos(tmp_path, processor):
+    model = ViTForImageClassification.from_pretrained(vit(tmp_path, processor, num_channels=1))
+    torch.testing.assert_close(scores(tmp_path), logits_of(model, "L").softmax(-1))
+
+
+def test_a_multi_label_head_gets_no_softmax(tmp_path):
+    model = ViTForImageClassification.from_pretrained(
+        vit(tmp_path, num_labels=3, problem_type="multi_label_classification")
+    )
+    torch.testing.assert_close(scores(tmp_path), logits_of(model).sigmoid())
+
+
+@pytest.mark.parametrize("base_classes", [2, 5])
+def test_an_adapter_answers_with_its_own_head(tmp_path, base_classes):
+    base = vit(tmp_path / "base", num_labels=base_classes)
+    model = ViTForImageClassification.from_pretrained(base, num_labels=2, ignore_mismatched_sizes=True)
+    adapted = get_peft_model(model, LoraConfig(target_modules="all-linear", modules_to_save=["classifier"]))
+    for weight in adapted.parameters():
+        weight.data += 0.2 * torch.randn_like(weight) * weight.requires_grad
+    adapted.save_pretrained(tmp_path / "adapter")
+    for source in (tmp_path / "adapter", adapted):
+        torch.testing.assert_close(scores(source), logits_of(adapted).softmax(-1))
+    shutil.rmtree(base)
+    with pytest.raises(conceptlens.ResourceError, match="was tuned from"):
+        load_classifier(tmp_path / "adapter")
+
+
+def test_an_adapter_without_a_trained_head_is_refused(tmp_path):
+    model = ResNetForImageClassification.from_pretrained(resnet(tmp_path / "base", kind=ResNetModel))
+    get_peft_model(model, LoraConfig(target_modules=["convolution"])).save_pretrained(tmp_path / "adapter")
+    with pytest.raises(conceptlens.InputError, match="no trained image classification head"):
+        load_classifier(tmp_path / "adapter")
+
+
+def test_a_model_of_one_logit_is_known_by_its_name(farm, model, tmp_path):
+    saved = ViTForImageClassification.from_pretrained(vit(tmp_path, id2label={0: "Duck"}))
+    saved.classifier.bias.data.fill_(-3)
+    saved.save_pretrained(tmp_path)
+    for classifier in (tmp_path, pipeline("image-classification", str(tmp_path))):
+        result = conceptlens.audit(farm[0], classifier=classifier, model=model, concepts="sea", export="parquet")
+        assert set(pd.read_parquet(result.folder / "photos.parquet").prediction.dropna()) == {"hen"}
+
+
+@pytest.mark.parametrize("name", ["model.pth", "model.safetensors", "script.pt", "last.ckpt", "model.onnx", "model.h5"])
+def test_bare_weights_are_pointed_to_a_function_or_a_table(farm, tmp_path, name):
+    (tmp_path / name).write_bytes(b"weights")
+    for source in (tmp_path / name, tmp_path):
+        with pytest.raises(conceptlens.InputError, match=r"Wrap the model in a function.*table of its predictions"):
+            conceptlens.audit(farm[0], classifier=source, model="nowhere")

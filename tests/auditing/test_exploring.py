@@ -72,7 +72,7 @@ def test_a_set_too_large_for_whole_encodings_keeps_its_scores_and_sketches(farm,
 
 def test_a_second_search_opens_only_what_was_unreadable_and_sees_every_change(photos, model, encoded, monkeypatch):
     first, opened, open_image = search(photos, model), [], samples.open_image
-    monkeypatch.setattr(samples, "open_image", lambda source: opened.append(source.name) or open_image(source))
+    monkeypatch.setattr(samples, "open_image", lambda path, warn: opened.append(path.name) or open_image(path, warn))
     assert search(photos, model).equals(first) and opened == ["5-broken.png"]
     with pytest.raises(conceptlens.ConceptlensError, match="5-broken"):
         search(photos, model, strict=True)
@@ -135,8 +135,9 @@ def test_the_parquet_table_opens_and_can_be_pushed(farm, model, tmp_path, comman
     pushed = conceptlens.push_to_hub(tmp_path / "out", "someone/photos", dry_run=True)
     assert (pushed.repo_type, set(pushed.files)) == ("dataset", {"README.md", "photos.parquet"})
     table.to_parquet(file)
-    with pytest.raises(conceptlens.InputError, match="not an earlier export"):
-        command(table, tmp_path / "out", concepts="sea", model=model, export="parquet")
+    command(table, tmp_path / "out", concepts="sea", model=model, export="parquet")
+    [kept] = (tmp_path / "out").glob("photos.edited-*.parquet")
+    assert pd.read_parquet(kept).equals(table)
 
 
 def test_the_words_are_many_and_each_stands_once():
@@ -161,3 +162,12 @@ def test_discovery_names_what_photos_show():
 def test_a_cache_that_keeps_nothing_costs_no_second_pass(photos, model, encoded, monkeypatch):
     monkeypatch.setattr(TensorCache, "put", lambda *_: None)
     assert len(search(photos, model)) == sum(encoded) == 10
+
+
+def test_a_searchs_table_reads_back_whatever_the_names_start_with(model, tmp_path):
+    names = ["-a.png", "@b.png", "=c.png", "+d.png", "'-e.png", "'f.png"]
+    for name in names:
+        tiny.noise().save(tmp_path / name)
+    conceptlens.search(tmp_path, "beak", tmp_path / "found.csv", model=model)
+    found = conceptlens.read_data(tmp_path / "found.csv")
+    assert sorted(sample.source for sample in found) == sorted(tmp_path / name for name in names)

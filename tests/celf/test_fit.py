@@ -78,7 +78,7 @@ def test_a_killed_run_resumes_and_ends_with_the_same_models(unbroken, shapes, si
     assert len(list(tmp_path.glob(".checkpoints/retriever/*/alignment/*/trainer_state.json"))) > 0
     assert run(job).status == 0
     assert_same_models(tmp_path, unbroken, 1e-6)
-    assert not list(tmp_path.glob(".*"))
+    assert [path.name for path in tmp_path.glob(".*")] == [".conceptlens-files.json"]
 
 
 def test_two_processes_match_one(unbroken, shapes, siglip, tmp_path):

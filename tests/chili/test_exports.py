@@ -50,6 +50,7 @@ def test_the_exports_hold_the_pipelines_masks(photos, sure, tmp_path, method):
             if not pieces:
                 continue
             assert (sum(map(coco.annToMask, pieces)) == found["mask"]).all()
+            assert all(not piece["iscrowd"] and isinstance(piece["segmentation"][0], list) for piece in pieces)
             left, top, right, bottom = Image.fromarray(coco.annToMask(pieces[0])).getbbox()
             assert pieces[0]["bbox"] == [left, top, right - left, bottom - top]
             [row] = [row for row in rows if (row["image"], row["label"]) == (image["file_name"], str(number))]

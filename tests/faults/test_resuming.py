@@ -100,7 +100,7 @@ def test_explain_killed_at_any_stage_keeps_earlier_outputs_whole(job_of):
     run(earlier)
     before = contents(job.out)
     steps = run(job, job.out).steps
-    points = [("lock", 0), (".chunk", 0), (".chunk", 4), ("/old", 0), ("scores.csv", 0), ("report.html", 0)]
+    points = [("lock", 0), (".chunk", 0), (".chunk", 4), ("/new", 0), ("scores.csv", 0), ("report.html", 0)]
     for point in [*points, ("scores.csv", -1), ("report.html", -1), ("rmtree .partial", 0), ("rmtree .resume", 0)]:
         shutil.rmtree(job.out)
         job.out.mkdir()
@@ -112,7 +112,7 @@ def test_explain_killed_at_any_stage_keeps_earlier_outputs_whole(job_of):
         assert left == before or step(steps, *point) > step(steps, "scores.csv", -1)
         assert run(job).status == 0
         # A scratch folder that died unborn is swept only once it is a minute old.
-        assert contents(job.out, leftovers=point != ("/old", 0)) == files, point
+        assert contents(job.out, leftovers=point != ("/new", 0)) == files, point
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -11,21 +11,22 @@ from safetensors.torch import save_file
 
 from conceptlens.workflows.building import build_dataset
 from dataset_scripts.cmnist import builder
-from modeling_common.staging import staged
+from modeling_common.staging import staged, sweep
 from tests.faults.harness import KILLED, Child, contents, run, step, wait_for
 
 
 def write_model(out, text):
-    with staged(out) as folder:
+    with staged(out, "model", last="config") as folder:
         (folder / "model").mkdir()
-        (folder / "model" / "weights").write_text(text)
+        for name in ("model/weights", "config", text):
+            (folder / name).write_text(text)
 
 
 def test_a_dead_runs_scratch_is_swept_and_a_live_ones_is_not(tmp_path):
     out, started = tmp_path / "out", tmp_path / "started"
 
     def slow():
-        with staged(out):
+        with staged(out, "slow"):
             started.touch()
             wait_for(lambda: False)
 
@@ -46,19 +47,27 @@ def test_a_dead_runs_scratch_is_swept_and_a_live_ones_is_not(tmp_path):
     assert set(out.glob(".partial-*")) == {users}
 
 
-def test_a_folder_that_had_made_way_when_the_run_died_is_put_back(tmp_path):
-    write_model(tmp_path, "one")
-    steps = run(lambda: write_model(tmp_path, "one"), tmp_path).steps
-    run(lambda: write_model(tmp_path, "two"), tmp_path, kill_at=step(steps, "os.rename", 1))
-    assert not (tmp_path / "model").exists()
-    with staged(tmp_path):
-        pass
-    assert contents(tmp_path) == {"model": None, "model/weights": b"one"}
+def test_wherever_a_run_dies_the_next_finds_one_whole_result_and_the_users_edit(tmp_path):
+    def edited(out):
+        write_model(out, "one")
+        (out / "model" / "weights").write_text("mine")
+        return out
+
+    old, new = contents(edited(tmp_path / "old")), edited(tmp_path / "new")
+    steps = run(lambda: write_model(new, "two"), new).steps
+    assert sorted(filter(None, contents(new, False).values()))[:4] == [b"mine", b"two", b"two", b"two"]
+    found = []
+    for at in range(len(steps)):
+        out = edited(tmp_path / str(at))
+        assert run(lambda out=out: write_model(out, "two"), out, kill_at=at).status == KILLED
+        sweep(out)
+        found.append([old, contents(new)].index(contents(out, leftovers=False)))
+    assert found == sorted(found) and set(found) == {0, 1}
 
 
 def test_a_full_disk_under_safetensors_is_an_os_error(tmp_path):
     def save():
-        with staged(tmp_path / "out") as folder:
+        with staged(tmp_path / "out", "model") as folder:
             save_file({"weight": torch.zeros(1000)}, folder / "model.safetensors")
 
     assert "There is no room" in run(save, file_limit=1000).value

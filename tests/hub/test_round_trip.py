@@ -127,7 +127,7 @@ def test_every_artefact_comes_back_and_its_card_runs(hub, make, loaded, stranger
             folder = tmp_path / f"{kind}-{form}"
             model.save_pretrained(folder, self_contained=form == "whole")
             assert main(["push", str(folder), f"tester/{folder.name}"]) == 0
-            written = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+            written = {path.relative_to(folder).as_posix() for path in folder.rglob("[!.]*") if path.is_file()}
             pushed = hub.repos["model", f"tester/{folder.name}"].files()
             assert set(pushed) == written | {".gitattributes", ".conceptlens.json"}
             expected[f"tester/{folder.name}"] = [kind, printed]

@@ -30,7 +30,7 @@ def folder(siglip, tmp_path_factory):
         load(name, "cpu")
         places[name] = Path(try_to_load_from_cache(name, "config.json")).parent
     places |= {f"newcomer/{name}": place for name, place in places.items() if name != "evaluate_metrics/scs"}
-    shapes = save_shapes(folder / "labelled-photos", 48)
+    shapes = save_shapes(folder / "labelled-photos", 144)  # so that an audit has 20 test photos
     places |= dict.fromkeys(("captioned-photos", "annotated-photos"), shapes)
     places |= dict.fromkeys(("photos", "new-photos"), tiny.save_coco(folder / "coco") / "val2017")
     places |= dict.fromkeys(("photo.jpg", "bird.jpg", "a.jpg", "b.jpg"), shapes / "0.png")

@@ -34,4 +34,7 @@ def test_any_answer_gives_clean_phrases_that_it_holds_or_is_malformed(pieces):
         assert len(set(phrases)) == len(phrases)
         for phrase in phrases:
             assert phrase == " ".join(phrase.lower().split()) != ""
-            assert all(word in text.lower() for word in phrase.split() if word.isascii() and word != "no")
+            spelt_out = text.lower().replace("w/o", "without").replace("w/", "with").replace("n't", "not")
+            assert all(
+                word in spelt_out or word in text.lower() for word in set(phrase.split()) - {"no"} if word.isascii()
+            )

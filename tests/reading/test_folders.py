@@ -20,11 +20,15 @@ from tests.reading.common import summary, write
         {"0.jpg": (None,), "owl/1.jpg": (None, "owl"), "owl/more/2.jpg": (None, "owl")},
         {"train/n01/images/1.jpg": ("train", "n01"), "val/images/2.jpg": ("validation",)},
         {"test/cafe\u0301/1.jpg": ("test", "café"), "train/café/2.jpg": ("train", "café")},
+        {"#1 best/1.jpg": (None, "#1 best"), "recycle/2.jpg": (None, "recycle")},
         {"=1+1/<b>.jpg": (None, "=1+1")},
     ],
 )
 def test_sub_folders_give_splits_and_labels(tmp_path, expected):
     clutter = ["__MACOSX/3.png", "._1.JPG", ".DS_Store", "Thumbs.db", ".ipynb_checkpoints/4.png", "@eaDir/5.jpg"]
+    clutter += [
+        f"{name}/owl/6.jpg" for name in ("#recycle", "#snapshot", "@Recycle", "@Recently-Snapshot", "$Recycle.Bin")
+    ]
     data = read_data(write(tmp_path, [*expected, *clutter]))
     assert [(sample.name, (sample.split, *sample.labels)) for sample in data] == list(expected.items())
 

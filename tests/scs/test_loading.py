@@ -58,7 +58,7 @@ def test_install_replaces_an_older_copy(modules):
     copy = install_metric()
     copy.rename(copy.with_name("0" * 64))
     assert install_metric() == install_metric() == copy
-    assert list(copy.parent.iterdir()) == [copy]
+    assert list(copy.parent.glob("[!.]*")) == [copy]
     assert copy.is_relative_to(modules)
 
 

@@ -17,6 +17,7 @@ import conceptlens
 from conceptlens import Vocabulary
 from conceptlens.cli import main
 from conceptlens.workflows.fitting import stages
+from modeling_common.ownership import LEDGER
 from tests.celf.conftest import save_shapes
 from tests.faults.harness import Child, contents, run, wait_for
 from tests.workflows.conftest import CONCEPTS
@@ -205,7 +206,7 @@ def test_a_second_fit_waits_for_the_first(shapes, siglip, tmp_path):
     second = run(lambda: job(CONCEPTS[:2], lambda message: message.startswith("Waiting") and waiting.touch()))
     assert [outcome.value["classifier"]["concepts"] for outcome in (first.wait(), second)] == [4, 2]
     assert json.loads((out / "metrics.json").read_text()) == second.value
-    assert not list(out.glob(".*"))
+    assert list(out.glob(".*")) == [out / LEDGER]
 
 
 def test_no_lock_is_removed_while_it_is_held(shapes, siglip, tmp_path):

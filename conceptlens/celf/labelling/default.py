@@ -6,7 +6,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from modeling_celf.phrase_labeller import PhraseLabeller
-from modeling_celf.words import REGION_WORDS
+from modeling_common.region_words import REGION_WORDS
 
 _PENN_TAGS = {
     "NN": "N", "NNS": "NS", "JJ": "ADJ", "JJR": "ADJ", "JJS": "ADJ", "RB": "ADV", "RBR": "ADV", "RP": "ADV",

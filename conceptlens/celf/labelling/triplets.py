@@ -2,7 +2,8 @@
 
 import re
 
-from modeling_celf.words import CLOSED_CLASSES, NEGATIONS, REGION_WORDS, STOP_WORDS, plain_words, with_plurals
+from modeling_celf.words import CLOSED_CLASSES, NEGATIONS, STOP_WORDS, plain_words, with_plurals
+from modeling_common.region_words import REGION_WORDS
 
 _INSTRUCTION = (
     "Turn the text below into a knowledge graph, in five steps. "

@@ -15,7 +15,7 @@ from conceptlens.data.text import read_json, tidy
 from conceptlens.messages import InputError, MissingFileError
 from modeling_celf.words import without_negation
 from modeling_common.limits import check_concept_count
-from modeling_common.staging import staged
+from modeling_common.staging import write_file
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -151,12 +151,12 @@ class Vocabulary:
         entries = [{key: value for key, value in asdict(entry).items() if key in _STORED} for entry in self]
         return {"format_version": FORMAT_VERSION, "encoder": self.encoder, "entries": entries}
 
+    def _file_text(self) -> str:
+        return json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n"
+
     def save(self, path: str | Path) -> None:
         """Write it to `path` as JSON, which may be edited by hand."""
-        path = Path(path)
-        text = json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n"
-        with staged(path.parent) as folder:
-            (folder / path.name).write_text(text, encoding="utf-8", errors="replace")
+        write_file(Path(path), self._file_text())
 
     @classmethod
     def from_dict(cls, document: Any) -> "Vocabulary":

@@ -49,12 +49,14 @@ def explained_answers(
             drawn = [Picture(image, heatmap) for heatmap in _heatmaps(model, scorer, sample, columns, image)]
         cards = list(zip(account.reasons, drawn, strict=True))
         scale = max([1e-9, *(abs(reason.contribution) for reason in account.reasons)])
-        photo = {"name": sample.name, "truth": sample.labels, "predicted": said[row], "picture": image}
+        photo = {"name": sample.shown_name, "truth": sample.labels, "predicted": said[row], "picture": image}
         missed = (truth.to(model.device) & ~predicted).nonzero().flatten().tolist()
         lost = [account_for(model, scores, at, _REASONS) for at in missed if config.classes[at] != account.label]
         return {**vars(account), **photo, "cards": cards, "scale": scale, "lost": lost[:_SHOWN]}
 
-    is_right = [set(names) == set(sample.labels) for names, sample in zip(said, test, strict=True)]
+    is_right = [
+        set(names) - set(sample.unknown_labels) == set(sample.labels) for names, sample in zip(said, test, strict=True)
+    ]
     right, each = [], -(-_SHOWN // len(config.classes))
     for label, name in enumerate(config.classes[:_CLASSES]):
         by_confidence = output.probabilities[:, label].argsort(stable=True).tolist()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
+from pathlib import Path
 
 import torch
 from PIL import Image, ImageOps
@@ -12,10 +13,12 @@ from conceptlens.chili.teaching.probes import Course, presence_probes, rivals_of
 from conceptlens.chili.teaching.unmarked import agreed_targets, guesses
 from conceptlens.data import Sample
 from conceptlens.encoding import PhotoPass, Scorer
+from conceptlens.messages import InputError
 from modeling_chili import ChiliModel
 from modeling_chili.sharpening import resized
 from modeling_chili.taught import LIFT, WHERE_GRID, WHETHER_GRID, with_neighbours
 from modeling_chili.views import MASK_FLOOR, MASK_SHARE
+from modeling_common.configuration_base import saved_config
 from modeling_common.images import ImagePreparation
 from modeling_common.model_card import last_name
 
@@ -23,6 +26,16 @@ _RADIUS = 0.1  # of the longer side, as in part pointing
 _JUDGED = 56
 _RIDGE, _RIDGE_UNMARKED = 60.0, 300.0
 UNCHECKED = "not checked, as no mark could be held out"
+
+
+def refuse_to_forget(out: str | Path, kept: Iterable[str]) -> None:
+    """Stop if the model in `out` was taught more than the one that is to replace it."""
+    known = {name.casefold() for name in kept}
+    if lost := [name for name in saved_config(out).get("taught") or () if name.casefold() not in known]:
+        raise InputError(
+            f"The model in '{out}' was taught {lost[:5]}, which would be lost. Name another --out, or to teach it "
+            "more, run `teach` with that folder as --model."
+        )
 
 
 def _held_out_figure(name: str, lessons: list[Lesson], logits: torch.Tensor) -> str:

@@ -1,16 +1,17 @@
 """Which photos an audit judges, with their labels and the classifier's answers."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from conceptlens.chili.discovery.choosing import spread
 from conceptlens.data import Data, Sample
 from conceptlens.data.predictions import Answer, Headings, answer, true_labels
-from conceptlens.evaluation.auditing.classes import named, require_answers, spellings
+from conceptlens.data.splits import recorded_splits
 from conceptlens.messages import InputError
 
 FEWEST_PHOTOS = 20
@@ -27,18 +28,32 @@ class Case:
     answer: Answer = Answer(None)  # noqa: RUF009 (it is immutable)
 
 
-def require_enough(cases: Sequence[Case]) -> None:
+def require_enough(cases: Sequence[Case], remedy: str = "") -> None:
     if (count := sum(case.judged for case in cases)) < FEWEST_PHOTOS:
         raise InputError(
             f"Too few photos to audit: {count} can be judged, and no test can tell anything from fewer than "
-            f"{FEWEST_PHOTOS}. Give more labelled photos, best a few hundred, or look at these with `explain`."
+            f"{FEWEST_PHOTOS}. Give more labelled photos, best a few hundred, or look at these with `explain`.{remedy}"
         )
 
 
+def with_fit_splits(data: Data, splits_file: Path | None, notes: list[str]) -> tuple[Data, set[int]]:
+    """DATA in the splits that one of our classifiers was fitted by, and the ids of the photos that it learnt from."""
+    if splits_file is None:
+        notes.append("No splits.csv of the classifier lies beside it, so photos that it learnt from may be judged.")
+        return data, set()
+    recorded = recorded_splits(splits_file, data)
+    pairs = zip(data, recorded, strict=True)
+    samples = [
+        replace(sample, split=split) if split and sample.split in (None, "train") else sample for sample, split in pairs
+    ]
+    learnt = {id(sample) for sample, split in zip(samples, recorded, strict=True) if split not in (None, "test")}
+    return replace(data, samples=samples), learnt
+
+
 def choose_cases(
-    data: Data, headings: Headings, split: str | None, classes: Sequence[str], notes: list[str]
+    data: Data, headings: Headings, split: str | None, notes: list[str], learnt: Collection[int] = ()
 ) -> list[Case]:
-    """Judge the named split, or all but train. A table's answers are filled in."""
+    """Judge the named split, or all but train and the `learnt` photos. Labels and answers are as they are written."""
     labels = [true_labels(sample, headings) for sample in data]
     if not any(labels):
         raise InputError(f"'{data.name}' has no labels. Use class folders, or name a column with --label-column.")
@@ -49,42 +64,35 @@ def choose_cases(
         )
     if unlabelled := labels.count([]):
         notes.append(f"{unlabelled} photos have no label, and are left out.")
-    cases = [
-        Case(sample, named(names[0], classes), True, answer(sample, headings))
-        for sample, names in zip(data, labels, strict=True)
-        if names
-    ]
-    if number := next((names[0] for names in labels if names and named(names[0], classes) != names[0]), None):
-        notes.append(f"Labels are taken as the classes' places, from 0: {number} is '{named(number, classes)}'.")
-    answerable = [case for case in cases if headings.prediction is None or case.answer.label]
-    asked = {id(sample) for sample in data.split(split)}
-    if split is None and any(case.sample.split != "train" for case in answerable):
-        asked -= {id(sample) for sample in data if sample.split == "train"}
-    judged = {id(case.sample) for case in answerable} & asked
+    pairs = zip(data, labels, strict=True)
+    cases = [Case(sample, names[0], True, answer(sample, headings)) for sample, names in pairs if names]
+    trained = {*learnt, *(id(sample) for sample in data if sample.split == "train")}
+    answerable = {id(case.sample) for case in cases if headings.prediction is None or case.answer.label}
+    asked, remedy = {id(sample) for sample in data.split(split)}, ""
+    if split is None and (learnt or answerable - trained):
+        asked -= trained
+    if split is None and learnt:
+        notes.append(
+            f"The classifier learnt from {len(learnt)} of the photos, by its splits.csv, so those are not judged."
+        )
+        remedy = f" {notes[-1]} --split all judges them too."
+    judged = answerable & asked
     if unanswered := sum(id(case.sample) in asked for case in cases) - len(judged):
         notes.append(f"{unanswered} photos have no prediction, and are not judged.")
-    if any(case.sample.split == "train" and id(case.sample) in judged for case in cases):
+    if judged & trained:
         notes.append("Training photos are judged, on which a classifier errs less than on new ones.")
     training = defaultdict(list)
     for case in cases:
-        if case.sample.split == "train" and id(case.sample) not in judged:
+        if id(case.sample) in trained and id(case.sample) not in judged:
             training[case.label].append(id(case.sample))
     kept = judged.union(*(spread(each, _TRAINING_PER_CLASS) for each in training.values()))
-    require_enough(cases := [replace(c, judged=id(c.sample) in judged) for c in cases if id(c.sample) in kept])
+    cases = [replace(case, judged=id(case.sample) in judged) for case in cases if id(case.sample) in kept]
+    require_enough(cases, remedy)
     return cases
 
 
 def labels_of(cases: Sequence[Case]) -> list[str]:
     return sorted({case.label for case in cases})
-
-
-def respelt(cases: Sequence[Case], classes: Sequence[str]) -> list[Case]:
-    """With the answers spelt as the labels are."""
-    given = {case.answer.label: named(case.answer.label, classes) for case in cases if case.answer.label}
-    spelt = spellings(labels := labels_of(cases), set(given.values()))
-    names = {old: spelt.get(name, name) for old, name in given.items()}
-    require_answers(labels, sorted({names[case.answer.label or ""] for case in cases if case.judged}))
-    return [replace(case, answer=case.answer._replace(label=names.get(case.answer.label or ""))) for case in cases]
 
 
 @dataclass

@@ -58,7 +58,9 @@ def _changed(leaning: Leaning, experiment: Experiment) -> list[Example]:
             f"control: {control:.0%}",
         )
         pictures = (Picture(thumbnail(image)) for image in experiment.edited(trial, way, at)[0])
-        examples += [Example(picture, case.sample.name, text) for picture, text in zip(pictures, texts, strict=True)]
+        examples += [
+            Example(picture, case.sample.shown_name, text) for picture, text in zip(pictures, texts, strict=True)
+        ]
     return examples
 
 
@@ -88,7 +90,7 @@ def examples_of(
         sure = case.answer.confidence
         said += "" if sure is None else f" ({sure:.0%})" if 0 <= sure <= 1 else f" ({sure:g})"
         text = f"{'with' if holds else 'without'} {concept} · {said if case.judged else 'training photo'}"
-        return Example(pictures.get((row, concept), pictures[row, ""]), case.sample.name, text)
+        return Example(pictures.get((row, concept), pictures[row, ""]), case.sample.shown_name, text)
 
     examples = {at: [example(*each, findings[at].concept) for each in rows] for at, rows in chosen.items()}
     tried = {id(leaning.finding): leaning for leaning in leanings}

@@ -21,20 +21,22 @@ from conceptlens.chili.bottleneck.inputs import photos_to_read
 from conceptlens.chili.bottleneck.labels import labelled_data
 from conceptlens.chili.discovery.choosing import LOOKED_AT, Discovery, spread
 from conceptlens.data import Data, DataLike, Sample, read_data
+from conceptlens.data.short_names import shown_skips
 from conceptlens.data.splits import assign_splits
 from conceptlens.encoding import Encoder, PhotoIndex, PhotoPass, Scorer
 from conceptlens.messages import InputError, logger
 from conceptlens.models.resolving import FITTED, Dtype, ModelLike, is_converted, load_chili
-from conceptlens.storage.workspace import PHRASES, RECORD, SPLITS, Workspace, refuse_to_replace, workspace
+from conceptlens.storage.workspace import CONCEPTS, PHRASES, RECORD, SPLITS, Workspace, refuse_to_replace, workspace
 from conceptlens.workflows.fitting.config import FitConfig
 from conceptlens.workflows.fitting.plan import Plan, announce, choose_stages, estimate_seconds, useful
-from conceptlens.workflows.fitting.results import Fitted, conclude
+from conceptlens.workflows.fitting.results import FIT_REPORT, Fitted, conclude
 from conceptlens.workflows.fitting.stages import Stages
 from modeling_celf.words import split_words, stem
 from modeling_chili import ChiliModel
 from modeling_chili.score_kinds import DETECTED
 from modeling_common.backbone_loading import DEFAULT_BACKBONE
 from modeling_common.configuration_base import BACKBONE_FOLDER
+from modeling_common.ownership import Ledger
 
 _SMALL_SET = 2000
 _FEWEST_DISCOVERED, _DISCOVERED_PER_CLASS = 60, 12  # of which many repeat
@@ -122,7 +124,7 @@ def _discovered(training: Data, stages: Stages, images: PhotoPass) -> Vocabulary
 
 @torch.enable_grad()  # whatever the caller's mode
 def _run(data: Data, plan: Plan, config: FitConfig, scorer: Scorer, images: PhotoPass, space: Workspace) -> Fitted:
-    data = _readable(useful(data, plan), images, scorer.encoder)
+    everything, data = data, _readable(useful(data, plan), images, scorer.encoder)
     data = assign_splits(data, config.seed, _things(data, plan))
     sizes = Counter(sample.split for sample in data)
     logger.info("Splits: %s.", ", ".join(f"{count} {split}" for split, count in sizes.items()))
@@ -143,7 +145,7 @@ def _run(data: Data, plan: Plan, config: FitConfig, scorer: Scorer, images: Phot
         offered = _discovered(labelled.data.split("train"), stages, images) if offered is None else offered
         result.classifier = stages.classifier(labelled, offered, phrases, plan.known_concepts)
         test = labelled.where(test=True)
-    conclude(result, stages, plan, data, test)
+    conclude(result, stages, plan, data, test, shown_skips(images.skipped, everything))
     return result
 
 
@@ -230,8 +232,12 @@ def fit(
     plan = choose_stages(data, config)
     if not plan.known_concepts:
         warn_unless_english(data)
-    refuse_to_replace(Path(out), [SPLITS, PHRASES, RECORD, "metrics.json"], [concepts, drop, blocklist], data.sources())
-    with workspace(out, "concepts", device) as space:
+    outputs = [SPLITS, PHRASES, RECORD, "metrics.json", *Ledger(Path(out)).files(FIT_REPORT)]
+    refuse_to_replace(Path(out), outputs, [concepts, drop, blocklist], data.sources())
+    with workspace(out, CONCEPTS, device) as space:
+        for kind, name in FITTED.items():
+            if name in plan.stages:
+                kind.check_destination(space.folder / name, self_contained or full)
         chili = load_chili(backbone, device=space.processes.device, dtype=dtype)
         if scores == DETECTED and chili.config.presence_version < 2:  # detectors read descriptions and negations
             chili = ChiliModel._like(chili, presence_version=2)

@@ -1,7 +1,6 @@
 """What a run of `fit` ends with: its result in Python, the report, and which stages now belong together."""
 
 import json
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,13 +17,15 @@ from conceptlens.messages import logger
 from conceptlens.models.resolving import FITTED
 from conceptlens.report.pages import inline_page, render
 from conceptlens.report.plots import vocabulary_map, word_graph_image
-from conceptlens.storage.workspace import EXAMPLE_PHOTOS, SPLITS
+from conceptlens.storage.workspace import EXAMPLE_PHOTOS, SPLITS, Products
 from conceptlens.workflows.fitting.plan import Plan
 from conceptlens.workflows.fitting.stages import Stages, data_key
 from modeling_celf import CelfExtractor, CelfRetriever
 from modeling_chili import ChiliClassifier
+from modeling_common.ownership import set_aside_unlisted
 from modeling_common.staging import staged
 
+FIT_REPORT = "fit"  # owns the report, the metrics and the example photos
 _GRAPHS, _ENTRIES = 3, 150
 _EXAMPLES, _EXAMPLE_SIDE = 6, 640
 
@@ -44,7 +45,7 @@ class Fitted:
         return inline_page(self.folder / "report.html")
 
 
-def _page(result: Fitted, stages: Stages, test: Data | None) -> str:
+def _page(result: Fitted, stages: Stages, test: Data | None, skipped: dict[str, str]) -> str:
     data, pictures, classifier = stages.described, stages.config.photos, result.classifier
     captions = read_captions(data, result.extractor) if result.extractor else []
     vocabulary = result.vocabulary or Vocabulary([])
@@ -56,7 +57,7 @@ def _page(result: Fitted, stages: Stages, test: Data | None) -> str:
         "fit.html",
         title=data.name,
         metrics=result.metrics,
-        skipped=result.metrics["skipped"],
+        skipped=skipped,
         answers=explained_answers(classifier, test, stages.scorer, pictures) if classifier and test else None,
         multi_label=classifier and classifier.config.multi_label,
         detects=classifier and classifier.config.detects,
@@ -75,8 +76,8 @@ def _keep_examples(samples: Sequence[Sample], kept: Path, new: Path) -> None:
     """A few test photos for the app to offer, in place of an earlier run's. A user's folder of that name stays."""
     if kept.exists() and not (kept / OURS).exists():
         return
+    set_aside_unlisted(kept.parent, [kept.name])
     if not samples:
-        shutil.rmtree(kept, ignore_errors=True)
         return
     new.mkdir()
     (new / OURS).touch()
@@ -86,7 +87,9 @@ def _keep_examples(samples: Sequence[Sample], kept: Path, new: Path) -> None:
         thumbnail(image, min(max(image.size), _EXAMPLE_SIDE)).save(new / f"{number}.png")
 
 
-def conclude(result: Fitted, stages: Stages, plan: Plan, data: Data, test: Data | None) -> None:
+def conclude(
+    result: Fitted, stages: Stages, plan: Plan, data: Data, test: Data | None, skipped: dict[str, str]
+) -> None:
     """Complete the metrics, and write them with the splits and the report. Models of other data become outdated."""
     space, key, records = stages.space, data_key(data, "captions", "labels", "concepts"), stages.space.records()
     for name in (name for name in plan.stages if name != "vocabulary"):
@@ -97,14 +100,17 @@ def conclude(result: Fitted, stages: Stages, plan: Plan, data: Data, test: Data 
     kept = earlier["stages"] if earlier["data"] == key else {}
     current = {name: known for name, known in keys.items() if name in plan.stages or (name, known) in kept.items()}
     outdated = {name: known for name, known in keys.items() if name not in current}
-    space.write("results", {SPLITS: splits_table(data)}, {"data": key, "stages": current, "outdated": outdated})
+    facts = {"data": key, "stages": current, "outdated": outdated}
+    space.write("results", Products({SPLITS: splits_table(data)}, facts=facts))
     if space.processes.is_main:
         for name in outdated:
             logger.warning("'%s' is from other data. It stays, and is used only if you name it.", space.folder / name)
-        with staged(space.folder, last="report.html") as folder:
+        with staged(space.folder, FIT_REPORT, last="report.html") as folder:
             (folder / "metrics.json").write_text(json.dumps(result.metrics, indent=1) + "\n", encoding="utf-8")
             shown = test or [sample for sample in stages.described if result.retriever and sample.split == "test"]
             _keep_examples(
                 shown if stages.config.photos else [], space.folder / EXAMPLE_PHOTOS, folder / EXAMPLE_PHOTOS
             )
-            (folder / "report.html").write_text(_page(result, stages, test), encoding="utf-8", errors="replace")
+            (folder / "report.html").write_text(
+                _page(result, stages, test, skipped), encoding="utf-8", errors="replace"
+            )

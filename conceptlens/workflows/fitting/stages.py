@@ -61,9 +61,11 @@ class Stages:
         """A stage that saves a model, and that model as it then opens."""
         name, backbone, config = FITTED[kind], self.scorer.model.backbone, self.config
 
-        def make(checkpoints: Path) -> tuple[Products, Facts]:
+        def make(checkpoints: Path) -> Products:
             model, facts = train(checkpoints)
-            return {name: partial(model.save_pretrained, self_contained=config.self_contained)}, facts
+            return Products(
+                save_model=partial(model.save_pretrained, self_contained=config.self_contained), facts=facts
+            )
 
         self.space.stage(name, [*inputs, config.seed, config.self_contained], make)
         saved = kind.from_pretrained(self.space.folder / name, backbone=None if full else backbone)
@@ -110,11 +112,11 @@ class Stages:
         """Each caption's extracted phrases."""
         data, space, regions = self.described, self.space, extractor.config.region_words
 
-        def make(_checkpoints: Path) -> tuple[Products, Facts]:
+        def make(_checkpoints: Path) -> Products:
             model = extractor if space.records()["extractor"]["gain"]["helps"] else None
             found = caption_phrases(space.journal, data, labeller, model, regions, self.config.batch_size)
             found = [[phrase for phrase in row if phrase not in extractor.config.ungrounded_phrases] for row in found]
-            return {PHRASES: json_lines(phrase_rows(data, found))}, {}
+            return Products({PHRASES: json_lines(phrase_rows(data, found))})
 
         space.stage("extraction", [space.records()["extractor"]["key"]], make)
         with (space.folder / PHRASES).open(encoding="utf-8") as file:  # the stage has checked that it is this data's
@@ -127,20 +129,23 @@ class Stages:
         captions = [found for (sample, _), found in pairs if sample.split == "train"]
         settings = self.config.values("min_images", "coverage", "blocklist", "encoder", "seed")
 
-        def save(path: Path) -> None:
-            if listed is None:
-                device = str(self.scorer.model.device)
-                built = build_vocabulary(training, device=device, phrases_by_caption=captions, **settings)
-                Vocabulary(built.entries[: self.config.max_concepts], built.encoder).save(path)
-            else:
-                counted(listed, (annotation_counts if known else mention_counts)(training, listed)).save(path)
+        def build() -> Vocabulary:
+            if listed is not None:
+                return counted(listed, (annotation_counts if known else mention_counts)(training, listed))
+            device = str(self.scorer.model.device)
+            built = build_vocabulary(training, device=device, phrases_by_caption=captions, **settings)
+            return Vocabulary(built.entries[: self.config.max_concepts], built.encoder)
+
+        def make(_checkpoints: Path) -> Products:
+            text = build()._file_text() if self.space.processes.is_main else ""
+            return Products({VOCABULARY: text}, facts={"origin": origin})
 
         texts = [(sample.name, sample.captions, sample.concepts) for sample in self.described]
         options = [known, listed and listed.to_dict(), self.config.max_concepts, settings]
         reading = [self.config.labeller, self.space.records().get("extractor", {}).get("region_words")]
         origin = None if callable(self.config.labeller) else digest(texts, options, reading)
         inputs = [training, captions, options]
-        self.space.stage("vocabulary", inputs, lambda _: ({VOCABULARY: save}, {"origin": origin}))
+        self.space.stage("vocabulary", inputs, make)
         return Vocabulary.load(self.space.folder / VOCABULARY)
 
     def annotated_vocabulary(self) -> Vocabulary:
@@ -212,6 +217,6 @@ class Stages:
             model, facts = fit_classifier(scorer, labelled, offered.names, concepts, mentions, wishes)
             return model, {**facts, "class_names_left_out": class_names}
 
-        photos = [data_key(labelled.data, "labels", "group", "concepts"), data_key(self.described)]
+        photos = [data_key(labelled.data, "labels", "unknown_labels", "group", "concepts"), data_key(self.described)]
         inputs = [scorer.model_identity, photos, offered.to_dict(), concepts, mentions.shares, known, wishes]
         return self._model(ChiliClassifier, inputs, train)
