@@ -11,7 +11,7 @@ from pathlib import Path, PureWindowsPath
 logger = logging.getLogger("conceptlens.files")
 
 LEDGER = ".conceptlens-files.json"
-MODEL_OWNER = "model"
+MODEL_OWNER, RUN_OWNER = "model", "run"  # a saved model, and the results of `explain` or `audit`
 _SET_ASIDE = re.compile(r"\.edited-[0-9a-f]{8}(\.|/|$)")
 _LONGEST_STEM = 200  # bytes; a name may have 255
 

@@ -73,8 +73,10 @@ def _say_what_was_read(data: Any, args: argparse.Namespace) -> None:
     from conceptlens.data.account import account
     from conceptlens.data.predictions import find_headings
 
-    is_audit = "prediction_column" in args
-    audited = find_headings(data, args.prediction_column, args.confidence_column)[:3] if is_audit else ()
+    audited = []
+    if "prediction_column" in args:
+        found = find_headings(data, args.prediction_column, args.confidence_column)
+        audited = [found.truth, found.prediction, found.confidence]
     logger.info("%s", account(data, args.data, audited))
 
 

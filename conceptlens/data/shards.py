@@ -4,6 +4,7 @@ import json
 import re
 import tarfile
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,7 @@ def _members(archive: tarfile.TarFile) -> Iterator[tuple[str, str, tarfile.TarIn
             yield f"{folder}/{key}".lstrip("/"), ending.lower(), member
 
 
+@lru_cache(maxsize=256)
 def _likeness_to_a_photo(ending: str) -> tuple[bool, ...]:
     """`a.jpg` is the photo rather than `a.rgb.png`, and that rather than `a.depth.png`. Maps are seldom JPEGs."""
     kind, _, suffix = ending.rpartition(".")

@@ -17,13 +17,15 @@ def is_whole_path(name: str) -> bool:
 def shorten_names(samples: Sequence[Sample]) -> None:
     """Give each whole path a `short_name`: its end, with as few folders as tell all photos apart."""
     long = [sample for sample in samples if is_whole_path(sample.name)]
+    if not long:
+        return
     paths = [re.sub(r"(://.*?)\?.*", r"\1", sample.name) for sample in long]  # an address may end in a token
     parts = [re.split(r"[/\\]+", path.lstrip("/\\")) for path in paths]
     others = {sample.name for sample in samples} - {sample.name for sample in long}
-    deepest = max(map(len, parts), default=0)
+    deepest, count = max(map(len, parts)), len(set(paths))
     for depth in range(1, max(deepest, 2)):
         ends = ["/".join(each[-depth:]) for each in parts]
-        if len(set(ends) - others) == len(set(paths)):
+        if len(set(ends) - others) == count:
             break
     else:
         ends = [f"{number}/{each[-1]}" for number, each in enumerate(parts, 1)]

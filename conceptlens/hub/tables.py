@@ -6,11 +6,10 @@ import pyarrow.parquet as pq
 
 from conceptlens.data.short_names import is_whole_path
 from conceptlens.messages import InputError, amount, logger
-from conceptlens.report.folder import REPORT, RUN_OWNER
 from conceptlens.report.parquet import ParquetExport
 from modeling_common.cards import join_card
 from modeling_common.hub_upload import Upload
-from modeling_common.ownership import Ledger
+from modeling_common.ownership import RUN_OWNER, Ledger
 from modeling_common.staging import sweep
 
 _COLUMNS = {"name": "file names", "label": "labels", "prediction": "predictions", "caption": "captions"}
@@ -29,7 +28,7 @@ def exported_table(path: Path) -> Path | None:
     file = path / ParquetExport.entry if path.is_dir() else path
     if not file.is_file() or not ParquetExport.is_ours(file):
         return None
-    if path.is_dir() and (path / REPORT).exists() and file.name not in Ledger(path).files(RUN_OWNER):
+    if path.is_dir() and (path / "report.html").exists() and file.name not in Ledger(path).files(RUN_OWNER):
         raise InputError(
             f"'{file}' may be from an earlier run than the report beside it. Export it again, or push the file itself."
         )

@@ -21,7 +21,11 @@ def label_matrix(samples: Sequence[Sample], classes: Sequence[str]) -> np.ndarra
 
 def unknown_matrix(samples: Sequence[Sample], classes: Sequence[str]) -> np.ndarray:
     """A boolean (samples, classes): where DATA says neither yes nor no."""
-    return np.array([[name in sample.unknown_labels for name in classes] for sample in samples], dtype=bool)
+    unknown = np.zeros((len(samples), len(classes)), dtype=bool)
+    for row, sample in enumerate(samples):
+        if sample.unknown_labels:  # most data has none
+            unknown[row] = [name in sample.unknown_labels for name in classes]
+    return unknown
 
 
 def _rate(hits: int, count: int) -> tuple[float | None, list[float] | None]:

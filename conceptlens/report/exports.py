@@ -15,7 +15,6 @@ from conceptlens.data import Sample
 from conceptlens.data.files import OURS
 from conceptlens.data.predictions import Answer
 from conceptlens.measures.regions import LabelMap, instances
-from conceptlens.report.polygons import polygons
 from conceptlens.storage.tables import table_text
 
 
@@ -86,6 +85,8 @@ class CocoExport(Export):
         self.images.append({"id": len(self.images) + 1, "file_name": name, "width": size[0], "height": size[1]})
 
     def add(self, found: Found) -> None:
+        from conceptlens.report.polygons import polygons  # only this export waits for scipy and scikit-image
+
         pieces = np.asfortranarray(instances(found.mask))
         for number in range(1, pieces.max() + 1):
             encoded = rle.encode((piece := pieces == number).view(np.uint8))

@@ -8,11 +8,10 @@ from conceptlens.messages import InputError
 from conceptlens.report.exports import Export
 from conceptlens.report.formats import EXPORTS
 from conceptlens.storage.workspace import refuse_to_replace
-from modeling_common.ownership import Ledger, set_aside_unlisted
+from modeling_common.ownership import RUN_OWNER, Ledger, set_aside_unlisted
 from modeling_common.staging import staged
 
-REPORT = "report.html"
-RUN_OWNER = "run"
+_REPORT = "report.html"
 
 
 def _exports_by_their_marks(folder: Path) -> list[str]:
@@ -29,11 +28,11 @@ def check_folder(folder: Path, tables: list[str], exports: list[type[Export]], *
             raise InputError(
                 f"'{folder / entry}' is not an earlier export, and would be lost. Move it, or name another --out."
             )
-    refuse_to_replace(folder, [REPORT, *tables, *marked, *ledger.files(RUN_OWNER)], *inputs)
+    refuse_to_replace(folder, [_REPORT, *tables, *marked, *ledger.files(RUN_OWNER)], *inputs)
 
 
 @contextmanager
 def staged_run(folder: Path) -> Iterator[Path]:
-    with staged(folder, RUN_OWNER, last=REPORT) as new:
+    with staged(folder, RUN_OWNER, last=_REPORT) as new:
         yield new
         set_aside_unlisted(folder, _exports_by_their_marks(folder))

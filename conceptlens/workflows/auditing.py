@@ -26,11 +26,10 @@ from conceptlens.evaluation.auditing.judging import Judge, class_list
 from conceptlens.messages import InputError, amount, logger
 from conceptlens.models.classifiers import ClassifierLike, fit_splits_file, is_our_classifier, load_classifier
 from conceptlens.models.resolving import Dtype, ModelLike, best_method, fast_by_default, load_chili
-from conceptlens.report.exports import Photo
+from conceptlens.report.exports import Export, Photo
 from conceptlens.report.folder import check_folder, staged_run
 from conceptlens.report.formats import chosen_exports
 from conceptlens.report.pages import inline_page, render
-from conceptlens.report.parquet import ParquetExport
 from conceptlens.storage.tables import table_text
 from conceptlens.storage.workspace import workspace
 from modeling_chili.presence import PRESENT_FROM
@@ -93,7 +92,9 @@ def _short(cell: str | float) -> str | float:
     return float(f"{cell:.4g}") if isinstance(cell, float) else cell
 
 
-def _write(result: Audit, auditor: Auditor, exported: Iterable[Photo] | None, **about: object) -> None:
+def _write(
+    result: Audit, auditor: Auditor, formats: list[type[Export]], photos: Iterable[Photo], **about: object
+) -> None:
     scorer, findings = auditor.index.scorer, auditor.findings
     cards = Cards(scorer, best_method(scorer.model))
     examples = examples_of(findings, auditor.evidence, cards, auditor.leanings, auditor.experiment)
@@ -103,10 +104,11 @@ def _write(result: Audit, auditor: Auditor, exported: Iterable[Photo] | None, **
             text = table_text([table.columns, *(map(_short, row) for row in table.itertuples(index=False))])
             (folder / name).write_text(text, encoding="utf-8", errors="replace", newline="")
         (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
-        if exported is not None:
-            export = ParquetExport(folder, result.concepts)
-            for photo in exported:
+        exports = [kind(folder, result.concepts) for kind in formats]
+        for photo in photos:
+            for export in exports:
                 export.photo(photo)
+        for export in exports:
             export.finish()
     for note in result.notes:
         logger.warning(note)
@@ -199,8 +201,8 @@ def audit(
         result.leanings = pd.DataFrame(tried, columns=[*COLUMNS[:-2], "verdict"])
         if formats and len(cases) < len(data):
             index = PhotoIndex(index.scorer, data, images, space.journal)
-        exported = _photos_to_export(index, auditor, headings, meaning) if formats else None
+        exported = _photos_to_export(index, auditor, headings, meaning) if formats else ()
         if space.processes.is_main:
             about = {"title": data.name, "audited": audited.name if audited else ""}
-            _write(result, auditor, exported, skipped=shown_skips(images.skipped, data), **about)
+            _write(result, auditor, formats, exported, skipped=shown_skips(images.skipped, data), **about)
     return result

@@ -37,3 +37,8 @@ def test_the_wheel_holds_every_file_and_help_imports_nothing_heavy(installed):
     assert files(installed) == files(installed.parent / "source")
     assert {path.name for path in installed.iterdir() if path.suffix != ".dist-info"} == set(PACKAGES)
     assert b"explain" in subprocess.check_output([sys.executable, "-c", HELP, installed], cwd=installed)
+
+
+def test_pushing_waits_for_no_numerical_library():
+    code = "import sys, conceptlens.hub.pushing; print(*{'torch', 'transformers', 'scipy'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []

@@ -77,12 +77,11 @@ class Judge:
 
         if self.classifier.model is None:
             return best(range(len(images))), {}
-        names = self.columns
         numbers = self.remembered(
             [samples[at].content_hash() for at in places],
-            lambda rows: torch.tensor([[names.index(name), chance] for name, chance in best(rows)]),
+            lambda rows: torch.tensor([[self.columns.index(name), chance] for name, chance in best(rows)]),
         )
-        return [(names[int(at)], chance) for at, chance in numbers.tolist()], {}
+        return [(self.columns[int(at)], chance) for at, chance in numbers.tolist()], {}
 
     def answered(self, cases: Sequence[Case], photos: PhotoPass, notes: list[str]) -> list[Case]:
         """The cases with its answers as it gives them, less the judged ones that cannot be read."""
