@@ -12,7 +12,6 @@ from torch.nn.functional import adaptive_avg_pool2d, max_pool2d
 from benchmarks.chili_common import CUB, chili_parser, parts_template, rounded, thinned
 from benchmarks.common import save_result
 from conceptlens import load_chili, read_data
-from conceptlens.chili.calibration.calibrating import head_ious
 from conceptlens.data import Data, Sample
 from conceptlens.encoding import Encoder, PhotoPass
 from conceptlens.evaluation.annotations import Presence, held_out, says_presence
@@ -21,6 +20,7 @@ from conceptlens.evaluation.detection import detection_aurocs
 from conceptlens.evaluation.hallucination import probe_figures
 from conceptlens.evaluation.segmentation import MIN_AREA, AlignedSegmentation
 from conceptlens.evaluation.triplets import read_triplets
+from conceptlens.localization.calibration.calibrating import head_ious
 from modeling_chili import ChiliModel
 from modeling_chili.median import median_filter
 

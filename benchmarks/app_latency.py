@@ -11,7 +11,6 @@ from gradio_client import Client, handle_file
 from benchmarks.common import save_result
 from conceptlens.app.photos import EXAMPLES
 from conceptlens.app.server import launch_app
-from conceptlens.app.tabs.locate import VIEWS
 from modeling_common.backbone_loading import DEFAULT_BACKBONE
 
 LISTS = (
@@ -34,7 +33,7 @@ def main() -> None:
         walls, cpus = [], []
         for photo in some_photos:
             wall, cpu = time.perf_counter(), time.process_time()
-            _, result = client.predict(handle_file(photo), next(lists), next(iter(VIEWS)), api_name="/locate")
+            _, result = client.predict(handle_file(photo), next(lists), "Sharp", api_name="/locate")
             walls.append(time.perf_counter() - wall)
             cpus.append(time.process_time() - cpu)
             assert len(result["concepts"]) == 10

@@ -73,13 +73,13 @@ def pasted(data: Path, out: Path, usual: float) -> Path:
     for name, place in () if out.is_dir() else OBJECTS.items():
         cutouts, [other] = _cutouts(data / "coco", name), set(scenes) - {place}
         for half, (split, count) in enumerate(PASTED.items()):
-            chance, share = random.Random(f"{name} {split}"), usual if split == "train" else 0.5
+            rng, share = random.Random(f"{name} {split}"), usual if split == "train" else 0.5
             (folder := out / split / name).mkdir(parents=True)
             for number in range(count // 2):
-                file = chance.choice(scenes[place if number < share * count / 2 else other][half::2])
-                cutout, scene = chance.choice(cutouts[half::2]).copy(), Image.open(file).convert("RGB")
-                cutout.thumbnail((int(scene.width * chance.uniform(0.3, 0.5)),) * 2)
-                corner = (chance.randint(32, scene.size[axis] - cutout.size[axis] - 32) for axis in (0, 1))
+                file = rng.choice(scenes[place if number < share * count / 2 else other][half::2])
+                cutout, scene = rng.choice(cutouts[half::2]).copy(), Image.open(file).convert("RGB")
+                cutout.thumbnail((int(scene.width * rng.uniform(0.3, 0.5)),) * 2)
+                corner = (rng.randint(32, scene.size[axis] - cutout.size[axis] - 32) for axis in (0, 1))
                 scene.paste(cutout, tuple(corner), cutout)  # type: ignore[arg-type]
                 scene.save(folder / f"{number}.png")
     return out
@@ -122,11 +122,11 @@ def backgrounds(data: Path, work: Path) -> dict[str, Any]:
 
 
 def _dealt(samples: Sequence[Sample], seed: int) -> list[dict[str, Any]]:
-    chance, classes = random.Random(seed), sorted({sample.labels[0] for sample in samples})
-    rate, rows = chance.uniform(0.1, 0.4), []
+    rng, classes = random.Random(seed), sorted({sample.labels[0] for sample in samples})
+    rate, rows = rng.uniform(0.1, 0.4), []
     for sample in samples:
         others = [name for name in classes if name != sample.labels[0]]
-        said = chance.choice(others) if chance.random() < rate else sample.labels[0]
+        said = rng.choice(others) if rng.random() < rate else sample.labels[0]
         rows.append({"image": str(sample.source), "label": sample.labels[0], "prediction": said})
     return rows
 

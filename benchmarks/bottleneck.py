@@ -8,15 +8,15 @@ from typing import Any
 
 import torch
 
-from benchmarks.common import remembered, save_result, work_folder
+from benchmarks.common import cached, save_result, work_folder
 from benchmarks.label_free import elastic_net_heads, projected
+from conceptlens.bottleneck.concepts import usable_concepts
+from conceptlens.bottleneck.heads import Head
+from conceptlens.bottleneck.labels import LabelledData, labelled_data
+from conceptlens.bottleneck.training import Training
 from conceptlens.celf.labelling.default import english_lexicon
 from conceptlens.celf.lists import read_concepts
 from conceptlens.celf.vocabulary import Vocabulary
-from conceptlens.chili.bottleneck.concepts import usable_concepts
-from conceptlens.chili.bottleneck.heads import Head
-from conceptlens.chili.bottleneck.labels import LabelledData, labelled_data
-from conceptlens.chili.bottleneck.training import Training
 from conceptlens.data import read_data
 from conceptlens.data.splits import assign_splits
 from conceptlens.encoding import Scorer
@@ -53,7 +53,7 @@ class Table:
             return self._accuracy(self.training.probe(features, size).head, features)
 
         return {
-            str(size or "dense"): remembered(self.work / f"{name} {size}.json", partial(accuracy, size))
+            str(size or "dense"): cached(self.work / f"{name} {size}.json", partial(accuracy, size))
             for size in (None, *sizes)
         }
 
@@ -69,9 +69,7 @@ class Table:
             "linear probe": self.row("probe", embeddings, ()),
             "plain": self.row("plain", scores["plain"]),
             "object": self.row("object", scores["object"]),
-            "label-free": remembered(
-                self.work / "label-free.json", partial(self.label_free, embeddings, scores["plain"])
-            ),
+            "label-free": cached(self.work / "label-free.json", partial(self.label_free, embeddings, scores["plain"])),
         }
         if control:
             rows["random"] = self.row("random", self.scorer.scores(self.data, random_concepts(len(concepts)))["object"])

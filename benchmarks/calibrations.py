@@ -1,10 +1,8 @@
 """One backbone under several calibrations, with each photo encoded once into the cache."""
 
 import argparse
-from functools import cache
 from pathlib import Path
 
-import torch
 from PIL import Image
 
 from benchmarks.chili_common import COCO
@@ -12,10 +10,8 @@ from benchmarks.common import work_folder
 from conceptlens import calibrate, load_chili
 from conceptlens.data import Sample
 from conceptlens.encoding import Scorer
-from conceptlens.storage.keys import code_version
 from modeling_chili import ChiliModel, ChiliOutput
-from modeling_chili.refinement import EncodedImages
-from modeling_common.backbone import ImageTrace
+from modeling_localizer.image_features import ImageFeatures
 
 
 def comparing_parser(description: str | None) -> argparse.ArgumentParser:
@@ -39,21 +35,13 @@ def compared_models(args: argparse.Namespace) -> dict[str, ChiliModel]:
 
 
 class Encodings:
+    """One backbone's features of photos, for any of its calibrations."""
+
     def __init__(self, model: ChiliModel) -> None:
-        self.model, self.scorer = model, Scorer(model)
+        self.scorer = Scorer(model)
 
-    def image(self, image: Image.Image) -> EncodedImages:
-        @cache
-        def parts() -> dict[str, torch.Tensor]:
-            found = dict(vars(self.scorer.encoded(image)))
-            return {**vars(found.pop("trace")), **found}
+    def image(self, image: Image.Image) -> ImageFeatures:
+        return self.scorer.encoder.whole([Sample("", image)])
 
-        def part(name: str) -> torch.Tensor:
-            kept = self.scorer.encoder.remembered(f"{name} {code_version()}", [content], lambda _: parts()[name])
-            return kept.to(self.model.device)
-
-        content, views = Sample("", image).content_hash(), ("patches", "regions", "likeness", "plainness", "rgb")
-        return EncodedImages(ImageTrace(part("embedding"), part("messages")), **{name: part(name) for name in views})  # type: ignore[arg-type]
-
-    def locate(self, model: ChiliModel, image: Image.Image, names: list[str]) -> ChiliOutput:
-        return model.locate(self.image(image), self.scorer.concepts(names))
+    def score(self, model: ChiliModel, image: Image.Image, names: list[str]) -> ChiliOutput:
+        return model.score(self.image(image), self.scorer.concepts(names))

@@ -37,7 +37,7 @@ def calibrated_model(args: argparse.Namespace) -> ChiliModel:
 
 
 def described(model: ChiliModel) -> dict[str, str]:
-    return {"backbone": model.config.backbone_id, "note": model.calibration_note}
+    return {"backbone": model.config.backbone_id, "note": model.config.calibration_note}
 
 
 def thinned(data: Data, limit: int | None) -> Data:

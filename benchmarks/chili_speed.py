@@ -9,9 +9,10 @@ import torch
 from benchmarks.common import median_seconds, save_result
 from benchmarks.random_backbones import random_b16
 from modeling_chili import ChiliModel, ChiliOutput
-from modeling_chili.decomposition import EncodedConcepts
+from modeling_chili.decomposition import EncodedConcepts, fold
 from modeling_common.backbone import Backbone
 from modeling_common.backbone_loading import load_backbone
+from modeling_localizer.concept_parser import ParsedConcepts
 
 
 def finished(job: Callable[[], object], device: str) -> None:
@@ -32,7 +33,10 @@ def measure(backbone: Backbone, device: str, batch_size: int, rounds: int) -> di
         return model.decompose(model.backbone.trace(pixels), concepts)
 
     for count in (10, 312):
-        concepts = model.fold(torch.nn.functional.normalize(torch.randn(count, width), dim=-1))
+        concepts = fold(
+            backbone,
+            ParsedConcepts.literal(torch.nn.functional.normalize(torch.randn(count, width, device=device), dim=-1)),
+        )
         jobs[f"{count}_concepts"] = partial(decomposed, concepts)
     seconds = median_seconds({name: partial(finished, job, device) for name, job in jobs.items()}, rounds)
     plain = seconds.pop("plain")

@@ -11,14 +11,14 @@ from torch.nn.functional import normalize
 
 from benchmarks.common import peak_bytes, save_result
 from conceptlens import load_chili
-from conceptlens.chili.bottleneck.fitting import Wishes, fit_classifier
-from conceptlens.chili.bottleneck.inputs import Mentions
-from conceptlens.chili.bottleneck.labels import LabelledData
+from conceptlens.bottleneck.fitting import ClassifierOptions, fit_classifier
+from conceptlens.bottleneck.inputs import Mentions
+from conceptlens.bottleneck.labels import LabelledData
 from conceptlens.data import Data, Sample
 from conceptlens.encoding import Encoder, Scorer
-from modeling_chili.colours import COLOURS
-from modeling_chili.refinement import EncodedImages
 from modeling_common.backbone import ImageTrace
+from modeling_common.lexicon import BASIC_COLOURS
+from modeling_localizer.image_features import ImageFeatures
 
 OWN = 8  # concepts that a class has
 
@@ -34,12 +34,12 @@ class MadeUp(Encoder):
     def texts(self, prompts: Sequence[str]) -> torch.Tensor:
         return normalize(torch.randn(len(prompts), self.centres.shape[1]), dim=-1)
 
-    def views(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None) -> EncodedImages:
+    def views(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None) -> ImageFeatures:
         centres = self.centres[[int(sample.labels[0]) for sample in samples]]
         embeddings = normalize(centres + 3 * torch.randn_like(centres), dim=-1)
         patches, rgb = self.patches + embeddings[:, None], self.rgb.expand(len(samples), -1, -1, -1)
-        likeness = patches.new_zeros(len(samples), patches.shape[1], patches.shape[1])
-        return EncodedImages(ImageTrace(embeddings, embeddings[:, :0]), patches, patches, likeness, likeness[:, 0], rgb)
+        affinity = patches.new_zeros(len(samples), patches.shape[1], patches.shape[1])
+        return ImageFeatures(ImageTrace(embeddings, embeddings[:, :0]), patches, patches, affinity, affinity[:, 0], rgb)
 
 
 @torch.no_grad()
@@ -50,7 +50,7 @@ def main() -> None:
     args = parser.parse_args()
     torch.manual_seed(0)
     # Half are coloured things, and half are bare.
-    concepts = [f"{COLOURS[n % 11]} part{n // 11}" if n % 2 else f"thing{n}" for n in range(args.concepts)]
+    concepts = [f"{BASIC_COLOURS[n % 11]} part{n // 11}" if n % 2 else f"thing{n}" for n in range(args.concepts)]
     own, photos, shares = torch.randint(args.concepts, (args.classes, OWN)).tolist(), [], []
     for row in range(args.photos):
         label, split = row % args.classes, "test" if row >= 0.85 * args.photos else "train"
@@ -62,9 +62,9 @@ def main() -> None:
         scorer.encoder = encoder = MadeUp(scorer.model.backbone)
         encoder.prepare(args.classes)
         start = time.perf_counter()
-        scorer.cues(photos, concepts)
+        scorer.detector_inputs(photos, concepts)
         read = time.perf_counter()
-        _, facts = fit_classifier(scorer, labelled, concepts, concepts, Mentions(photos, shares), Wishes())
+        _, facts = fit_classifier(scorer, labelled, concepts, concepts, Mentions(photos, shares), ClassifierOptions())
     figures = {
         "backbone": scorer.model.config.backbone_id,
         **vars(args),

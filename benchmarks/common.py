@@ -115,7 +115,7 @@ def data_stamp(source: object) -> object:
     return [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files] or source
 
 
-def remembered(path: Path, compute: Callable[[], Any]) -> Any:
+def cached(path: Path, compute: Callable[[], Any]) -> Any:
     """A long step's JSON result, kept so that a benchmark resumes. `path` lies in a `work_folder`."""
     if not path.exists():
         text = json.dumps(compute())

@@ -16,7 +16,7 @@ from conceptlens import read_data
 from conceptlens.encoding import Scorer
 from conceptlens.evaluation.annotations import held_out, training_beside
 from conceptlens.evaluation.localization import Settings, chili_figures
-from conceptlens.evaluation.located import Locator
+from conceptlens.evaluation.outputs import OutputReader
 from conceptlens.evaluation.triplets import read_triplets
 
 
@@ -34,8 +34,8 @@ def main() -> None:
     )
     data, model = thinned(held_out(everything, args.split), args.limit), calibrated_model(args)
     template = args.template or parts_template(data) or model.config.prompt_template
-    locator = Locator(Scorer(model, template=template))
-    figures = chili_figures(locator, data, training_beside(everything, data), settings)
+    reader = OutputReader(Scorer(model, template=template))
+    figures = chili_figures(reader, data, training_beside(everything, data), settings)
     header = {**described(model), "data": data.name, "template": template}
     save_result(f"detection_{Path(everything.name).stem}", {**header, **rounded(figures)})
 

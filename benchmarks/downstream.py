@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from benchmarks.common import RESULTS, celf_arguments, celf_parser, remembered, save_result
+from benchmarks.common import RESULTS, cached, celf_arguments, celf_parser, save_result
 from benchmarks.judging import judged
 from benchmarks.probes import linear_probe, standardised
 from benchmarks.resnet import RESNET, CutResNet, Tuned, Tuning, WithConcepts
@@ -55,7 +55,7 @@ def tuned_rows(
     }
     rows["XCB"] = partial(row, partial(CrossModalBottleneck, tuning.resnet, ids[0], len(labels)), ids)
     steps = args.work / "downstream" / digest(tuning.resnet.identity, args.sizes, args.batch_size, args.epochs)
-    return {name: remembered(steps / f"{name}.json", compute) for name, compute in rows.items()}
+    return {name: cached(steps / f"{name}.json", compute) for name, compute in rows.items()}
 
 
 def main() -> None:

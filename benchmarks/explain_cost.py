@@ -89,12 +89,12 @@ def main() -> None:
     seconds = {job: fmean(taken) for job, taken in times.items()}
     further = {name: np.subtract(times[name, MANY], times[name, FEW]) / (MANY - FEW) for name in models}
     plain_photo = seconds["float32"] / BATCH
-    likeness = {name: torch.cosine_similarity(each, tokens["float32"], -1).mean() for name, each in tokens.items()}
+    cosines = {name: torch.cosine_similarity(each, tokens["float32"], -1).mean() for name, each in tokens.items()}
     figures = {
         "backbone": plain.config.backbone_id,
         "fast": chosen,
         "encoder_times_as_fast": {name: round(seconds["float32"] / seconds[name], 2) for name in encoders},
-        "token_cosine_to_float32": {name: round(float(value), 4) for name, value in likeness.items()},
+        "token_cosine_to_float32": {name: round(float(value), 4) for name, value in cosines.items()},
         "explain_times_as_fast": {name: round(plain_photo / each.mean(), 2) for name, each in further.items()},
         "explain_by_round": {name: (plain_photo / each).round(2).tolist() for name, each in further.items()},
         "peak_gb_1000_concepts": round(memory, 2),

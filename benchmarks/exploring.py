@@ -18,10 +18,10 @@ from sklearn.metrics import average_precision_score
 
 from benchmarks.common import median_seconds, save_result
 from conceptlens import cache_info, explain, load_chili, read_data, search
-from conceptlens.chili.discovery.choosing import discover
 from conceptlens.data import Sample
 from conceptlens.encoding import PhotoIndex, PhotoPass, Scorer
-from conceptlens.encoding.sketches import Sketcher
+from conceptlens.encoding.compression import Compressor
+from conceptlens.localization.discovery.choosing import discover
 from conceptlens.storage.workspace import workspace
 
 # Model-written: the words that name each land use, or its main object.
@@ -72,19 +72,19 @@ def aerial(data: Path, scorer: Scorer) -> dict[str, Any]:
     return figures
 
 
-def sketches(data: Path, scorer: Scorer) -> dict[str, Any]:
-    """Presence from sketches against that from whole encodings, for the categories of COCO's val photos."""
+def compression(data: Path, scorer: Scorer) -> dict[str, Any]:
+    """Presence from compressed features against that from whole ones, for the categories of COCO's val photos."""
     photos = read_data(data / "coco").split("validation")
     names = sorted({name for sample in photos for name in sample.concepts or ()})
     truth = np.array([[name in (sample.concepts or ()) for name in names] for sample in photos])
     described = [f"{colour} {name}" for colour in ("red", "blue", "white") for name in ("shirt", "car", "bus", "plate")]
     with _indexed(scorer, photos) as index:
-        ours = index.chances([*names, *described]).numpy()
-    whole = scorer.cues(photos, [*names, *described])[0][..., 0].float().exp().numpy()
+        ours = index.presence(scorer.parsed([*names, *described])).numpy()
+    whole = scorer.detector_inputs(photos, [*names, *described])[0][..., 0].float().exp().numpy()
 
-    def judged(chances: np.ndarray) -> dict[str, float]:
-        chances, said = chances[:, : len(names)], chances[:, : len(names)] >= 0.5
-        figures = average_precision_score(truth, chances), truth[said].mean(), said[truth].mean()
+    def judged(probabilities: np.ndarray) -> dict[str, float]:
+        probabilities, said = probabilities[:, : len(names)], probabilities[:, : len(names)] >= 0.5
+        figures = average_precision_score(truth, probabilities), truth[said].mean(), said[truth].mean()
         return {
             name: round(100 * float(value), 1)
             for name, value in zip(("map", "precision", "recall"), figures, strict=True)
@@ -94,25 +94,25 @@ def sketches(data: Path, scorer: Scorer) -> dict[str, Any]:
     correlations = {
         name: round(np.corrcoef(ours[at].ravel(), whole[at].ravel())[0, 1], 3) for name, at in parts.items()
     }
-    return {"sketches": judged(ours), "whole": judged(whole), "correlation": correlations}
+    return {"compressed": judged(ours), "whole": judged(whole), "correlation": correlations}
 
 
 def cost(data: Path, scorer: Scorer, count: int = 10_000) -> dict[str, Any]:
-    """In an empty cache. The many photos are distinct files that borrow the sketches of a few, to spare an hour."""
-    few, sketcher = read_data(data / "scenes").samples[:: 150 // 16][:16], Sketcher(scorer)
+    """In an empty cache. The many photos are distinct files that borrow the features of a few, to spare an hour."""
+    few, compressor = read_data(data / "scenes").samples[:: 150 // 16][:16], Compressor(scorer)
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, CONCEPTLENS_CACHE=f"{folder}/cache"):
         start = time.perf_counter()
         explain([sample.source for sample in few], model=load_chili(), method="refined")
         figures: dict[str, Any] = {"first_explain_of_16_photos_s": round(time.perf_counter() - start, 1)}
-        real, before = Sketcher(Scorer(scorer.model)).sketches(few, None, keep=True), _cached()
+        real, before = Compressor(Scorer(scorer.model)).rows(few, None, keep=True), _cached()
         for number in range(count):
             (path := Path(folder, "photos", str(number // 1000), f"{number}.png")).parent.mkdir(
                 parents=True, exist_ok=True
             )
             Image.new("RGB", (8, 8), (number % 256, number // 256, 0)).save(path)
         borrowed = real[torch.arange(count) % len(real)]
-        Scorer(scorer.model).encoder.remembered(
-            sketcher.kind, read_data(f"{folder}/photos"), lambda rows: map(torch.clone, borrowed)
+        Scorer(scorer.model).encoder.cached(
+            compressor.kind, read_data(f"{folder}/photos"), lambda rows: map(torch.clone, borrowed)
         )
         time.sleep(2)  # for the files' dates to settle
         jobs = {
@@ -120,7 +120,7 @@ def cost(data: Path, scorer: Scorer, count: int = 10_000) -> dict[str, Any]:
             for query in (*QUERIES, "red car")
         }
         figures["query_s"] = {query: round(seconds, 2) for query, seconds in median_seconds(jobs, 3).items()}
-        figures["sketches_of_100000_photos_gb"] = round((_cached() - before) / count / 1e4, 1)
+        figures["compressed_100000_photos_gb"] = round((_cached() - before) / count / 1e4, 1)
     return {
         **figures,
         "photos": count,
@@ -135,7 +135,7 @@ def _cached() -> int:
 
 @torch.no_grad()
 def main() -> None:
-    parts = {part.__name__: part for part in (aerial, sketches, cost)}
+    parts = {part.__name__: part for part in (aerial, compression, cost)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="holds aerial, coco and scenes")

@@ -14,10 +14,10 @@ import pandas as pd
 import torch
 
 from benchmarks import caption_truth
-from benchmarks import extraction_rivals as rivals
+from benchmarks import extraction_baselines as baselines
 from benchmarks.bertscore import BertScorer
 from benchmarks.chili_common import thinned
-from benchmarks.common import built_cmnist, celf_arguments, celf_parser, percent, remembered, save_result
+from benchmarks.common import built_cmnist, cached, celf_arguments, celf_parser, percent, save_result
 from benchmarks.significance import lead, match_counts
 from conceptlens import build_dataset, default_labeller, fit, read_data
 from conceptlens.celf.labelling.choice import choose_labeller
@@ -40,7 +40,7 @@ class TestSet:
     name: str
     source: Path | Data  # what CELF is fitted on
     captions: list[str]
-    references: rivals.Phrases
+    references: baselines.Phrases
     samples: list[Sample] | None = None
     truths: list[caption_truth.Labelled] | None = None
 
@@ -128,7 +128,7 @@ def llm_row(args: argparse.Namespace) -> str:
     return f"LLM, {Path(args.llm).name}" if args.llm else ""
 
 
-def methods(test: TestSet, args: argparse.Namespace) -> dict[str, Callable[[], list[rivals.Phrases]]]:
+def methods(test: TestSet, args: argparse.Namespace) -> dict[str, Callable[[], list[baselines.Phrases]]]:
     """Each method's runs: seeds for CELF, settings for KeyBERT."""
     folder = args.work / ("cmnist" if test.name == "cmnist" else test.source.name)
     if not (folder / "extractor").exists():
@@ -141,45 +141,45 @@ def methods(test: TestSet, args: argparse.Namespace) -> dict[str, Callable[[], l
     def images() -> torch.Tensor:
         return Encoder(model.backbone).embeddings(test.samples or [])
 
-    def read_by(other: CelfExtractor, threshold: float | None = None) -> list[rivals.Phrases]:
-        return [rivals.named(other, other(captions), threshold)]
+    def read_by(other: CelfExtractor, threshold: float | None = None) -> list[baselines.Phrases]:
+        return [baselines.named(other, other(captions), threshold)]
 
-    def with_seed(seed: int) -> list[rivals.Phrases]:
+    def with_seed(seed: int) -> list[baselines.Phrases]:
         if not (path := args.work / f"{folder.name}-seed-{seed}").exists():
             retrained(model, data, seed=seed).save_pretrained(path)
         return read_by(CelfExtractor.from_pretrained(path, backbone=model.backbone))
 
-    def with_labels_withheld() -> list[rivals.Phrases]:
+    def with_labels_withheld() -> list[baselines.Phrases]:
         given: list[list[str] | None] = [[] if unlabelled(caption) else None for caption in captions]
         found = retrained(model, data, withhold=True).extract(captions, given)
         return [[[concept["concept"] for concept in concepts] for concepts in found]]
 
-    def through_vocabulary() -> list[rivals.Phrases]:
+    def through_vocabulary() -> list[baselines.Phrases]:
         if not (folder / "vocabulary.json").exists():
             fit(test.source, folder, backbone=args.backbone, stage="vocabulary")
-        found = rivals.named(model, scored())
+        found = baselines.named(model, scored())
         phrases = sorted({phrase for row in found for phrase in row})
         entries = dict(zip(phrases, Vocabulary.load(folder / "vocabulary.json").assign(phrases), strict=True))
         return [[[entries[phrase][0] or phrase for phrase in row] for row in found]]
 
-    found: dict[str, Callable[[], list[rivals.Phrases]]] = {
+    found: dict[str, Callable[[], list[baselines.Phrases]]] = {
         "labeller, default region words": lambda: [default_labeller()(captions)],
         "labeller": lambda: [labeller(captions)],
-        "CELF": lambda: [rivals.named(model, scored())],
-        "CELF, threshold 0.3": lambda: [rivals.named(model, scored(), 0.3)],
-        "CELF, threshold 0.5": lambda: [rivals.named(model, scored(), 0.5)],
+        "CELF": lambda: [baselines.named(model, scored())],
+        "CELF, threshold 0.3": lambda: [baselines.named(model, scored(), 0.3)],
+        "CELF, threshold 0.5": lambda: [baselines.named(model, scored(), 0.5)],
         "CELF, without pseudo-labels": lambda: [[[c["concept"] for c in model.concepts(s, [])] for s in scored()]],
         "CLIP-attn": lambda: read_by(untuned),
-        "KeyBERT": lambda: rivals.keybert_runs(captions, model.config.region_words),
+        "KeyBERT": lambda: baselines.keybert_runs(captions, model.config.region_words),
     }
     if args.llm:
         found[llm_row(args)] = lambda: [choose_labeller(args.llm, data, (), args.llm_url, None)(captions)]
     if test.samples:
         training = [caption.text for _, caption in data.split("train").captions()]
         bank = training[:: max(len(training) // BANK_SIZE, 1)][:BANK_SIZE]
-        found["CLIP-sim"] = lambda: [rivals.clip_sim(untuned, captions, images())]
-        found["Grad-ECLIP"] = lambda: [rivals.grad_eclip(untuned, labeller, captions, images())]
-        found["FALCON*"] = lambda: [rivals.falcon(model.backbone, labeller, bank, images(), test.references)]
+        found["CLIP-sim"] = lambda: [baselines.clip_sim(untuned, captions, images())]
+        found["Grad-ECLIP"] = lambda: [baselines.grad_eclip(untuned, labeller, captions, images())]
+        found["FALCON*"] = lambda: [baselines.falcon(model.backbone, labeller, bank, images(), test.references)]
     if test.name in ("cmnist", *PEOPLES_SETS):
         found |= {f"CELF, seed {seed}": partial(with_seed, seed) for seed in (1, 2)}
     if test.name == "cmnist":
@@ -192,7 +192,7 @@ def methods(test: TestSet, args: argparse.Namespace) -> dict[str, Callable[[], l
     return found
 
 
-def mentions(folder: Path, count: int) -> rivals.Phrases:
+def mentions(folder: Path, count: int) -> baselines.Phrases:
     from datasets import load_dataset
 
     return [
@@ -209,7 +209,7 @@ def main() -> None:
     args = celf_arguments(parser)
     scs, bert, results = SCS(), cache(BertScorer), {}
 
-    def figures(runs: list[rivals.Phrases], test: TestSet) -> dict[str, Any]:
+    def figures(runs: list[baselines.Phrases], test: TestSet) -> dict[str, Any]:
         references = test.references
         plain = [scs.compute(predictions=run, references=references, return_matches=True) for run in runs]
         best = int(np.argmax([figures["f1"] for figures in plain]))
@@ -230,8 +230,8 @@ def main() -> None:
         counts = {}
         for method, run in methods(test, args).items():
             step = args.work / "extraction" / f"{name}-{len(test.captions)}" / method.replace("*", "")
-            runs = remembered(Path(f"{step}.json"), run)
-            table[method] = remembered(Path(f"{step}.figures.json"), partial(figures, runs, test))
+            runs = cached(Path(f"{step}.json"), run)
+            table[method] = cached(Path(f"{step}.figures.json"), partial(figures, runs, test))
             counts[method] = table[method].pop("counts")
             print(name, method, table[method], flush=True)
         for method, theirs in counts.items():

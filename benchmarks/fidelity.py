@@ -24,20 +24,20 @@ DTYPES = ("float32", "fast")
 def photo_figures(scorer: Scorer, data: Data) -> tuple[dict[str, float], np.ndarray]:
     """With the object scores of every photo and category."""
     names = sorted({name for sample in data for name in sample.regions})
-    concepts, aligned, rows = scorer.worded(names), AlignedSegmentation(), []
+    concepts, aligned, rows = scorer.encode_concepts(names), AlignedSegmentation(), []
     for sample in data:
-        encoded = scorer.encoded(image := sample.open())
+        encoded = scorer.encode_image(image := sample.open())
         output = scorer.model.locate(encoded, concepts)
         rows.append(torch.cat([output.probability, output.object]))
 
         def drawn(image: Any, asked: list[str], encoded: Any = encoded) -> dict[str, Any]:
-            return {method: list(scorer.drawings(image, asked, method, encoded)) for method in ("refined", "sharp")}
+            return {method: list(scorer.heatmaps(image, asked, method, encoded)) for method in ("refined", "sharp")}
 
         aligned.add(sample, image, drawn)
-    chances, scores = torch.stack(rows, 1).numpy()
+    probabilities, scores = torch.stack(rows, 1).numpy()
     truth = np.array([[name in sample.regions for name in names] for sample in data])
     figures = {f"{method}_map_ap": found["foreground_ap"] for method, found in aligned.figures()["methods"].items()}
-    return {**figures, "presence_auroc": float(per_concept(roc_auc_score, truth, chances).mean())}, scores
+    return {**figures, "presence_auroc": float(per_concept(roc_auc_score, truth, probabilities).mean())}, scores
 
 
 def bird_figures(folder: Path, work: Path, fast: ChiliModel) -> dict[str, Any]:

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from benchmarks.common import save_result
-from conceptlens.chili.bottleneck.fitting import Wishes, fit_classifier
-from conceptlens.chili.bottleneck.inputs import Mentions
-from conceptlens.chili.bottleneck.labels import LabelledData, labelled_data
+from conceptlens.bottleneck.fitting import ClassifierOptions, fit_classifier
+from conceptlens.bottleneck.inputs import Mentions
+from conceptlens.bottleneck.labels import LabelledData, labelled_data
 from conceptlens.data import Data, read_data
 from conceptlens.encoding import Scorer
 from conceptlens.models.resolving import load_chili
@@ -83,7 +83,7 @@ def main() -> None:
     for kind in ("object", "plain"):
         for known in (False, True):
             mentions = Mentions(labelled.data, shares, annotated=True) if known else Mentions([], [])
-            model, _ = fit_classifier(scorer, labelled, concepts, concepts, mentions, Wishes(kind))
+            model, _ = fit_classifier(scorer, labelled, concepts, concepts, mentions, ClassifierOptions(kind))
             found = figures(model, test, scorer.scores(test, concepts)[kind])
             results[f"{kind}, known concepts" if known else kind] = found
     save_result("interventions", results)

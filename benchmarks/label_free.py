@@ -8,7 +8,7 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from conceptlens.chili.bottleneck.heads import Head
+from conceptlens.bottleneck.heads import Head
 
 
 def _cubed_cosine(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""CHILI's Table 3: our maps and their rivals under one protocol, with their speed."""
+"""CHILI's Table 3: our maps and their baselines under one protocol, with their speed."""
 
 import argparse
 import importlib.util
@@ -22,8 +22,8 @@ from benchmarks.chili_common import (
     rounded,
     thinned,
 )
-from benchmarks.common import remembered, save_result, work_folder
-from benchmarks.localization_rivals import Pass, Rival, rivals_for
+from benchmarks.common import cached, save_result, work_folder
+from benchmarks.localization_baselines import Baseline, Pass, baselines_for
 from conceptlens.data import Data, read_data
 from conceptlens.encoding import Scorer
 from conceptlens.evaluation import evaluate_gandelsman, evaluate_pointing, evaluate_segmentation
@@ -31,13 +31,11 @@ from conceptlens.evaluation.annotations import held_out, training_beside
 from conceptlens.evaluation.answers import Method
 from conceptlens.evaluation.gandelsman import GandelsmanSegmentation
 from conceptlens.evaluation.localization import Settings, chili_figures
-from conceptlens.evaluation.located import Locator
+from conceptlens.evaluation.outputs import OutputReader
 from conceptlens.evaluation.pointing import visible_parts
 from conceptlens.measures.pixels import scaled, squared
-from conceptlens.models.resolving import best_method
 from conceptlens.storage.keys import digest
 from modeling_chili import ChiliModel
-from modeling_chili.modeling_chili import PATCH_METHODS
 
 TIMED_PHOTOS = 3
 TIMED_CONCEPTS = ("person", "dog", "cat", "car", "chair", "bird", "cup", "bus", "horse", "book")
@@ -50,10 +48,10 @@ def centre(_seen: Pass, texts: torch.Tensor) -> torch.Tensor:
 
 
 class Maps:
-    """A localiser of the named methods, ours and rivals, which share their passes. It gives heatmaps and no masks."""
+    """A localiser of the named methods, ours and baselines, which share passes. It gives heatmaps and no masks."""
 
-    def __init__(self, scorer: Scorer, ours: list[str], rivals: dict[str, Rival]) -> None:
-        self.scorer, self.ours, self.rivals = scorer, ours, rivals
+    def __init__(self, scorer: Scorer, ours: list[str], baselines: dict[str, Baseline]) -> None:
+        self.scorer, self.ours, self.baselines = scorer, ours, baselines
         self.preparation, self._latest = scorer.model.config.preparation, dict[int, tuple[Image.Image, Pass]]()
 
     def _seen(self, image: Image.Image) -> Pass:
@@ -65,12 +63,12 @@ class Maps:
         return self.scorer.embed(concepts) @ self._seen(image).embedding
 
     def __call__(self, image: Image.Image, concepts: list[str]) -> dict[str, list[np.ndarray]]:
-        texts, encoded = self.scorer.embed(concepts), self.scorer.encoded(image) if self.ours else None
-        grids = {name: rival(self._seen(image), texts) for name, rival in self.rivals.items()}
+        texts, encoded = self.scorer.embed(concepts), self.scorer.encode_image(image) if self.ours else None
+        grids = {name: baseline(self._seen(image), texts) for name, baseline in self.baselines.items()}
         maps = {
             name: [self.preparation.lay_over(grid, *image.size)[0] for grid in each] for name, each in grids.items()
         }
-        drawn = partial(self.scorer.drawings, image, concepts, encoded=encoded)
+        drawn = partial(self.scorer.heatmaps, image, concepts, features=encoded)
         return maps | {name: [heatmap for heatmap, _ in drawn(name)] for name in self.ours}
 
 
@@ -140,29 +138,29 @@ def our_costs(model: ChiliModel, data: Data) -> dict[str, Any]:
     return {"raw": found["chili"], **found}  # one call gives both maps
 
 
-def rivals_kept(scorer: Scorer, data: Data, training: Data | None, args: argparse.Namespace) -> dict[str, Any]:
-    """Each rival's figures from `--work`. Those that are missing there run now, on one shared pass."""
+def cached_baselines(scorer: Scorer, data: Data, training: Data | None, args: argparse.Namespace) -> dict[str, Any]:
+    """Each baseline's figures from `--work`. Those that are missing there run now, on one shared pass."""
     classes = GandelsmanSegmentation(args.classes).classes if args.protocol == "gandelsman" else None
     model, inputs = scorer.model, [scorer.identity, classes, [sample.name for sample in (*data, *(training or ()))]]
     folder = work_folder(args.work, args.backbone, args.data) / "localization" / f"{args.protocol}-{digest(inputs)}"
-    rivals = {"centre": centre, **rivals_for(model)}
-    if unknown := set(args.rivals or ()) - rivals.keys():
-        raise SystemExit(f"There is no rival {sorted(unknown)}. The rivals are {list(rivals)}.")
-    paths: dict[str, Path] = {name: folder / f"{name}.json" for name in rivals}
-    wanted = [] if args.ours_only else args.rivals or rivals
-    missing = {name: rivals[name] for name in wanted if not paths[name].exists()}
+    baselines = {"centre": centre, **baselines_for(model)}
+    if unknown := set(args.baselines or ()) - baselines.keys():
+        raise SystemExit(f"There is no baseline {sorted(unknown)}. The baselines are {list(baselines)}.")
+    paths: dict[str, Path] = {name: folder / f"{name}.json" for name in baselines}
+    wanted = [] if args.ours_only else args.baselines or baselines
+    missing = {name: baselines[name] for name in wanted if not paths[name].exists()}
     if "grad_cam" in missing and not importlib.util.find_spec("pytorch_grad_cam"):
         print("Grad-CAM is left out. It needs `pip install grad-cam`, and so torchvision.")
         del missing["grad_cam"]
 
-    def alone(rival: Rival, pixels: torch.Tensor, concepts: Any) -> torch.Tensor:
-        return rival(Pass(model.backbone, pixels), concepts.embeddings)
+    def alone(baseline: Baseline, pixels: torch.Tensor, concepts: Any) -> torch.Tensor:
+        return baseline(Pass(model.backbone, pixels), concepts.embeddings)
 
     if missing:
-        timed = {name: partial(alone, rival) for name, rival in missing.items() if rival is not centre}
+        timed = {name: partial(alone, baseline) for name, baseline in missing.items() if baseline is not centre}
         cost = costs(model, data, {**timed}) if args.protocol == "aligned" else {}
         for name, figures in judged(Maps(scorer, [], missing), data, training, args)["methods"].items():
-            remembered(paths[name], partial(dict, figures, cost=cost.get(name)))
+            cached(paths[name], partial(dict, figures, cost=cost.get(name)))
     if absent := [name for name, path in paths.items() if not path.exists()]:
         print(f"{folder} has no figures of {', '.join(absent)}, so the result leaves them out.")
     return {name: json.loads(path.read_bytes()) for name, path in paths.items() if path.exists()}
@@ -174,9 +172,9 @@ def main() -> None:
     add_model_options(parser)
     parser.add_argument("--protocol", choices=("aligned", "gandelsman", "parts"), help="default: as in `evaluate`")
     parser.add_argument("--classes", help="for the gandelsman protocol (default: ImageNet's)")
-    parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="keeps each rival's figures")
-    parser.add_argument("--rivals", nargs="+", metavar="NAME", help="the rivals to run (default: all)")
-    parser.add_argument("--ours-only", action="store_true", help="run no rival; report those kept in --work")
+    parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="keeps each baseline's figures")
+    parser.add_argument("--baselines", nargs="+", metavar="NAME", help="the baselines to run (default: all)")
+    parser.add_argument("--ours-only", action="store_true", help="run no baseline; report those kept in --work")
     parser.add_argument("--fit-on", type=int, default=65, help="the most training photos for the thresholds")
     args = parser.parse_args()
 
@@ -189,17 +187,17 @@ def main() -> None:
     args.template = args.template or (parts_template(data) if args.protocol == "parts" else None)
     model = calibrated_model(args)
     scorer = Scorer(model, template=args.template)
-    rivals = rivals_kept(scorer, data, training, args)
+    baselines = cached_baselines(scorer, data, training, args)
     if args.protocol == "gandelsman":
         settings = Settings(args.protocol, args.classes, experiments=["segmentation"])
-        figures = chili_figures(Locator(scorer), data, None, settings)["segmentation"]
+        figures = chili_figures(OutputReader(scorer), data, None, settings)["segmentation"]
     else:
-        ours = [*PATCH_METHODS, *["sharp"] * (best_method(model) == "sharp")]
+        ours = [method.name for method in model.localizer.map_methods() if method.localises]
         figures = judged(Maps(scorer, ours, {}), data, training, args)
     if args.protocol == "aligned":
         for method, cost in our_costs(model, data).items():
             figures["methods"][method]["cost"] = cost
-    figures["methods"] = {**rivals, **figures["methods"]}
+    figures["methods"] = {**baselines, **figures["methods"]}
     header = {**described(model), "data": data.name, "template": args.template or model.config.prompt_template}
     name = "localization" if args.protocol == "aligned" else f"localization_{args.protocol}"
     save_result(name, {**rounded(figures), **header})

@@ -22,7 +22,7 @@ from conceptlens.evaluation.hallucination import probe_figures
 from conceptlens.evaluation.segmentation import MIN_AREA
 from conceptlens.measures.auroc import Contrast, macro_aurocs
 from modeling_chili import ChiliModel
-from modeling_chili.presence import PRESENT_FROM
+from modeling_localizer.presence import PRESENT_FROM
 
 TRAINING_EDITS, SCORED_EDITS = 80, 100
 KINDS = ("removed", "swapped", "unrelated")
@@ -30,7 +30,7 @@ Scorer = Callable[[Image.Image, list[str]], dict[str, torch.Tensor]]
 
 
 def scores(encodings: Encodings, models: dict[str, ChiliModel], image: Image.Image, names: list[str]) -> dict:
-    outputs = {name: encodings.locate(model, image, names) for name, model in models.items()}
+    outputs = {name: encodings.score(model, image, names) for name, model in models.items()}
     found = {"plain": outputs["masks"].score[0], "object": outputs["masks"].object[0]}
     return found | {f"probability, {name}": output.probability[0] for name, output in outputs.items()}
 
@@ -77,7 +77,7 @@ def edit_scores(data: Data, count: int, scorer: Scorer) -> np.ndarray:
 
 
 def flag_test(training: np.ndarray, scored: np.ndarray, present_from: float) -> dict[str, Any]:
-    """The flag is a high plain score without the verdict "present". Its rival is a range of the plain score alone.
+    """The flag is a high plain score without the verdict "present". Its baseline is a range of the plain score alone.
 
     Either should fire on `removed` and on neither other kind. Both have their thresholds fitted on the train split.
     """
@@ -140,7 +140,7 @@ def main() -> None:
         "detection": {"concepts": len(detection["concepts"]), "methods": detection["methods"]},
         "calibration": {
             name: calibration_figures(
-                presence.present.ravel(), found[f"probability, {name}"], m.refinement.present_from
+                presence.present.ravel(), found[f"probability, {name}"], m.config.fitted.present_from
             )
             for name, m in models.items()
         },

@@ -12,22 +12,21 @@ import numpy as np
 import torch
 
 from benchmarks.chili_common import rounded, thinned
-from benchmarks.common import built_cmnist, remembered, save_result, work_folder
+from benchmarks.common import built_cmnist, cached, save_result, work_folder
 from benchmarks.interventions import colour_task
 from benchmarks.interventions import figures as intervention_figures
 from benchmarks.teaching import CLICKED, UNMARKED, drawn_by_lot
 from conceptlens import fit, load_chili, read_data, teach
-from conceptlens.chili.bottleneck.fitting import stated_reasons
+from conceptlens.bottleneck.fitting import stated_reasons
 from conceptlens.data import Data
 from conceptlens.encoding import Scorer
 from conceptlens.evaluation.annotations import held_out
 from conceptlens.evaluation.pointing import peak_place, visible_parts
-from conceptlens.evaluation.reasons import placed_reasons, true_reasons
+from conceptlens.evaluation.reasons import placed_reasons, reason_heatmaps, true_reasons
 from conceptlens.measures.detection import judgeable
 from dataset_scripts.cub import attribute_names, attribute_phrase
 from modeling_chili import ChiliClassifier, ChiliModel
-from modeling_chili.detectors import EXTRA_FEATURES
-from modeling_chili.sightings import sightings
+from modeling_localizer.detectors import EXTRA_FEATURES
 
 DRAWN = 100  # test photos whose maps are judged
 # Model-written, from the names of the actions and their usual places alone.
@@ -44,8 +43,8 @@ GEAR = [
 
 def _scores(model: ChiliClassifier, data: Data) -> tuple[torch.Tensor, torch.Tensor]:
     """The detectors' probabilities, and which photos are unfamiliar, through the cache."""
-    log_chances, features = Scorer(model._locator()).cues(data, model.config.concepts)
-    return model.detectors(log_chances, features), model.familiarity(features[:, :-EXTRA_FEATURES])
+    log_probabilities, features = Scorer(load_chili(model)).detector_inputs(data, model.config.concepts)
+    return model.detectors(log_probabilities, features), model.ood_detector(features[:, :-EXTRA_FEATURES])
 
 
 def _fitted(data: Data, out: Path, backbone: ChiliModel, **options: Any) -> tuple[ChiliClassifier, dict[str, Any]]:
@@ -127,11 +126,11 @@ def _in_place(model: ChiliClassifier, test: Data, folder: Path, variant: str) ->
     test, names = thinned(test, DRAWN), model.config.concepts
     hits: dict[str, list[bool]] = {"object": [], "background": []}
     for sample, stated in zip(test, stated_reasons(model, _scores(model, test)[0]), strict=True):
-        [seen], (own, behind) = sightings(model, [sample.open()]), sides[sample.name]
-        mask = sample.mask(next(iter(sample.regions)), seen.image.size)
+        image, (own, behind) = sample.open(), sides[sample.name]
+        mask = sample.mask(next(iter(sample.regions)), image.size)
         columns = [at for at in stated if names[at] in own ^ behind]
-        for at, heatmap in zip(columns, seen.heatmaps(columns), strict=True):
-            x, y = peak_place(heatmap, seen.image.size).astype(int)
+        for at, heatmap in zip(columns, reason_heatmaps(model, image, columns), strict=True):
+            x, y = peak_place(heatmap, image.size).astype(int)
             hits["object" if names[at] in own else "background"].append(mask[y, x] == (names[at] in own))
     return {side: {"judged": len(found), "pointing": float(np.mean(found))} for side, found in hits.items()}
 
@@ -180,7 +179,7 @@ def main() -> None:
     work, results = work_folder(args.work, args.backbone, args.data), {}
     for name in args.only or cases:
         compute = partial(cases[name], work=args.work / name, backbone=load_chili(args.backbone, dtype=args.dtype))
-        results[name] = {"dtype": args.dtype, **rounded(remembered(work / f"{name} {args.dtype}.json", compute))}
+        results[name] = {"dtype": args.dtype, **rounded(cached(work / f"{name} {args.dtype}.json", compute))}
         print(name, results[name], flush=True)
     save_result("reasons", {"backbone": args.backbone, **results})
 

@@ -19,7 +19,8 @@ from conceptlens.data import Data, Sample
 from conceptlens.evaluation import evaluate_segmentation
 from conceptlens.evaluation.annotations import held_out
 from modeling_chili import ChiliModel
-from modeling_chili.modeling_chili import map_of
+from modeling_chili.decomposition import fold
+from modeling_localizer.concept_parser import ParsedConcepts
 
 CLOSE_UPS = 50
 TIMED_ROUNDS = 9
@@ -44,9 +45,9 @@ def close_ups(data: Data) -> Iterator[Sample]:
 def drawings(encodings: Encodings, models: dict[str, ChiliModel], image: Image.Image, names: list[str]) -> dict:
     found = {}
     for calibration, model in models.items():
-        output = encodings.locate(model, image, names)
+        features, concepts = encodings.image(image), encodings.scorer.concepts(names)
         for method in ("chili", "refined"):
-            found[f"{method}, {calibration}"] = list(model.draw_all(output[map_of(method)][0], image, method))
+            found[f"{method}, {calibration}"] = list(model.localizer.heatmaps(image, features, concepts, method))
     return found
 
 
@@ -56,7 +57,8 @@ def cost(family: str) -> dict[str, float]:
     model = ChiliModel.from_backbone(backbone, refinement={"neutral": [0.0] * backbone.embedding_size})
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (480, 640, 3), dtype=np.uint8))
     pixels = model.config.preparation.pixels(image)[None]
-    concepts = model.fold(torch.nn.functional.normalize(torch.randn(10, backbone.embedding_size), dim=-1))
+    texts = torch.nn.functional.normalize(torch.randn(10, backbone.embedding_size), dim=-1)
+    concepts, refined = fold(backbone, ParsedConcepts.literal(texts)), model.localizer.map_method("refined")
 
     def seconds(job: Callable[[], Any]) -> float:
         start = time.process_time()
@@ -66,7 +68,7 @@ def cost(family: str) -> dict[str, float]:
     plain: Callable[[], Any] = partial(backbone.model.get_image_features, pixel_values=pixels)
     jobs: dict[str, Callable[[], Any]] = {
         "maps": lambda: model(pixels, concepts=concepts),
-        "maps_and_drawing": lambda: list(model.draw_all(model(pixels, concepts=concepts).refined_map[0], image)),
+        "maps_and_drawing": lambda: list(refined.draw(model(pixels, concepts=concepts).refined_map[0], image)),
     }
     rounds = [[seconds(job) for job in (plain, *jobs.values())] for _ in range(TIMED_ROUNDS + 1)][1:]
     return {name: statistics.median(row[index] / row[0] for row in rounds) for index, name in enumerate(jobs, 1)}
@@ -80,7 +82,7 @@ def main() -> None:
     crops = Data(f"close-ups from {data.name}", list(islice(close_ups(data), CLOSE_UPS)))
     figures = {
         "backbone": models["masks"].config.backbone_id,
-        "calibrations": {name: model.calibration_note for name, model in models.items()},
+        "calibrations": {name: model.config.calibration_note for name, model in models.items()},
         "photos": evaluate_segmentation(data, localizer, split="all"),
         "close_ups": evaluate_segmentation(crops, localizer, split="all"),
         "cost_of_ten_concepts": {family: cost(family) for family in ("siglip", "clip")},

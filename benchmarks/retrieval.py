@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.common import built_cmnist, celf_arguments, celf_parser, remembered, save_result
+from benchmarks.common import built_cmnist, cached, celf_arguments, celf_parser, save_result
 from benchmarks.judging import judged_by_entries
 from benchmarks.probes import linear_probe
 from conceptlens import build_vocabulary, fit, read_data
@@ -106,7 +106,7 @@ def cmnist_tables(args: argparse.Namespace) -> dict[str, Any]:
 
         # Settings that give the same vocabulary give the same model.
         entries = [(entry.name, entry.parent, sorted(entry.members)) for entry in task.vocabulary]
-        return remembered(steps / f"run-{digest(entries, task.sizes, weights)}.json", run)
+        return cached(steps / f"run-{digest(entries, task.sizes, weights)}.json", run)
 
     @cache
     def vocabulary(**settings: Any) -> Vocabulary:
@@ -142,7 +142,7 @@ def cmnist_tables(args: argparse.Namespace) -> dict[str, Any]:
     }
     for table in args.tables:
         for row, compute in tables.get(table, {}).items():
-            results.setdefault(table, {})[row] = remembered(steps / f"{table} {row}.json", compute)
+            results.setdefault(table, {})[row] = cached(steps / f"{table} {row}.json", compute)
             print(table, row, results[table][row], flush=True)
     return results
 
@@ -173,7 +173,7 @@ def main() -> None:
     args = celf_arguments(parser)
     results = {"cmnist": cmnist_tables(args)} if args.tables != ["coco"] else {}
     if "coco" in args.tables:
-        results["coco"] = remembered(args.work / "retrieval" / "coco.json", partial(coco_table, args))
+        results["coco"] = cached(args.work / "retrieval" / "coco.json", partial(coco_table, args))
     save_result("retrieval", {"backbone": args.backbone, **results})
 
 

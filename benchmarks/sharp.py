@@ -20,7 +20,7 @@ from conceptlens.evaluation.annotations import held_out
 from conceptlens.evaluation.segmentation import AlignedSegmentation
 from conceptlens.measures.regions import LabelMap
 from modeling_chili import ChiliModel, ConceptLocalizationPipeline
-from modeling_chili.views import TILED_FROM
+from modeling_localizer.tiling import TILED_FROM
 
 METHODS = ("refined", "sharp")
 TIMED_PHOTOS, TIMED_CONCEPTS, MOSAICS = 20, 10, 20
@@ -51,18 +51,17 @@ def _asked(drawn: dict[str, dict[int, Any]], names: list[str], _image: Image.Ima
 def photo_figures(scorer: Scorer, data: Data) -> dict[str, Any]:
     """Each region asked for by name; and all names asked at once, labelled as `--export png` does."""
     model, names = scorer.model, sorted({name for sample in data for name in sample.regions})
-    everything, aligned, count = scorer.worded(names), AlignedSegmentation(), len(names) + 1
+    everything, aligned, count = scorer.encode_concepts(names), AlignedSegmentation(), len(names) + 1
     confusions = {method: np.zeros(count**2, int) for method in METHODS}
     for sample in data:
         image = sample.open()
-        encoded = scorer.encoded(image)
-        output = model.locate(encoded, everything)
+        encoded = scorer.encode_image(image)
+        output = model.score(encoded, everything)
         present = output.present[0].nonzero().flatten().tolist()
         if not (wanted := sorted({*present, *map(names.index, sample.regions)})):
             wanted = [0]
-        sharp = model.sharp_maps(image, scorer.worded([names[at] for at in wanted]), encoded)
-        maps = {"refined": output.refined_map[0, wanted], "sharp": sharp}
-        drawn = {m: dict(zip(wanted, model.draw_all(maps[m], image, m), strict=True)) for m in METHODS}
+        asked = everything.select(wanted)
+        drawn = {m: dict(zip(wanted, model.localizer.heatmaps(image, encoded, asked, m), strict=True)) for m in METHODS}
         aligned.add(sample, image, partial(_asked, drawn, names))
         truth = true_labels(sample, image.size, names)
         for method in METHODS:
@@ -91,7 +90,7 @@ def mosaics(data: Data) -> Iterator[Sample]:
 def tile_figures(scorer: Scorer, data: Data) -> dict[str, Any]:
     def both(image: Image.Image, names: list[str]) -> dict[str, Any]:
         views = {"whole": image.resize((TILED_FROM - 1, 900)), "tiled": image}
-        return {name: list(scorer.drawings(view, names, "sharp")) for name, view in views.items()}
+        return {name: list(scorer.heatmaps(view, names, "sharp")) for name, view in views.items()}
 
     large = Data("mosaics", list(mosaics(thinned(data, 4 * MOSAICS))))
     return evaluate_segmentation(large, both, split="all", min_area=0.005)

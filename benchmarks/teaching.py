@@ -30,9 +30,8 @@ def drawn_by_lot(data: Data, count: int, seed: int) -> Data:
 
 def pointing(scorers: dict[str, Scorer], data: Data) -> dict[str, Any]:
     def localizer(image: Image.Image, names: list[str]) -> dict[str, Any]:
-        encoded = next(iter(scorers.values())).encoded(image)
-        maps = {name: each.model.sharp_maps(image, each.worded(names), encoded) for name, each in scorers.items()}
-        return {name: list(each.model.draw_all(maps[name], image, "sharp")) for name, each in scorers.items()}
+        encoded = next(iter(scorers.values())).encode_image(image)
+        return {name: list(each.heatmaps(image, names, features=encoded)) for name, each in scorers.items()}
 
     figures = evaluate_pointing(data, localizer, split="all")
     methods = {name: {k: v for k, v in row.items() if k != "by_part"} for name, row in figures["methods"].items()}
@@ -41,7 +40,7 @@ def pointing(scorers: dict[str, Scorer], data: Data) -> dict[str, Any]:
 
 def claims(model: ChiliModel, names: list[str], data: Data) -> np.ndarray:
     """(photos, concepts): which are called present."""
-    concepts = Scorer(model).worded(names)
+    concepts = Scorer(model).encode_concepts(names)
     return np.array(
         [model(model.config.preparation.pixels(s.open())[None], concepts=concepts).present[0].cpu() for s in data]
     )
@@ -52,10 +51,8 @@ def bird_figures(base: ChiliModel, folder: Path, seeds: range) -> dict[str, Any]
     train, test, names = birds.split("train"), thinned(birds.split("test"), SCORED), sorted(birds[0].parts())
     models, seconds = {"untaught": base}, []
     for seed in seeds:
-        clicks, start = (
-            Data("clicks", [replace(s, regions={}) for s in drawn_by_lot(train, CLICKED, seed)]),
-            time.time(),
-        )
+        clicks = Data("clicks", [replace(s, regions={}) for s in drawn_by_lot(train, CLICKED, seed)])
+        start = time.time()
         models[f"clicks, seed {seed}"] = teach(clicks, model=base)
         seconds.append(time.time() - start)
     bare = Data("unmarked", [replace(sample, regions={}, points={}) for sample in drawn_by_lot(train, UNMARKED, 0)])
@@ -78,12 +75,11 @@ def mask_figures(base: ChiliModel, folder: Path, seeds: range) -> dict[str, Any]
     }
     counts, plain = {name: np.zeros((2, len(names))) for name in scorers}, Scorer(base)
     for sample in held_out(people, None):
-        encoded = plain.encoded(image := sample.open())
+        encoded = plain.encode_image(image := sample.open())
         nothing = np.zeros(image.size[::-1], bool)
         truth = np.stack([sample.mask(name, image.size) if name in sample.regions else nothing for name in names])
         for name, scorer in scorers.items():
-            maps = scorer.model.sharp_maps(image, scorer.worded(names), encoded)
-            guess = np.stack([mask for _, mask in scorer.model.draw_all(maps, image, "sharp")])
+            guess = np.stack([mask for _, mask in scorer.heatmaps(image, names, features=encoded)])
             counts[name] += (guess & truth).sum((1, 2)), (guess | truth).sum((1, 2))
     return {name: float((overlap / union).mean()) for name, (overlap, union) in counts.items()}
 

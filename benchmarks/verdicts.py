@@ -15,11 +15,11 @@ from conceptlens.data import Data
 from conceptlens.encoding import Scorer
 from conceptlens.evaluation.annotations import Presence, held_out, says_presence
 from conceptlens.evaluation.segmentation import MIN_AREA
-from modeling_chili.colours import COLOURS
-from modeling_chili.presence import PRESENT_FROM
-from modeling_chili.refinement import EncodedImages
+from modeling_common.lexicon import BASIC_COLOURS
+from modeling_localizer.image_features import ImageFeatures
+from modeling_localizer.presence import PRESENT_FROM
 
-HUES = [colour for colour in COLOURS if colour not in ("black", "grey", "white")]
+HUES = [colour for colour in BASIC_COLOURS if colour not in ("black", "grey", "white")]
 # Model-translated.
 GERMAN = {
     "person": "Person", "dog": "Hund", "cat": "Katze", "horse": "Pferd", "bird": "Vogel", "car": "Auto",
@@ -28,8 +28,8 @@ GERMAN = {
 GERMAN_TEMPLATE = "ein Foto von einem {}."
 
 
-def chances(scorer: Scorer, images: EncodedImages, names: list[str]) -> np.ndarray:
-    return scorer.model.locate(images, scorer.worded(names)).probability[0].cpu().numpy()
+def probabilities(scorer: Scorer, images: ImageFeatures, names: list[str]) -> np.ndarray:
+    return scorer.localizer.presence(images, scorer.parsed(names))[0].cpu().numpy()
 
 
 def shares(rows: dict[str, list[float]]) -> dict[str, Any]:
@@ -42,7 +42,7 @@ def shares(rows: dict[str, list[float]]) -> dict[str, Any]:
 
 @torch.no_grad()
 def figures(scorer: Scorer, data: Data) -> dict[str, Any]:
-    presence, finder = Presence(data), scorer.model._finder()
+    presence = Presence(data)
     names, german = presence.names, Scorer(scorer.model, template=GERMAN_TEMPLATE)
     said = re.compile(rf"\b({'|'.join(HUES)}) ({'|'.join(map(re.escape, names))})(?:e?s)?\b")
     found: list[np.ndarray] = []
@@ -53,30 +53,30 @@ def figures(scorer: Scorer, data: Data) -> dict[str, Any]:
 
     for sample in data:
         image: Image.Image = sample.open()
-        images, areas = finder.encoded(image), {name: sample.regions[name]().mean() for name in sample.regions}
-        found.append(chances(scorer, images, names))
+        images, areas = scorer.encode_image(image), {name: sample.regions[name]().mean() for name in sample.regions}
+        found.append(probabilities(scorer, images, names))
         large = {name: area for name, area in areas.items() if area >= MIN_AREA}
         if "person" in names and ("person" in large or "person" not in areas):
             note("person, covering 2%" if "person" in large else "person, absent", found[-1][names.index("person")])
         for prompt, each in (("English", scorer), ("German", german)):
-            for name, chance in zip(GERMAN, chances(each, images, list(GERMAN.values())), strict=True):
+            for name, probability in zip(GERMAN, probabilities(each, images, list(GERMAN.values())), strict=True):
                 if name in large or name not in areas:
-                    note(f"German word, {prompt} prompt, {'there' if name in large else 'absent'}", chance)
+                    note(f"German word, {prompt} prompt, {'there' if name in large else 'absent'}", probability)
         if not large:
             continue
-        grey, thing = finder.encoded(image.convert("L").convert("RGB")), max(large, key=large.__getitem__)
+        grey, thing = scorer.encode_image(image.convert("L").convert("RGB")), max(large, key=large.__getitem__)
         note("largest thing", found[-1][names.index(thing)])
-        note("no largest thing", chances(scorer, images, [f"no {thing}"]))
-        note("grey photo, largest thing", chances(scorer, grey, [thing]))
+        note("no largest thing", probabilities(scorer, images, [f"no {thing}"]))
+        note("grey photo, largest thing", probabilities(scorer, grey, [thing]))
         note(
             "grey photo, largest thing with its likeliest hue",
-            chances(scorer, grey, [f"{hue} {thing}" for hue in HUES]).max(),
+            probabilities(scorer, grey, [f"{hue} {thing}" for hue in HUES]).max(),
         )
         pairs = {match.groups() for caption in sample.captions for match in said.finditer(caption.text.lower())}
         for hue, name in sorted(pairs):
             wrong = [f"{other} {name}" for other in HUES if not any(other in c.text.lower() for c in sample.captions)]
-            note("a caption's coloured thing", chances(scorer, images, [f"{hue} {name}"]))
-            note("the same thing with a hue that no caption names", chances(scorer, images, wrong))
+            note("a caption's coloured thing", probabilities(scorer, images, [f"{hue} {name}"]))
+            note("the same thing with a hue that no caption names", probabilities(scorer, images, wrong))
     table, truth = np.stack(found), presence.present
     common = np.flatnonzero((truth.sum(0) >= 3) & ~truth.all(0))
     return {

@@ -30,9 +30,9 @@ def caption_ids(splits: Sequence[Examples]) -> list[Tensor]:
 def jensen_shannon(first: Tensor, second: Tensor) -> Tensor:
     """The mean divergence between Bernoulli variables with these logits."""
 
-    def entropy(chances: Tensor) -> Tensor:
-        chances = chances.clamp(1e-6, 1 - 1e-6)
-        return -chances * chances.log() - (1 - chances) * (1 - chances).log()
+    def entropy(probabilities: Tensor) -> Tensor:
+        probabilities = probabilities.clamp(1e-6, 1 - 1e-6)
+        return -probabilities * probabilities.log() - (1 - probabilities) * (1 - probabilities).log()
 
     first, second = first.sigmoid(), second.sigmoid()
     return (entropy((first + second) / 2) - (entropy(first) + entropy(second)) / 2).mean()

@@ -3,20 +3,19 @@
 from typing import TYPE_CHECKING, ClassVar
 
 from modeling_chili.score_kinds import DETECTED
-from modeling_common.configuration_base import ConceptConfig
+from modeling_localizer.configuration_localizer import LocalizerConfig
 
 if TYPE_CHECKING:
     # transformers fetches only the files that this one names, and saving a loaded model needs them all.
     from modeling_chili.pipeline_classification import ConceptClassificationPipeline  # noqa: F401
 
 
-class ChiliClassifierConfig(ConceptConfig):
-    """`scores` names one of the `SCORE_KINDS`, such as "object". `calibration` is that of CHILI's head weights.
+class ChiliClassifierConfig(LocalizerConfig):
+    """`scores` names one of the `SCORE_KINDS`, such as "object".
 
     `weak_concepts` are those whose score does not follow what the captions or annotations say of the photos, and
-    `unchecked_concepts` those of which they say too little. `familiar_rank` is None where nothing is known of the
-    training photos. With detectors, `locator` has the settings of the CHILI model that finds and draws the concepts,
-    and `wording` how they were read.
+    `unchecked_concepts` those of which they say too little. `ood_rank` is None where nothing is known of the
+    training photos. With detectors, `parsed_concepts` holds how the concepts were read.
     """
 
     model_type = "chili-classifier"
@@ -33,17 +32,10 @@ class ChiliClassifierConfig(ConceptConfig):
     weak_concepts: list | tuple = ()
     scores: str = "object"
     concepts_per_class: int | None = None
-    prompt_template: str = "a photo of a {}."
-    calibration: dict | None = None
     embedding_size: int = 768
-    traced_layers: int = 1
-    traced_heads: int = 12
     unchecked_concepts: list | tuple = ()
-    familiar_rank: int | None = None
-    locator: dict | None = None
-    wording: dict | None = None
-    guide: dict | None = None
-    guide_bundled: bool = False
+    ood_rank: int | None = None
+    parsed_concepts: dict | None = None
 
     @property
     def detects(self) -> bool:

@@ -4,14 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 from math import isqrt
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
+from PIL import Image
 from transformers.utils import ModelOutput
 
 from modeling_chili.head_sums import head_sums
-from modeling_chili.wording import Wording
-from modeling_common.backbone import ImageTrace, finite
+from modeling_common.backbone import Backbone, ImageTrace, finite
+from modeling_localizer.concept_parser import ParsedConcepts
+from modeling_localizer.image_features import ImageFeatures
+from modeling_localizer.map_methods import MapMethod, Maps
 
 # Map values filtered at a time: small enough for a CPU's cache, large enough to keep a GPU busy.
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 2**18, 2**26
@@ -41,13 +44,16 @@ class ChiliOutput(ModelOutput):
     present: Any = None
 
 
-@dataclass
-class EncodedConcepts:
-    """The text side of the decomposition, computed once for a concept list."""
+@dataclass(kw_only=True)
+class EncodedConcepts(ParsedConcepts):
+    """Concepts with the backbone's output projections folded in, once for any number of photos."""
 
-    embeddings: torch.Tensor  # (concepts, dim)
     directions: torch.Tensor  # (layers * heads, head_dim, concepts)
-    wording: Wording | None = None  # None where each concept is taken as a whole
+
+
+def fold(backbone: Backbone, concepts: ParsedConcepts) -> EncodedConcepts:
+    parts: dict[str, Any] = {**vars(concepts), "directions": backbone.head_directions(concepts.embeddings)}
+    return EncodedConcepts(**parts)
 
 
 def _blocks(trace: ImageTrace, concepts: int) -> Iterator[tuple[slice, ...]]:
@@ -86,3 +92,26 @@ def decompose(
         head_maps = torch.einsum("bgnd,gdc->bcgn", trace.messages, concepts.directions)
         head_maps = head_maps.reshape(images, count, *head_weights.shape, *grid)
     return ChiliOutput(score, object_, context, raw - object_ - context, score - raw, *maps, head_maps)
+
+
+class RawMaps(MapMethod):
+    """Each patch's direct share of the score."""
+
+    name, view = "raw", "Raw and refined"
+    field: ClassVar[str] = "raw_map"
+
+    def maps(self, image: Image.Image, features: ImageFeatures, concepts: ParsedConcepts) -> Maps:
+        folded = fold(self.localizer.backbone, concepts)
+        return decompose(features.trace, folded, self.localizer.head_weights)[self.field][0]
+
+
+class ObjectMaps(RawMaps):
+    """The paper's method: the filtered shares of the heads that localise well."""
+
+    name, view, title, field = "chili", "Object and context", "object", "object_map"
+
+
+class ContextMaps(RawMaps):
+    """The filtered shares of the other heads."""
+
+    name, view, field, localises = "context", "Object and context", "context_map", False

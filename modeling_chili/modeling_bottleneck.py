@@ -12,23 +12,25 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import nn
 from transformers.utils import ModelOutput
 
 from modeling_chili.configuration_bottleneck import ChiliClassifierConfig
-from modeling_chili.decomposition import EncodedConcepts, decompose
-from modeling_chili.detectors import EXTRA_FEATURES, Detectors, Familiarity, photo_features
-from modeling_chili.modeling_chili import ChiliModel
-from modeling_chili.presence import PRESENT_FROM
-from modeling_chili.refinement import EncodedImages, encode_images
+from modeling_chili.decomposition import decompose, fold
 from modeling_chili.score_kinds import SCORE_KINDS
-from modeling_chili.wording import Wording
 from modeling_common.backbone import Backbone, finite
 from modeling_common.errors import InputError
-from modeling_common.modeling_guided import GuidedModel
+from modeling_localizer.concept_parser import ParsedConcepts
+from modeling_localizer.detectors import EXTRA_FEATURES, Detectors, OutOfDistributionDetector, detector_inputs
+from modeling_localizer.image_features import ImageFeatures
+from modeling_localizer.localizing_model import LocalizingModel
+from modeling_localizer.map_methods import Drawing, MapMethod
+from modeling_localizer.presence import PRESENT_FROM
 
 Interventions = Mapping[str, bool | float | None]
 _LEAST_SAY = 0.05  # of the largest contribution
+_LITERAL: dict[str, Any] = {"parses": {}, "texts": [], "taught": {}, "anchors": {}}
 
 
 def position_of(name: str, names: Sequence[str], kind: str) -> int:
@@ -43,6 +45,12 @@ def decide(logits: torch.Tensor, thresholds: torch.Tensor, multi_label: bool) ->
     if multi_label:
         return logits.sigmoid(), logits >= thresholds
     return logits.softmax(-1), nn.functional.one_hot(logits.argmax(-1), logits.shape[1]) > 0
+
+
+def largest(values: torch.Tensor, eligible: torch.Tensor, top_k: int) -> list[tuple[int, float]]:
+    order = values.argsort(descending=True, stable=True)
+    order = order[eligible[order]][:top_k]
+    return list(zip(order.tolist(), values[order].tolist(), strict=True))
 
 
 @dataclass
@@ -62,7 +70,7 @@ class ChiliClassifierOutput(ModelOutput):
     unfamiliar: Any = None
 
 
-class ChiliClassifier(GuidedModel):
+class ChiliClassifier(LocalizingModel):
     """A linear head on standardised concept scores, so that for each class
 
     logit = base value + Σ contributions,  contribution = weight · (score - training mean) / training deviation
@@ -73,7 +81,6 @@ class ChiliClassifier(GuidedModel):
 
     config_class = ChiliClassifierConfig
     main_input_name = "pixel_values"
-    head_weights: torch.Tensor
     concept_embeddings: torch.Tensor
     score_mean: torch.Tensor
     score_scale: torch.Tensor
@@ -83,53 +90,42 @@ class ChiliClassifier(GuidedModel):
     text_embeddings: torch.Tensor
 
     def _build(self) -> None:
+        super()._build()
         config = self.config
         if config.scores not in SCORE_KINDS:
             raise InputError(f"scores must be one of {list(SCORE_KINDS)}, not {config.scores!r}.")
         concepts, classes = len(config.concepts), len(config.classes)
         self.head = nn.Linear(concepts, classes)
-        self.register_buffer("head_weights", torch.ones(config.traced_layers, config.traced_heads))
         self.register_buffer("concept_embeddings", torch.zeros(concepts, config.embedding_size))
         self.register_buffer("score_mean", torch.zeros(concepts))
         self.register_buffer("score_scale", torch.ones(concepts))
         self.register_buffer("score_levels", torch.zeros(2, concepts))
         self.register_buffer("thresholds", torch.zeros(classes))
         self.register_buffer("class_lifts", torch.zeros(3, classes, concepts))
-        if config.familiar_rank is not None:
-            self.familiarity = Familiarity(config.familiar_rank, config.embedding_size)
+        if config.ood_rank is not None:
+            self.ood_detector = OutOfDistributionDetector(config.ood_rank, config.embedding_size)
         if config.detects:
             self.detectors = Detectors(concepts, config.embedding_size + EXTRA_FEATURES)
-            if texts := len(config.wording["texts"]):
-                self.register_buffer("text_embeddings", torch.zeros(texts, config.embedding_size))
-            for name, shape in (config.locator["tensor_shapes"] or {}).items():
-                self.register_buffer(name, torch.zeros(shape))
+        stored = config.parsed_concepts or _LITERAL
+        self._parsed = ParsedConcepts.restored(stored, list(config.concepts))
+        if stored["texts"]:
+            self.register_buffer("text_embeddings", torch.zeros(len(stored["texts"]), config.embedding_size))
 
     @contextmanager
     def _bundling(self, folder: Path, self_contained: bool | None) -> Iterator[None]:
         with super()._bundling(folder, self_contained) if self.config.detects else nullcontext():
             yield
 
-    def _locator(self) -> ChiliModel:
-        """The CHILI model that the detectors read, on this model's own tensors."""
-        shared = {name: getattr(self.config, name) for name in ("prompt_template", "resize", "calibration", "guide")}
-        model = ChiliModel.from_backbone(self.backbone, **shared, **self.config.locator)
-        for name in ("head_weights", *(model.config.tensor_shapes or ())):
-            setattr(model, name, getattr(self, name))
-        model._guide, model._hub = self._guide, self._hub
-        return model
-
-    def _wording(self, columns: Sequence[int] | None = None) -> Wording:
-        embeddings = torch.cat([self.concept_embeddings, getattr(self, "text_embeddings", self.concept_embeddings[:0])])
-        whole = Wording.restored(self.config.wording, self.config.concepts, embeddings.float())
-        return whole if columns is None else replace(whole, readings=[whole.readings[at] for at in columns])
-
     @classmethod
     def _geometry(cls, backbone: Backbone) -> dict[str, Any]:
-        return {
-            "embedding_size": backbone.embedding_size,
-            "traced_layers": backbone.traced_layers,
-            "traced_heads": backbone.heads,
-        }
+        return {**super()._geometry(backbone), "embedding_size": backbone.embedding_size}
+
+    @property
+    def concepts(self) -> ParsedConcepts:
+        """As they were parsed when it was fitted."""
+        own = self.concept_embeddings.float()
+        table = torch.cat([own, self.text_embeddings.float()]) if hasattr(self, "text_embeddings") else own
+        return replace(self._parsed, embeddings=own, text_embeddings=table)
 
     def _save_extras(self, folder: Path) -> None:
         """The same preparation as a stock image processor, for AutoImageProcessor and "image-classification"."""
@@ -190,12 +186,7 @@ class ChiliClassifier(GuidedModel):
         row = position_of(label, self.config.classes, "class") if isinstance(label, str) else label
         return self._standardised(concept_scores) * self.head.weight[row].float()
 
-    def _largest(self, contributions: torch.Tensor, eligible: torch.Tensor, top_k: int) -> list[tuple[int, float]]:
-        order = contributions.argsort(descending=True, stable=True)
-        order = order[eligible[order]][:top_k]
-        return list(zip(order.tolist(), contributions[order].tolist(), strict=True))
-
-    def _telling(self, concept_scores: torch.Tensor, label: int) -> torch.Tensor:
+    def speaks_for(self, concept_scores: torch.Tensor, label: int) -> torch.Tensor:
         """Which concepts speak for the class by being there, and not negligibly."""
         contributions = self.contributions(concept_scores, label)
         return (self.head.weight[label] > 0) & (contributions > _LEAST_SAY * contributions.max().clamp(min=0))
@@ -206,17 +197,18 @@ class ChiliClassifier(GuidedModel):
         With detectors, those are concepts that the photo has.
         """
         contributions, weights = self.contributions(concept_scores, label).detach(), self.head.weight[label]
-        found = (concept_scores.to(self.device) >= PRESENT_FROM) & self._telling(concept_scores, label)
-        return self._largest(contributions, found if self.config.detects else weights != 0, top_k)
+        found = (concept_scores.to(self.device) >= PRESENT_FROM) & self.speaks_for(concept_scores, label)
+        return largest(contributions, found if self.config.detects else weights != 0, top_k)
 
     def describe(self, concept_scores: torch.Tensor, label: int, column: int) -> dict[str, Any]:
         """One concept's part in a class's logit.
 
         It is `absent` if its detector says so, or else if its score lies on that side of the training mean.
         """
-        config, score, (low, high) = self.config, concept_scores[column].item(), self.score_levels[:, column].tolist()
+        config, name, score = self.config, self.config.concepts[column], concept_scores[column].item()
+        low, high = self.score_levels[:, column].tolist()
         offset = score - (PRESENT_FROM if config.detects else self.score_mean[column].item())
-        unchecked = (name := config.concepts[column]) in config.unchecked_concepts
+        unchecked = name in config.unchecked_concepts
         return {
             "concept": name,
             "contribution": self.contributions(concept_scores, label)[column].item(),
@@ -242,7 +234,7 @@ class ChiliClassifier(GuidedModel):
             used = weights > 0 if self.config.detects else weights != 0
             explained[name] = [
                 {**self.describe(means, row, i), "context_share": shares[i], "mostly_context": shares[i] > 0.5}
-                for i, _ in self._largest(self.contributions(means, row).detach(), used, top_k)
+                for i, _ in largest(self.contributions(means, row).detach(), used, top_k)
             ]
         return explained
 
@@ -252,27 +244,38 @@ class ChiliClassifier(GuidedModel):
         labels: torch.Tensor | None = None,
         interventions: Interventions | None = None,
     ) -> ChiliClassifierOutput:
-        return self._answer(pixel_values, labels, interventions)[0]
+        return self.classify_images(self.localizer.encode_images(pixel_values), labels, interventions)
 
-    def _detected(self, images: EncodedImages | None) -> torch.Tensor:
-        assert images is not None
-        return self.detectors(self._locator()._finder().log_chances(images, self._wording()), photo_features(images))
-
-    def _answer(
-        self, pixel_values: torch.Tensor, labels: torch.Tensor | None = None, interventions: Interventions | None = None
-    ) -> tuple[ChiliClassifierOutput, EncodedImages | None]:
-        """With the encoding that detectors read, from which their maps are drawn too."""
-        read, embeddings = SCORE_KINDS[self.config.scores].read, self.concept_embeddings.float()
-        images = None if read else encode_images(self.backbone, pixel_values)
-        trace = images.trace if images else self.backbone.trace(pixel_values)
-        concepts = EncodedConcepts(embeddings, self.backbone.head_directions(embeddings))
-        parts = decompose(trace, concepts, self.head_weights)
-        output = self.classify(read(parts) if read else self._detected(images), interventions)
-        known = self.config.familiar_rank is not None
-        unfamiliar = self.familiarity(trace.embedding) if known else torch.zeros_like(output.predicted[:, 0])
+    def classify_images(
+        self, features: ImageFeatures, labels: torch.Tensor | None = None, interventions: Interventions | None = None
+    ) -> ChiliClassifierOutput:
+        """`forward` for photos that the localizer has encoded, so that their maps need no second pass."""
+        concepts, read = self.concepts, SCORE_KINDS[self.config.scores].read
+        parts = decompose(features.trace, fold(self.backbone, concepts), self.localizer.head_weights)
+        if read:
+            scores = read(parts)
+        else:
+            presence = self.localizer.presence_with_subjects(features, concepts)
+            scores = self.detectors(*detector_inputs(features, presence))
+        output = self.classify(scores, interventions)
+        known = self.config.ood_rank is not None
+        unfamiliar = self.ood_detector(features.embedding) if known else torch.zeros_like(output.predicted[:, 0])
         loss = None
         if labels is not None and self.config.multi_label:
             loss = nn.functional.binary_cross_entropy_with_logits(output.logits, labels.to(output.logits))
         elif labels is not None:
             loss = nn.functional.cross_entropy(output.logits, labels.to(self.device))
-        return ChiliClassifierOutput(loss=loss, object_map=parts.object_map, unfamiliar=unfamiliar, **output), images
+        return ChiliClassifierOutput(loss=loss, object_map=parts.object_map, unfamiliar=unfamiliar, **output)
+
+    @property
+    def map_method(self) -> MapMethod:
+        """Detectors' reasons get the best maps, and others the object maps."""
+        return self.localizer.map_method(SCORE_KINDS[self.config.scores].map_method)
+
+    def heatmaps(
+        self, image: Image.Image, features: ImageFeatures, columns: Sequence[int], onto: Image.Image | None = None
+    ) -> list[Drawing]:
+        """Where some of its concepts are in one photo."""
+        if not columns:
+            return []
+        return list(self.localizer.heatmaps(image, features, self.concepts.select(columns), self.map_method.name, onto))

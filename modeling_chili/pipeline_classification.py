@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 
+from modeling_chili.attribution import Reason, attribute
 from modeling_chili.modeling_bottleneck import ChiliClassifier, Interventions, position_of
-from modeling_chili.reasons import Reason, account_for
-from modeling_chili.sightings import sightings
 from modeling_common.errors import InputError
 from modeling_common.pipeline_base import ImagePipeline
 
@@ -22,7 +21,8 @@ class ConceptClassificationPipeline(ImagePipeline):
     `base_value`, the listed contributions and `other_concepts` sum to `logit`. `labels` are all that apply, and
     `probabilities` covers every class. `top_k` is the number of concepts, `label` explains another class,
     `interventions` is as in `ChiliClassifier.classify`, and `heatmaps=False` leaves the maps out. `unsure`,
-    `missing`, `against` and `rival` are as in `Account`, and `unfamiliar` marks a photo unlike the training photos.
+    `missing` and `against` are as in `Attribution`, `rival` is its `runner_up`, and
+    `unfamiliar` marks a photo unlike the training photos.
     """
 
     model: ChiliClassifier
@@ -42,33 +42,37 @@ class ConceptClassificationPipeline(ImagePipeline):
         return {}, during, {name: value for name, value in after.items() if value is not None}
 
     def _forward(self, batch: list[dict[str, Any]], interventions: Interventions | None = None) -> list[dict[str, Any]]:
-        images, pixels = [item["image"] for item in batch], torch.stack([item["pixels"] for item in batch])
-        return [{"seen": seen} for seen in sightings(self.model, images, pixels, interventions)]
+        features = self.model.localizer.encode_images(torch.stack([item["pixels"] for item in batch]))
+        output = self.model.classify_images(features, interventions=interventions)
+        return [
+            {"image": item["image"], "features": features[row], **{name: output[name][row] for name in output}}
+            for row, item in enumerate(batch)
+        ]
 
     @torch.no_grad()
     def postprocess(
         self, output: dict[str, Any], top_k: int = 5, row: int | None = None, heatmaps: bool = True
     ) -> dict[str, Any]:
-        seen = output["seen"]
-        config, output = self.model.config, seen.output
+        config = self.model.config
         row = int(output["logits"].argmax()) if row is None else row
-        account = account_for(self.model, output["concept_scores"], row, top_k)
-        concepts = _listed(account.reasons)
+        attribution = attribute(self.model, output["concept_scores"].to(self.model.device), row, top_k)
+        concepts = _listed(attribution.reasons)
         if heatmaps:
-            drawn = seen.heatmaps([reason.column for reason in account.reasons])
-            concepts = [{**concept, "heatmap": heatmap} for concept, heatmap in zip(concepts, drawn, strict=True)]
+            columns = [reason.column for reason in attribution.reasons]
+            drawings = self.model.heatmaps(output["image"], output["features"], columns)
+            concepts = [{**each, "heatmap": heatmap} for each, (heatmap, _) in zip(concepts, drawings, strict=True)]
         return {
-            "label": account.label,
+            "label": attribution.label,
             "score": output["probabilities"][row].item(),
             "unfamiliar": bool(output["unfamiliar"]),
             "concepts": concepts,
-            "unsure": _listed(account.unsure),
-            "missing": _listed(account.missing),
-            "against": _listed(account.against),
-            "rival": account.rival,
-            "logit": account.logit,
-            "base_value": account.base_value,
-            "other_concepts": account.other_concepts,
+            "unsure": _listed(attribution.unsure),
+            "missing": _listed(attribution.missing),
+            "against": _listed(attribution.against),
+            "rival": attribution.runner_up,
+            "logit": attribution.logit,
+            "base_value": attribution.base_value,
+            "other_concepts": attribution.other_concepts,
             "labels": [name for name, applies in zip(config.classes, output["predicted"], strict=True) if applies],
             "probabilities": dict(zip(config.classes, output["probabilities"].tolist(), strict=True)),
         }

@@ -7,17 +7,18 @@ from typing import Any
 import torch
 
 from modeling_chili.decomposition import EncodedConcepts
-from modeling_chili.modeling_chili import PARTS, ChiliModel, checked_method, map_of
-from modeling_chili.presence import verdict
-from modeling_chili.processing_chili import checked_concepts
+from modeling_chili.modeling_chili import PARTS, ChiliModel
+from modeling_common.limits import checked_concepts
 from modeling_common.pipeline_base import ImagePipeline
+from modeling_localizer.map_methods import checked_method
+from modeling_localizer.presence import verdict
 
 
 class ConceptLocalizationPipeline(ImagePipeline):
-    """`pipe(image, concepts=["beak", "wing"], method="refined")` gives one dictionary per concept.
+    """`pipe(image, concepts=["beak", "wing"])` gives one dictionary per concept.
 
-    `template` overrides the model's prompt. `heatmaps=False` leaves out `heatmap` and `mask`, which have the image's
-    size and dominate memory with many concepts.
+    `method` names the heatmaps, by default "sharp". `template` overrides the model's prompt. `heatmaps=False` leaves
+    out `heatmap` and `mask`, which have the image's size and dominate memory with many concepts.
     """
 
     model: ChiliModel
@@ -26,7 +27,7 @@ class ConceptLocalizationPipeline(ImagePipeline):
         super().__init__(*args, **kwargs)
         model = self.model
         if not model.config.calibration:
-            warnings.warn(model.calibration_note, stacklevel=2)
+            warnings.warn(model.config.calibration_note, stacklevel=2)
 
         @lru_cache(maxsize=2)
         def encode(concepts: tuple[str, ...], template: str, *_placement: object) -> EncodedConcepts:
@@ -54,35 +55,28 @@ class ConceptLocalizationPipeline(ImagePipeline):
         self,
         batch: list[dict],
         concepts: list[str] | None = None,
-        method: str = "refined",
+        method: str | None = None,
         template: str | None = None,
         heatmaps: bool = True,
     ) -> list[dict]:
         model, names = self.model, checked_concepts(concepts)
         template = model.config.prompt_template if template is None else template
-        prompts = model.processor.prompts(names, template)
+        prompts = model.config.prompts(names, template)
         encoded = self._encode(tuple(names), template, model.device, model.dtype)
-        images = model.encode_images(torch.stack([item["pixels"] for item in batch]))
-        output = model.locate(images, encoded)
+        features = model.encode_images(torch.stack([item["pixels"] for item in batch]))
+        output = model.score(features, encoded)
         numbers = {name: output[name].tolist() for name in (*PARTS, "probability", "present")}
         results = []
         for row, item in enumerate(batch):
-            found = [
-                {"concept": concept, "prompt": prompt, **{name: rows[row][column] for name, rows in numbers.items()}}
-                for column, (concept, prompt) in enumerate(zip(names, prompts, strict=True))
-            ]
-            for result in found:
-                result["verdict"] = verdict(result["probability"])
-            if heatmaps:
-                sharp = method == "sharp"
-                maps = model.sharp_maps(item["image"], encoded, images[row]) if sharp else output[map_of(method)][row]
-                item = {"image": item["image"], "maps": maps, "method": method}
-            results.append({"found": found, "drawn": item if heatmaps else None})
+            found = []
+            for column, (concept, prompt) in enumerate(zip(names, prompts, strict=True)):
+                own = {name: rows[row][column] for name, rows in numbers.items()}
+                found.append({"concept": concept, "prompt": prompt, **own, "verdict": verdict(own["probability"])})
+            drawings = model.localizer.heatmaps(item["image"], features[row], encoded, method) if heatmaps else ()
+            for result, drawing in zip(found, drawings, strict=False):
+                result["heatmap"], result["mask"] = drawing
+            results.append({"found": found})
         return results
 
-    def postprocess(self, output: dict[str, Any], heatmaps: bool = True) -> list[dict[str, Any]]:
-        if heatmaps and (drawn := output["drawn"]):
-            drawings = self.model.draw_all(drawn["maps"], drawn["image"], drawn["method"])
-            for result, drawing in zip(output["found"], drawings, strict=True):
-                result["heatmap"], result["mask"] = drawing
+    def postprocess(self, output: dict[str, Any]) -> list[dict[str, Any]]:
         return output["found"]

@@ -13,22 +13,8 @@ from modeling_chili.configuration_chili import ChiliConfig
 from modeling_common.backbone_loading import ADAPTERS
 from modeling_common.errors import InputError
 from modeling_common.images import open_image
-from modeling_common.limits import check_concept_count
 from modeling_common.modeling_base import hub_options
-
-_PLACEHOLDER = re.compile(r"\{(?:concept|name)?\}")
-
-
-def checked_concepts(concepts: str | Iterable[str] | None) -> list[str]:
-    """A non-empty list of non-empty strings. A bare string is one concept."""
-    concepts = [concepts] if isinstance(concepts, str) else [] if concepts is None else list(concepts)
-    if not concepts:
-        raise InputError('The concept list is empty. Name at least one concept, as in concepts=["beak", "wing"].')
-    check_concept_count(len(concepts))
-    for index, concept in enumerate(concepts):
-        if not isinstance(concept, str) or not concept.strip():
-            raise InputError(f"concepts[{index}] is {concept!r}. Every concept must be a non-empty string.")
-    return concepts
+from modeling_localizer.configuration_localizer import PLACEHOLDER
 
 
 class ChiliProcessor:
@@ -54,19 +40,12 @@ class ChiliProcessor:
         if not Path(save_directory, "config.json").exists():
             self.config.save_pretrained(save_directory)
 
-    def prompts(self, concepts: str | Iterable[str] | None, template: str | None = None) -> list[str]:
-        template = self.config.prompt_template if template is None else template
-        pieces = _PLACEHOLDER.split(template)
-        if len(pieces) == 1:
-            raise InputError(f"The prompt template {template!r} needs a {{}} for the concept, as in 'a photo of {{}}'.")
-        return [concept.strip().join(pieces) for concept in checked_concepts(concepts)]
-
     def tokenize(self, prompts: list[str]) -> torch.Tensor:
         return ADAPTERS[self.config.backbone_type].tokenize(self.tokenizer, prompts, self.config.text_window)
 
-    def _concepts_of(self, input_ids: torch.Tensor) -> list[str]:
+    def concepts_of(self, input_ids: torch.Tensor) -> list[str]:
         """The concepts that these prompts hold. A prompt from another template is quoted, and so taken as a whole."""
-        pieces = _PLACEHOLDER.split(self.config.prompt_template)
+        pieces = PLACEHOLDER.split(self.config.prompt_template)
         before, after = (r"\W*".join(re.findall(r"\w+", piece)) for piece in (pieces[0], pieces[-1]))
         pattern = re.compile(rf"\W*{before}\b\W*(\w.*?)\W*{after}\W*", re.IGNORECASE)
         texts = self.tokenizer.batch_decode(input_ids, skip_special_tokens=True)
@@ -86,5 +65,5 @@ class ChiliProcessor:
             images = images if isinstance(images, list | tuple) else [images]
             inputs["pixel_values"] = torch.stack([self.config.preparation.pixels(open_image(i)) for i in images])
         if concepts is not None:
-            inputs["input_ids"] = self.tokenize(self.prompts(concepts, template))
+            inputs["input_ids"] = self.tokenize(self.config.prompts(concepts, template))
         return BatchFeature(inputs, tensor_type=return_tensors)

@@ -12,15 +12,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ScoreKind:
-    """`read` gives (images, concepts) from CHILI's split of the scores. Without it, the scores are fitted detectors."""
+    """`read` gives (images, concepts) from CHILI's split of the scores. Without it, the scores are fitted detectors.
+
+    `map_method` draws the reasons; None is the localizer's default.
+    """
 
     about: str
     read: Callable[["ChiliOutput"], "torch.Tensor"] | None = None
+    map_method: str | None = None
 
 
 DETECTED = "detected"
 SCORE_KINDS = {
     DETECTED: ScoreKind("the probabilities of concept detectors"),
-    "object": ScoreKind("CHILI's object score", lambda parts: parts.object),
-    "plain": ScoreKind("the backbone's cosine", lambda parts: parts.score),
+    "object": ScoreKind("CHILI's object score", lambda parts: parts.object, "chili"),
+    "plain": ScoreKind("the backbone's cosine", lambda parts: parts.score, "chili"),
 }

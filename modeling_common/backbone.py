@@ -44,7 +44,7 @@ class ImageTrace:
 class PatchViews:
     """Three views of every patch, each (images, patches, features)."""
 
-    looks: torch.Tensor  # from the middle of the encoder, where tokens still describe their own patch
+    appearance: torch.Tensor  # from the middle of the encoder, where tokens still describe their own patch
     patches: torch.Tensor  # in the text's space
     regions: torch.Tensor  # the embedding that the patch's surroundings would have on their own
 
@@ -127,11 +127,11 @@ class Backbone(nn.Module, ABC):
 
     def trace_with_activations(self, pixel_values: torch.Tensor, layer: int) -> tuple[ImageTrace, torch.Tensor]:
         """`trace` and `activations(..., layer)` in one pass."""
-        with self._watching(layer) as seen:
+        with self.watching(layer) as seen:
             return self.trace(pixel_values), seen[0]
 
     @contextmanager
-    def _watching(self, layer: int) -> Iterator[list[torch.Tensor]]:
+    def watching(self, layer: int) -> Iterator[list[torch.Tensor]]:
         """A list to which each pass adds its `activations(..., layer)`."""
         seen: list[torch.Tensor] = []
         entry = self.model.vision_model.encoder.layers[layer].layer_norm1

@@ -20,6 +20,7 @@ from modeling_common.backbone_siglip import SiglipBackbone
 from modeling_common.errors import InputError, MissingFileError, ResourceError
 from modeling_common.offline import NO_HUB_KERNELS, how_to_get, one_download, reachable_copy
 
+DEFAULT_TEMPLATE = "a photo of a {}."
 DEFAULT_BACKBONE = "google/siglip-base-patch16-224"
 ADAPTERS: dict[str, type[Backbone]] = {"clip": ClipBackbone, "siglip": SiglipBackbone, "bert-clip": BertClipBackbone}
 _SUPPORTED = (

@@ -12,13 +12,13 @@ import transformers
 from modeling_common.code_export import export_code, flat_sources
 from modeling_common.errors import InputError
 from modeling_common.images import ImagePreparation
+from modeling_common.migration import FORMAT_VERSION, migrated_config
 from modeling_common.model_card import last_name
 from modeling_common.model_kinds import KINDS
 from modeling_common.ownership import Ledger
 from modeling_common.staging import staged, sweep
 
-FORMAT_VERSION = 2  # the newest that is read. Only a classifier with detectors has it, so older code opens the rest
-BACKBONE_FOLDER, GUIDE_FOLDER = "backbone", "guide"
+BACKBONE_FOLDER, PATCH_ENCODER_FOLDER = "backbone", "guide"
 WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
 
 if not is_dataclass(getattr(transformers, "PreTrainedConfig", None)):  # a saved model meets whichever is installed
@@ -64,12 +64,16 @@ class ConceptConfig(transformers.PreTrainedConfig):
             )
         super().__post_init__(**kwargs)
 
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
+        return super().from_dict(migrated_config(config_dict), **kwargs)
+
     @property
     def preparation(self) -> ImagePreparation:
         return ImagePreparation.of(self.image_settings or {}, self.resize)
 
     @property
-    def _backbone_name(self) -> str:
+    def backbone_name(self) -> str:
         """For pages that others may see: a Hub id, or a folder's name without its path."""
         return self.backbone_id if self.backbone_revision else last_name(self.backbone_id)
 
@@ -111,7 +115,7 @@ class ConceptConfig(transformers.PreTrainedConfig):
         if ledger.is_foreign("config.json"):  # a copy of such a model, whose files are set aside where they differ
             return
         names = [*sorted(flat_sources(cls._entry_points())), WEIGHTS, WEIGHTS_INDEX, *KINDS[cls.model_type].extra_files]
-        names += [BACKBONE_FOLDER, GUIDE_FOLDER] if self_contained else []
+        names += [BACKBONE_FOLDER, PATCH_ENCODER_FOLDER] if self_contained else []
         if taken := next(filter(ledger.is_foreign, names), None):
             raise InputError(f"'{folder}' has its own {taken}, whose name the model needs. Name a new folder.")
 

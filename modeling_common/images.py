@@ -241,6 +241,7 @@ class ImagePreparation:
     std: tuple[float, ...]
     resample: int = int(Image.Resampling.BICUBIC)
     resize: str = "squash"
+    covered: float = 1  # the share of each side that the patches cover, from the top left
 
     def __post_init__(self) -> None:
         if self.resize not in RESIZE_MODES:
@@ -249,7 +250,8 @@ class ImagePreparation:
     @classmethod
     def of(cls, settings: dict[str, Any], resize: str = "squash") -> "ImagePreparation":
         """From a backbone's `image_settings`."""
-        return cls(settings["size"], tuple(settings["mean"]), tuple(settings["std"]), settings["resample"], resize)
+        mean, std = tuple(settings["mean"]), tuple(settings["std"])
+        return cls(settings["size"], mean, std, settings["resample"], resize, settings.get("covered", 1))
 
     def _square(self, image: Image.Image, resample: int) -> Image.Image:
         if self.resize == "squash":
@@ -277,8 +279,11 @@ class ImagePreparation:
         import torch
 
         rows, columns = (height, width) if self.resize == "squash" else (min(width, height),) * 2
-        seen = torch.nn.functional.interpolate(grid[None, None].float().cpu(), (rows, columns), mode="bilinear")[0, 0]
-        heatmap = seen
+        size = round(rows * self.covered), round(columns * self.covered)
+        enlarged = torch.nn.functional.interpolate(grid[None, None].float().cpu(), size, mode="bilinear")
+        if size != (rows, columns):
+            enlarged = torch.nn.functional.pad(enlarged, (0, columns - size[1], 0, rows - size[0]), mode="replicate")
+        heatmap = seen = enlarged[0, 0]
         if (rows, columns) != (height, width):
             heatmap = torch.full((height, width), float(seen.min()))
             top, left = (height - rows) // 2, (width - columns) // 2

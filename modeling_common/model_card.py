@@ -7,6 +7,7 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from modeling_common.cards import SOURCE_LINE, as_text, join_card, sealed
+from modeling_common.migration import migrated_config
 from modeling_common.model_kinds import KINDS, ModelKind
 from modeling_common.region_words import REGION_WORDS
 
@@ -28,7 +29,7 @@ def listed_names(config: Mapping[str, Any]) -> dict[str, list[str]]:
     names = {
         "Classes": list((config.get("id2label") or {}).values()) if is_classifier else [],
         "Concepts": config.get("concepts") or vocabulary,
-        "Taught concepts": config.get("taught") or (config.get("locator") or {}).get("taught") or [],
+        "Taught concepts": migrated_config(config).get("taught") or [],
         "Ignored words": [word for word in config.get("region_words", ()) if word not in REGION_WORDS],
     }
     return {heading: listed for heading, listed in names.items() if listed}
@@ -53,7 +54,7 @@ def model_card(config: Mapping[str, Any], tags: Iterable[str] = ()) -> str:
         *_usage(kind, config.get("taught") or []),
         "## Base model",
         _base_model(config),
-        *_guide(config),
+        *_patch_encoder(config),
         "## Measured results",
         *_results(config),
         "## Limits",
@@ -108,7 +109,7 @@ def _base_model(config: Mapping[str, Any]) -> str:
     return f"Built on {origin}. This is the slim form, which holds only what was learnt and loads that model as well."
 
 
-def _guide(config: Mapping[str, Any]) -> list[str]:
+def _patch_encoder(config: Mapping[str, Any]) -> list[str]:
     if "guide_bundled" not in config or config.get("scores", "detected") != "detected":
         return []
     name = as_text((config.get("guide") or {}).get("id", "facebook/dinov2-small"))

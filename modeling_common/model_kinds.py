@@ -28,13 +28,13 @@ KINDS = {
             "context, register and remainder."
         ),
         call=_IMAGE
-        + 'for found in pipe(image, concepts=["beak", "wing"], method="sharp"):\n'
+        + 'for found in pipe(image, concepts=["beak", "wing"]):\n'
         + '    print(found["concept"], found["verdict"], found["object"], found["heatmap"].shape)',
         limits=(
             '"Object" and "context" compare attention heads that localise well with those that do not. They are not '
             "foreground against background.",
             "A heatmap is drawn for an absent concept too, so it does not prove that the concept is present.",
-            'Only `method="sharp"` draws what was taught. An untaught part\'s map often covers the whole thing.',
+            "An untaught part's map often covers the whole thing.",
         ),
         credits=(f"The method is that of {_CHILI}.",),
     ),

@@ -8,7 +8,7 @@ from typing import Any
 from modeling_common.backbone_loading import load_backbone, save_backbone
 from modeling_common.cards import CARD, read_card, split_card, users_card
 from modeling_common.code_export import flat_sources
-from modeling_common.configuration_base import BACKBONE_FOLDER, GUIDE_FOLDER, WEIGHTS, WEIGHTS_INDEX
+from modeling_common.configuration_base import BACKBONE_FOLDER, PATCH_ENCODER_FOLDER, WEIGHTS, WEIGHTS_INDEX
 from modeling_common.errors import InputError
 from modeling_common.hub_upload import Upload
 from modeling_common.model_card import last_name, listed_names, model_card
@@ -33,7 +33,7 @@ def model_upload(folder: Path, scratch: Path) -> Upload:
         if config["bundled_fingerprint"]:
             paths += _backbone_files(folder / BACKBONE_FOLDER)
         if config.get("guide_bundled"):
-            paths += _backbone_files(folder / GUIDE_FOLDER)
+            paths += _backbone_files(folder / PATCH_ENCODER_FOLDER)
         if empty := [path for path in paths if not path.stat().st_size]:
             raise InputError(f"{empty[0].name} is empty")
         public = remove_caption_text(config, folder)

@@ -18,6 +18,7 @@ from modeling_common.cards import CARD, spared_card
 from modeling_common.configuration_base import BACKBONE_FOLDER, WEIGHTS, WEIGHTS_INDEX, ConceptConfig
 from modeling_common.errors import InputError, ResourceError
 from modeling_common.hub_upload import Destination, logger
+from modeling_common.migration import WEIGHT_NAMES, migrated_config, migrated_image_settings, migrated_name
 from modeling_common.model_card import model_card
 from modeling_common.model_upload import LOCAL_BACKBONE, model_upload
 from modeling_common.offline import NO_HUB_KERNELS
@@ -59,7 +60,7 @@ class ConceptModel(PreTrainedModel):
         self._build()
         self.post_init()
         if torch.get_default_device().type != "meta":  # on "meta", from_pretrained is at work and adds it afterwards
-            self._attach(backbone or load_backbone(config.backbone_id, revision=config.backbone_revision))
+            self.attach(backbone or load_backbone(config.backbone_id, revision=config.backbone_revision))
 
     def _build(self) -> None:
         """Create this model's own parameters and buffers."""
@@ -73,7 +74,7 @@ class ConceptModel(PreTrainedModel):
         """The config fields that follow from the backbone."""
         return {}
 
-    def _attach(self, backbone: Backbone) -> None:
+    def attach(self, backbone: Backbone) -> None:
         config = self.config
         if backbone.identity.fingerprint not in (config.backbone_fingerprint, config.bundled_fingerprint):
             raise InputError(
@@ -81,6 +82,7 @@ class ConceptModel(PreTrainedModel):
                 f"whose weights differ from those of '{backbone.identity.id}'. Use the original backbone, or "
                 "calibrate or fit again with this one."
             )
+        config.image_settings = migrated_image_settings(config.image_settings, backbone.image_settings)
         self.backbone = backbone
 
     @property
@@ -107,21 +109,19 @@ class ConceptModel(PreTrainedModel):
             backbone_id=backbone.identity.id,
             backbone_revision=backbone.identity.revision,
             backbone_fingerprint=backbone.identity.fingerprint,
-            image_settings=backbone.image_settings,
-            **cls._geometry(backbone),
-            **settings,
+            **{"image_settings": backbone.image_settings, **cls._geometry(backbone), **settings},
         )
         return cls(config, backbone).to(backbone.device).eval()
 
     @classmethod
-    def _like(cls: type[Model], model: "ConceptModel", dtype: torch.dtype | None = None, **settings: Any) -> Model:
+    def from_model(cls: type[Model], model: "ConceptModel", dtype: torch.dtype | None = None, **settings: Any) -> Model:
         """A loaded model as this class, in another precision or with other settings. The original stays as it is."""
-        old, config = model.backbone, cls.config_class.from_dict({**model.config.to_dict(), **settings})
+        old, config = model.backbone, cls.config_class.from_dict(migrated_config(model.config.to_dict()) | settings)
         weights = old.model if dtype in (None, precision_of(old.model)) else in_precision(old.model, dtype)
         identity = BackboneIdentity(**vars(old.identity))
         new = cls(config, ADAPTERS[weights.config.model_type](weights, old.tokenizer, old.image_settings, identity))
         own = {name: weight for name, weight in model.state_dict().items() if not name.startswith("backbone.")}
-        new.load_state_dict(own, strict=False)
+        new.load_state_dict({migrated_name(name): weight for name, weight in own.items()}, strict=False)
         with tempfile.TemporaryDirectory() as extras:
             model._save_extras(Path(extras))
             new._load_extras(extras, {})
@@ -138,7 +138,7 @@ class ConceptModel(PreTrainedModel):
         wants_report = kwargs.pop("output_loading_info", False)
         kwargs.update(dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True, **NO_HUB_KERNELS)
         try:
-            model, report = super().from_pretrained(source, *args, **kwargs)
+            model, report = super().from_pretrained(source, *args, key_mapping=WEIGHT_NAMES, **kwargs)
         except SafetensorError as error:
             raise ResourceError(
                 f"The weights in '{source}' are damaged ({error}). Restore or make them again."
@@ -159,7 +159,7 @@ class ConceptModel(PreTrainedModel):
         elif model.config.bundled_fingerprint and backbone.identity.revision:
             # An id cannot name a repository's sub-folder, so a new model on this backbone refers to the original.
             backbone.identity.id, backbone.identity.revision = model.config.backbone_id, model.config.backbone_revision
-        model._attach(backbone.to(model.device) if backbone is not moved else backbone)
+        model.attach(backbone.to(model.device) if backbone is not moved else backbone)
         model._load_extras(source, hub_options(kwargs))
         model._load_bundled(source, hub_options(kwargs))
         return (model, report) if wants_report else model  # type: ignore[return-value]
@@ -178,6 +178,12 @@ class ConceptModel(PreTrainedModel):
 
     def _save_extras(self, folder: Path) -> None:
         """Write any further files that the model needs."""
+
+    def extra_files(self) -> dict[str, bytes]:
+        """What it saves beside its config and its weights."""
+        with tempfile.TemporaryDirectory() as folder:
+            self._save_extras(Path(folder))
+            return {path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())}
 
     def _load_bundled(self, source: str | os.PathLike, hub: dict[str, Any]) -> None:
         """Read what `_bundling` wrote."""

@@ -15,7 +15,7 @@ QUIET_CHROMIUM = [
 ]  # fmt: skip
 WITHOUT_OUR_PACKAGES = """
 import sys
-for package in ("conceptlens", "modeling_common", "modeling_chili", "modeling_celf", "dataset_scripts", "textblob"):
+for package in ("conceptlens", "modeling_common", "modeling_localizer", "modeling_chili", "modeling_celf", "dataset_scripts"):
     sys.modules[package] = None
 """
 
@@ -28,14 +28,14 @@ def not_the_users_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def tiny_guide(tmp_path_factory):
+def tiny_patch_encoder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CONCEPTLENS_GUIDE", str(folder := tiny.save_guide(tmp_path_factory.mktemp("guide"))))
+        patch.setenv("CONCEPTLENS_GUIDE", str(folder := tiny.save_patch_encoder(tmp_path_factory.mktemp("guide"))))
         yield folder
 
 
 @pytest.fixture(autouse=True)
-def real_guide_when_pretrained(request, monkeypatch):
+def real_patch_encoder_when_pretrained(request, monkeypatch):
     if request.node.get_closest_marker("pretrained"):
         monkeypatch.delenv("CONCEPTLENS_GUIDE")
 

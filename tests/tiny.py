@@ -18,6 +18,7 @@ from transformers import (
 )
 
 TEXT = "a an the photo of is has with and no its on red green blue square circle bird crown belly wing beak"
+PATCH_MAPS = {"raw": "raw_map", "chili": "object_map", "context": "context_map", "refined": "refined_map"}
 TOWER = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 3, "num_attention_heads": 4}
 
 
@@ -57,7 +58,7 @@ def save_backbone(folder, family, patch=16, seed=0):
     return folder
 
 
-def save_guide(folder, seed=0):
+def save_patch_encoder(folder, seed=0):
     torch.manual_seed(seed)
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 2, "image_size": 8}
     model = Dinov2Model(Dinov2Config(**sizes))

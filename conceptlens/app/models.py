@@ -5,11 +5,12 @@ from functools import lru_cache
 import torch
 
 from conceptlens.app.inputs import KEPT_PHOTOS, Photo, opened, prepared
-from conceptlens.chili.cards import untiled
 from conceptlens.encoding import Scorer
-from conceptlens.models.resolving import Models, best_method
+from conceptlens.localization.cards import untiled
+from conceptlens.models.resolving import Models
 from modeling_celf import CelfExtractor, CelfRetriever
 from modeling_chili import ChiliClassifier, ChiliOutput
+from modeling_localizer.map_methods import MapMethod, Maps
 
 
 class AppModels:
@@ -22,15 +23,16 @@ class AppModels:
         self.classifier = models.load(ChiliClassifier) if ChiliClassifier in models else None
         self._scorer, preparation = Scorer(chili), chili.config.preparation
         self._images = lru_cache(KEPT_PHOTOS)(lambda photo: chili.encode_images(prepared(photo, preparation)[0]))
-        self.method, self._sharp = best_method(chili), lru_cache(KEPT_PHOTOS)(self._draw_sharp)
+        self.methods, self._maps = chili.localizer.map_methods(), lru_cache(KEPT_PHOTOS)(self._make_maps)
 
     @torch.no_grad()
-    def locate(self, photo: Photo, concepts: list[str]) -> ChiliOutput:
-        return self.chili.locate(self._images(photo), self._scorer.worded(concepts))
+    def score(self, photo: Photo, concepts: list[str]) -> ChiliOutput:
+        return self.chili.score(self._images(photo), self._scorer.encode_concepts(concepts))
 
-    def sharp_maps(self, photo: Photo, concepts: list[str]) -> list[torch.Tensor]:
-        return self._sharp(photo, tuple(concepts))
+    def maps(self, photo: Photo, concepts: list[str], method: MapMethod) -> Maps:
+        return self._maps(photo, tuple(concepts), method)
 
-    def _draw_sharp(self, photo: Photo, concepts: tuple[str, ...]) -> list[torch.Tensor]:
+    @torch.no_grad()
+    def _make_maps(self, photo: Photo, concepts: tuple[str, ...], method: MapMethod) -> Maps:
         image = untiled(opened(photo))  # a visitor is waiting
-        return self.chili.sharp_maps(image, self._scorer.worded(concepts), self._images(photo))
+        return method.maps(image, self._images(photo), self._scorer.parsed(concepts))

@@ -16,7 +16,15 @@ from modeling_common.staging import staged, sweep
 # The checkout's spaces/ is a copy of these, which a test keeps equal.
 SPACE_FILES = Path(__file__).parent / "space_files"
 # A Space installs its requirements before its files arrive, so these travel beside app.py.
-PACKAGES = ("conceptlens", "modeling_common", "modeling_chili", "modeling_celf", "dataset_scripts", "evaluate_metrics")
+PACKAGES = (
+    "conceptlens",
+    "modeling_common",
+    "modeling_localizer",
+    "modeling_chili",
+    "modeling_celf",
+    "dataset_scripts",
+    "evaluate_metrics",
+)
 _ROOT = Path(__file__).parents[2]  # the checkout, or where the wheel is installed
 _NO_MODELS = "MODELS: list[str] = []"
 _LEFT_OUT = shutil.ignore_patterns("__pycache__", ".*")

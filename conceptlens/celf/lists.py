@@ -19,8 +19,7 @@ from conceptlens.data.typed import conjuncts, typed_entries
 from conceptlens.messages import InputError, logger
 from conceptlens.storage.processes import pick_device
 from modeling_celf.words import without_negation
-from modeling_chili.processing_chili import checked_concepts
-from modeling_common.limits import check_concept_count
+from modeling_common.limits import check_concept_count, checked_concepts
 
 Concepts: TypeAlias = str | os.PathLike[str] | Iterable[str]
 

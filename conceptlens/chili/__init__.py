@@ -1,1 +1,1 @@
-"""CHILI: calibration, explanations and the concept bottleneck."""
+"""CHILI's training."""

@@ -29,7 +29,7 @@ def explain(parser: ArgumentParser) -> Run:
         "--max-concepts", type=int, metavar="N", help="the most from captions (20), or to discover (40)"
     )
     parser.add_argument("--model", "--backbone", metavar="ID_OR_DIR", help=ANY_BACKBONE)
-    parser.add_argument("--method", help="the heatmaps to draw: sharp (the default), refined, chili or raw")
+    parser.add_argument("--method", help="the heatmaps to draw: sharp (the default), refined, chili, context or raw")
     parser.add_argument(
         "--export", metavar="FORMATS", help="also write any of coco, png (masks at full size) and parquet"
     )

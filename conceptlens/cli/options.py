@@ -70,14 +70,14 @@ def caption_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _say_what_was_read(data: Any, args: argparse.Namespace) -> None:
-    from conceptlens.data.account import account
+    from conceptlens.data.overview import overview
     from conceptlens.data.predictions import find_headings
 
     audited = []
     if "prediction_column" in args:
         found = find_headings(data, args.prediction_column, args.confidence_column)
         audited = [found.truth, found.prediction, found.confidence]
-    logger.info("%s", account(data, args.data, audited))
+    logger.info("%s", overview(data, args.data, audited))
 
 
 def keywords(args: argparse.Namespace) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from conceptlens.data.files import (
     IMAGE_FOLDERS,
     IMAGE_SUFFIXES,
     MASK_FOLDERS,
-    Finder,
+    FileResolver,
     is_image_name,
     metadata_file,
     subfolders,
@@ -20,16 +20,16 @@ from conceptlens.data.voc import Classes, add_outlines
 from dataset_scripts.voc import read_own_classes
 
 
-def _mask_of(photo: Path, masks: Path, finder: Finder) -> Path | None:
+def _mask_of(photo: Path, masks: Path, resolver: FileResolver) -> Path | None:
     names = (f"{photo.stem}.png", *(photo.stem + ending for ending in ("", "_mask", "_segmentation", "_gt")))
-    return next((path for name in names if (path := finder.image(masks, name)) and is_image_name(path.name)), None)
+    return next((path for name in names if (path := resolver.image(masks, name)) and is_image_name(path.name)), None)
 
 
 def read_class_masks(root: Path) -> list[Sample] | None:
-    samples, finder = [], Finder()
+    samples, resolver = [], FileResolver()
     for folder in [root, *(each for each in subfolders(root) if split_named(each.name))] if root.is_dir() else []:
         images, masks = (
-            next((place for name in names if (place := finder.find(folder, name)) and place.is_dir()), None)
+            next((place for name in names if (place := resolver.find(folder, name)) and place.is_dir()), None)
             for names in (IMAGE_FOLDERS, MASK_FOLDERS)
         )
         if not (images and masks):
@@ -38,14 +38,14 @@ def read_class_masks(root: Path) -> list[Sample] | None:
         above = [folder.resolve().parent] if split_named(folder.resolve().name) else []
         classes: Classes = next(filter(None, map(read_own_classes, [folder, root, *above])), [])
         photos = visible(images, *IMAGE_SUFFIXES)
-        found = {path: _mask_of(path, masks, finder) for path in photos}
+        found = {path: _mask_of(path, masks, resolver) for path in photos}
         # A class may be called "masks" too, and a table says more than this layout does.
         is_paired = 2 * sum(map(bool, found.values())) > len(photos) and not (
             metadata_file(folder) or metadata_file(root)
         )
         for path, mask in found.items() if is_paired or (classes and masks.name.lower() == "masks") else ():
             split = None if folder == root else split_named(folder.name)
-            samples.append(image_sample(path, path.relative_to(root).as_posix(), finder))
+            samples.append(image_sample(path, path.relative_to(root).as_posix(), resolver))
             samples[-1].split = split
             if mask and classes:
                 add_outlines(samples[-1], mask, classes)

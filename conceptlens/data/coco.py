@@ -6,8 +6,8 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from conceptlens.data.files import Finder, subfolders, visible
-from conceptlens.data.locating import Locator
+from conceptlens.data.files import FileResolver, subfolders, visible
+from conceptlens.data.locating import ImageLocator
 from conceptlens.data.masks import region_mask
 from conceptlens.data.samples import Caption, Sample, split_named
 from conceptlens.data.text import read_json, tidy
@@ -44,10 +44,10 @@ def _part(file: Path) -> str:
 
 def _image_folder(root: Path, part: str, names: list[str]) -> Path:
     part = part or "default"  # CVAT's name for no split
-    finder = Finder()
+    resolver = FileResolver()
     places = [root / part, root / "images" / part, root / part / "images", root / "images", root / "data", root]
     probes = [name.replace("\\", "/").split("/") for name in names[:50]]
-    return max(places, key=lambda place: (sum(bool(finder.find(place, *probe)) for probe in probes), place.is_dir()))
+    return max(places, key=lambda place: (sum(bool(resolver.find(place, *probe)) for probe in probes), place.is_dir()))
 
 
 def read_coco_samples(source: Path) -> list[Sample] | None:
@@ -55,10 +55,10 @@ def read_coco_samples(source: Path) -> list[Sample] | None:
     parts = defaultdict(list)
     for file in files:
         parts[_part(file)].append(file)
-    samples, name_of = [], Locator(root).name_of
+    samples, name_of = [], ImageLocator(root).name_of
     for part, part_files in parts.items():
         images = read_coco(part_files, read_json)
-        locate = Locator(_image_folder(root, part, [image.file_name for image in images]))
+        locate = ImageLocator(_image_folder(root, part, [image.file_name for image in images]))
         annotated = any(image.regions for image in images)
         for image in images:
             path = locate(tidy(image.file_name))

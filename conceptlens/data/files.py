@@ -82,7 +82,7 @@ def folded(name: str) -> str:
     return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
 
 
-class Finder:
+class FileResolver:
     """Looks names up as Windows and macOS do, whatever their letter case and accents. It lists each folder once."""
 
     def __init__(self) -> None:

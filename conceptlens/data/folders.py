@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from conceptlens.data.drawn.labelme import add_labelme, is_labelme
-from conceptlens.data.drawn.shapes import report_left_out
-from conceptlens.data.drawn.yolo import YOLO_LINE, add_yolo, label_file, listed_classes
-from conceptlens.data.files import IMAGE_FOLDERS, Finder, is_image_name, walk
+from conceptlens.data.annotation_formats.labelme import add_labelme, is_labelme
+from conceptlens.data.annotation_formats.shapes import report_left_out
+from conceptlens.data.annotation_formats.yolo import YOLO_LINE, add_yolo, label_file, listed_classes
+from conceptlens.data.files import IMAGE_FOLDERS, FileResolver, is_image_name, walk
 from conceptlens.data.samples import Caption, Sample, split_named, split_within
 from conceptlens.data.text import read_lines, tidy
 from conceptlens.data.voc import add_boxes, report_dropped
@@ -20,16 +20,16 @@ _UNREAD_PICTURES = (".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf", ".orf", ".rw
 _ALSO_CLASSES = ("train", "test", "valid", "dev")
 
 
-def _captions(path: Path, finder: Finder) -> list[Caption]:
+def _captions(path: Path, resolver: FileResolver) -> list[Caption]:
     names = (f"{path.stem}.txt", f"{path.name}.txt", f"{path.stem}.caption")
     folder = path.parent
-    if sidecar := next(filter(None, (finder.find(folder, name) for name in names)), None):
+    if sidecar := next(filter(None, (resolver.find(folder, name) for name in names)), None):
         return [Caption(tidy(line)) for line in read_lines(sidecar) if not YOLO_LINE.fullmatch(line)]
     return []
 
 
-def image_sample(path: Path, name: str, finder: Finder) -> Sample:
-    return Sample(printable(name), path, _captions(path, finder))
+def image_sample(path: Path, name: str, resolver: FileResolver) -> Sample:
+    return Sample(printable(name), path, _captions(path, resolver))
 
 
 def _affixed(names: Collection[str]) -> dict[str, str]:
@@ -101,19 +101,19 @@ def _meanings(pictures: Mapping[Parts, list[str]]) -> dict[Parts, tuple[str | No
 
 
 def _add_drawings(
-    samples: list[Sample], root: Path, places: list[Path], finder: Finder, left_out: Counter[str]
+    samples: list[Sample], root: Path, places: list[Path], resolver: FileResolver, left_out: Counter[str]
 ) -> None:
     """LabelMe's and YOLO's files for one folder's photos. The first of each kind tells what the others are."""
-    beside = [(s, path) for s in samples for place in places if (path := finder.find(place, f"{s.source.stem}.json"))]
+    beside = [(s, path) for s in samples for place in places if (path := resolver.find(place, f"{s.source.stem}.json"))]
     for sample, path in beside if beside and is_labelme(beside[0][1]) else ():
         add_labelme(sample, path, left_out)
     labels = [
-        (sample, path) for sample in samples if not sample.captions and (path := label_file(sample.source, finder))
+        (sample, path) for sample in samples if not sample.captions and (path := label_file(sample.source, resolver))
     ]
     first = next((lines[0] for _, path in labels if (lines := read_lines(path))), "")
     if YOLO_LINE.fullmatch(first):
         above = [folder for folder in places[0].parents if folder.is_relative_to(root)]
-        if classes := listed_classes([labels[0][1].parent, places[0], *above, root.absolute().parent], finder):
+        if classes := listed_classes([labels[0][1].parent, places[0], *above, root.absolute().parent], resolver):
             for sample, path in labels:
                 add_yolo(sample, path, classes, left_out)
         else:
@@ -121,7 +121,7 @@ def _add_drawings(
 
 
 def read_folder(root: Path) -> list[Sample]:
-    pictures, unread, finder, dropped = {}, [], Finder(), 0
+    pictures, unread, resolver, dropped = {}, [], FileResolver(), 0
     for folder, files in walk(root):
         unread += [name for name in files if name.lower().endswith(_UNREAD_PICTURES)]
         if names := [name for name in files if is_image_name(name)]:
@@ -132,15 +132,17 @@ def read_folder(root: Path) -> list[Sample]:
     left_out: Counter[str] = Counter()
     for parts, (split, label) in sorted(_meanings(pictures).items()):
         folder = root.joinpath(*parts)
-        above = finder.find(folder.parent, "annotations") if parts and parts[-1].lower() in IMAGE_FOLDERS else None
-        places = [folder, *filter(None, (finder.find(folder, "xml"), finder.find(folder, "annotations"), above))]
+        above = resolver.find(folder.parent, "annotations") if parts and parts[-1].lower() in IMAGE_FOLDERS else None
+        places = [folder, *filter(None, (resolver.find(folder, "xml"), resolver.find(folder, "annotations"), above))]
         for name in pictures[parts]:
-            sample = image_sample(folder / name, "/".join((*parts, name)), finder)
+            sample = image_sample(folder / name, "/".join((*parts, name)), resolver)
             sample.split, sample.labels = split, [label] if label else []
-            if boxes := next(filter(None, (finder.find(place, f"{sample.source.stem}.xml") for place in places)), None):
+            if boxes := next(
+                filter(None, (resolver.find(place, f"{sample.source.stem}.xml") for place in places)), None
+            ):
                 dropped += add_boxes(sample, boxes)
             samples.append(sample)
-        _add_drawings(samples[-len(pictures[parts]) :], root, places, finder, left_out)
+        _add_drawings(samples[-len(pictures[parts]) :], root, places, resolver, left_out)
     report_left_out(left_out)
     report_dropped(dropped)
     return samples

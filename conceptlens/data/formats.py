@@ -4,13 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from conceptlens.data.annotation_formats.cvat import read_cvat
+from conceptlens.data.annotation_formats.json_exports import read_create_ml, read_fiftyone
+from conceptlens.data.annotation_formats.label_studio import read_label_studio
+from conceptlens.data.annotation_formats.yolo import read_yolo
 from conceptlens.data.class_masks import read_class_masks
 from conceptlens.data.coco import read_coco_samples
 from conceptlens.data.columns import Named
-from conceptlens.data.drawn.cvat import read_cvat
-from conceptlens.data.drawn.json_exports import read_create_ml, read_fiftyone
-from conceptlens.data.drawn.label_studio import read_label_studio
-from conceptlens.data.drawn.yolo import read_yolo
 from conceptlens.data.masks import box_mask
 from conceptlens.data.samples import Caption, Sample
 from conceptlens.data.tables import refuse_columns

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from conceptlens.data.cells import is_blank
-from conceptlens.data.headless import guessed_header
+from conceptlens.data.headerless import guessed_header
 from conceptlens.data.samples import split_named
 from conceptlens.messages import InputError, logger
 from conceptlens.storage.tables import from_cell

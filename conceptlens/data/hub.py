@@ -9,7 +9,7 @@ import datasets
 import pyarrow as pa
 
 from conceptlens.data.columns import Columns, Named, find_columns
-from conceptlens.data.locating import Locator
+from conceptlens.data.locating import ImageLocator
 from conceptlens.data.rows import Row, image_source, samples_from_rows
 from conceptlens.data.samples import Embedded, Sample, split_named
 from conceptlens.data.stores import ROWS_AT_ONCE, Store, loaded_stores, object_store
@@ -19,7 +19,9 @@ from conceptlens.messages import InputError
 class _Picture(Embedded):
     __slots__ = ("column", "index", "locate", "position", "store")
 
-    def __init__(self, store: Store, locate: Locator, column: str, index: int, position: int | None = None) -> None:
+    def __init__(
+        self, store: Store, locate: ImageLocator, column: str, index: int, position: int | None = None
+    ) -> None:
         self.store, self.locate, self.column, self.index, self.position = store, locate, column, index, position
 
     def __call__(self) -> Any:
@@ -68,7 +70,7 @@ def _picture_cells(column: pa.ChunkedArray, start: int, picture: Callable[..., _
     return [cell(index, value) if value.is_valid else None for index, value in enumerate(column, start)]
 
 
-def _split_rows(source: str, store: Store, split: str, named: Named, locate: Locator) -> Iterator[Row]:
+def _split_rows(source: str, store: Store, split: str, named: Named, locate: ImageLocator) -> Iterator[Row]:
     features = store.features
     columns = _columns(source, features, named)
     pictured = [name for role in ("image", "mask") for name in columns.names.get(role, ())]
@@ -88,7 +90,7 @@ def _split_rows(source: str, store: Store, split: str, named: Named, locate: Loc
 
 
 def _samples(source: str, stores: Mapping[str, Store], named: Named, folder: Path) -> list[Sample]:
-    locate = Locator(folder, searches=folder != Path())
+    locate = ImageLocator(folder, searches=folder != Path())
     rows = (row for split, store in stores.items() for row in _split_rows(source, store, split, named, locate))
     return samples_from_rows(rows, locate)
 

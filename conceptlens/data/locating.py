@@ -14,7 +14,7 @@ from conceptlens.data.files import (
     IMAGE_SUFFIXES,
     MASK_FOLDERS,
     OURS,
-    Finder,
+    FileResolver,
     folded,
     subfolders,
     visible,
@@ -25,15 +25,15 @@ STUDIO_PATH = re.compile(r"(?:https?://[^/]+)?/data/(?:local-files/\?d=(?P<local
 _SEARCHED_LEVELS = 3
 
 
-class Locator:
+class ImageLocator:
     """Paths that a table or an annotation file gives, relative to its folder or to a folder of images in it.
 
     One that `searches` also looks in the other folders below, if the usual places hold hardly any picture.
     """
 
     def __init__(self, folder: Path, likely: Sequence[str] = (), searches: bool = False) -> None:
-        self.folder, self._finder, self._searches = folder, Finder(), searches
-        places = (self._finder.find(folder, name) for name in (*likely, *IMAGE_FOLDERS))
+        self.folder, self._resolver, self._searches = folder, FileResolver(), searches
+        places = (self._resolver.find(folder, name) for name in (*likely, *IMAGE_FOLDERS))
         self._places = [folder, *(place for place in places if place and place.is_dir())]
         self._prefix = f"{folder.as_posix().rstrip('/')}/"
 
@@ -71,7 +71,7 @@ class Locator:
         """The ends of a path that may lie here."""
         ends = [parts[start:] for start in range(len(parts))]
         if re.match(r"/?[A-Za-z]:/|//", text) or (
-            text.startswith("/") and not self._finder.find(Path("/"), *parts[:-1])
+            text.startswith("/") and not self._resolver.find(Path("/"), *parts[:-1])
         ):
             return ends[1:] or ends  # from another machine, whose folders above ours are unknown
         own = [folded(name) for name in self._own_parts]
@@ -96,9 +96,9 @@ class Locator:
         if studio := STUDIO_PATH.fullmatch(text):  # Label Studio puts a random prefix before an upload's name
             parts = unquote(studio["local"] or studio["upload"]).split("/")
             tails = [*(parts[start:] for start in range(len(parts))), [re.sub("^[0-9a-f]{8}-", "", parts[-1])]]
-        elif text.startswith("/") and (here := self._finder.image(Path("/"), *parts)):
+        elif text.startswith("/") and (here := self._resolver.image(Path("/"), *parts)):
             return here
         else:
             tails = self._tails(text, parts)
-        found = (self._finder.image(place, *tail) for tail in tails for place in self._places)
+        found = (self._resolver.image(place, *tail) for tail in tails for place in self._places)
         return next(filter(None, chain(found, map(self._searched, tails))), written)

@@ -14,11 +14,11 @@ from PIL import Image
 
 from conceptlens.data.columns import USUAL_NAMES, Named
 from conceptlens.data.directories import read_directory
-from conceptlens.data.files import IMAGE_SUFFIXES, Finder
+from conceptlens.data.files import IMAGE_SUFFIXES, FileResolver
 from conceptlens.data.folders import image_sample
 from conceptlens.data.formats import read_format
 from conceptlens.data.grids import Table
-from conceptlens.data.locating import Locator
+from conceptlens.data.locating import ImageLocator
 from conceptlens.data.masks import union
 from conceptlens.data.records import records_table
 from conceptlens.data.rows import samples_from_rows, unused_columns
@@ -44,7 +44,7 @@ def _read_file(path: Path, named: Named) -> list[Sample]:
     if path.suffix.lower() in TABLE_SUFFIXES:
         return read_table(path, named)
     refuse_columns(path, "no table", named)
-    return [image_sample(path, path.name, Finder())]
+    return [image_sample(path, path.name, FileResolver())]
 
 
 def _read_path(path: Path, variant: str | None, named: Named) -> list[Sample]:
@@ -65,10 +65,10 @@ def _read_path(path: Path, variant: str | None, named: Named) -> list[Sample]:
 def _read_items(items: list[Any], named: Named) -> list[Sample]:
     if items and isinstance(items[0], Mapping):
         table = records_table((f"Item {number}", item) for number, item in enumerate(items, 1))
-        return samples_from_rows(table_rows("the list", table, named), Locator(Path()))
-    finder = Finder()
+        return samples_from_rows(table_rows("the list", table, named), ImageLocator(Path()))
+    resolver = FileResolver()
     return [
-        image_sample(Path(item), str(item), finder)
+        image_sample(Path(item), str(item), resolver)
         if isinstance(item, str | os.PathLike)
         else Sample(f"image {i}", item)
         for i, item in enumerate(items)
@@ -81,7 +81,7 @@ def _read_frame(frame: Any, named: Named) -> list[Sample]:
     header = list(frame.columns)
     cells = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
     rows = ((f"Row {number}", dict(zip(header, row, strict=True))) for number, row in enumerate(cells, 1))
-    return samples_from_rows(table_rows("the DataFrame", Table(header, rows), named), Locator(Path()))
+    return samples_from_rows(table_rows("the DataFrame", Table(header, rows), named), ImageLocator(Path()))
 
 
 def _read_object(data: Any, named: Named) -> list[Sample]:

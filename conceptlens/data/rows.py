@@ -16,7 +16,7 @@ import numpy as np
 from conceptlens.data.cells import filled, is_blank, items, texts
 from conceptlens.data.columns import Columns
 from conceptlens.data.files import is_image_name
-from conceptlens.data.locating import STUDIO_PATH, Locator
+from conceptlens.data.locating import STUDIO_PATH, ImageLocator
 from conceptlens.data.marks import Mark
 from conceptlens.data.masks import cell_mask, union
 from conceptlens.data.samples import Caption, Sample, split_named
@@ -35,7 +35,7 @@ class Row(NamedTuple):
     name: str | None = None  # for an image that has no path
 
 
-def image_source(cell: Any, locate: Locator, folder: Any = None) -> Any:
+def image_source(cell: Any, locate: ImageLocator, folder: Any = None) -> Any:
     """An image or mask cell as something that can be opened."""
     if isinstance(cell, Mapping) and "counts" not in cell:
         cell = cell.get("bytes") or cell.get("path")
@@ -68,7 +68,7 @@ def _concepts(cells: Mapping[str, Any]) -> list[str]:
 class _Collector:
     """Rows that name the same image file become one sample."""
 
-    def __init__(self, locate: Locator) -> None:
+    def __init__(self, locate: ImageLocator) -> None:
         self.locate = locate
         self.samples: dict[Any, Sample] = {}
         self.masks: dict[tuple[Any, str], list[Callable[[], np.ndarray]]] = defaultdict(list)
@@ -177,7 +177,7 @@ def unused_columns() -> Iterator[dict[Any, None]]:
         _unused.reset(token)
 
 
-def _names_no_photos(top: list[Row], locate: Locator) -> bool:
+def _names_no_photos(top: list[Row], locate: ImageLocator) -> bool:
     """Whether a captioned table's image column holds something else: a description, or the ids of absent photos."""
     if not top or "image" in (columns := top[0].cells["columns"]).named or "caption" not in columns.names:
         return False
@@ -191,7 +191,7 @@ def _names_no_photos(top: list[Row], locate: Locator) -> bool:
     return is_text or "image" in columns.doubtful
 
 
-def samples_from_rows(rows: Iterable[Row], locate: Locator) -> list[Sample]:
+def samples_from_rows(rows: Iterable[Row], locate: ImageLocator) -> list[Sample]:
     top = list(islice(rows := iter(rows), _TELLING_ROWS))
     rows = chain(top, rows)
     if _names_no_photos(top, locate):

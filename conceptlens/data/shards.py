@@ -11,7 +11,7 @@ from typing import Any
 
 from conceptlens.data.columns import Columns, Named
 from conceptlens.data.files import is_clutter, is_image_name
-from conceptlens.data.locating import Locator
+from conceptlens.data.locating import ImageLocator
 from conceptlens.data.rows import Row, samples_from_rows
 from conceptlens.data.samples import Embedded, Sample, split_named, split_within
 from conceptlens.data.text import filled_lines
@@ -48,7 +48,7 @@ def _members(archive: tarfile.TarFile) -> Iterator[tuple[str, str, tarfile.TarIn
 
 
 @lru_cache(maxsize=256)
-def _likeness_to_a_photo(ending: str) -> tuple[bool, ...]:
+def _photo_priority(ending: str) -> tuple[bool, ...]:
     """`a.jpg` is the photo rather than `a.rgb.png`, and that rather than `a.depth.png`. Maps are seldom JPEGs."""
     kind, _, suffix = ending.rpartition(".")
     words = set(re.split(r"[\W_]+", kind))
@@ -77,7 +77,7 @@ def _records(shard: Path) -> Iterator[tuple[str, dict[str, Any]]]:
             if masks:
                 cells["mask"] = cells[masks[0]]
             if pictures:
-                yield printable(key), fields | cells | {"image": cells[max(pictures, key=_likeness_to_a_photo)]}
+                yield printable(key), fields | cells | {"image": cells[max(pictures, key=_photo_priority)]}
 
 
 def is_shard(path: Path) -> bool:
@@ -91,7 +91,7 @@ def is_shard(path: Path) -> bool:
 def _rows(shards: list[Path], root: Path, named: Named) -> Iterator[Row]:
     header: dict[str, None] = {}
     for shard in shards:
-        name = Locator(root).name_of(shard.with_suffix(""))
+        name = ImageLocator(root).name_of(shard.with_suffix(""))
         split = (split_named(shard.parent.name) if shard.parent != root else None) or split_within(shard.stem)
         try:
             for key, cells in _records(shard):
@@ -109,4 +109,4 @@ def _rows(shards: list[Path], root: Path, named: Named) -> Iterator[Row]:
 
 
 def read_shards(shards: list[Path], root: Path, named: Named) -> list[Sample]:
-    return samples_from_rows(_rows(shards, root, named), Locator(root))
+    return samples_from_rows(_rows(shards, root, named), ImageLocator(root))

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from conceptlens.data.columns import Columns, Named, find_columns
-from conceptlens.data.files import IMAGE_SUFFIXES, Finder
+from conceptlens.data.files import IMAGE_SUFFIXES, FileResolver
 from conceptlens.data.grids import Table, delimited_table, lines_table, workbook_tables
-from conceptlens.data.headless import spaced_lines
-from conceptlens.data.locating import Locator
+from conceptlens.data.headerless import spaced_lines
+from conceptlens.data.locating import ImageLocator
 from conceptlens.data.records import json_table, records_table
 from conceptlens.data.rows import Row, samples_from_rows
 from conceptlens.data.samples import Sample
@@ -46,7 +46,7 @@ def refuse_columns(path: Path, form: str, named: Named) -> None:
 
 def _token_table(path: Path, lines: list[tuple[int, str]]) -> Table:
     """Flickr8k's `image.jpg#0 caption`, with the splits of the three lists beside it."""
-    lists = {word: Finder().find(path.parent, f"Flickr_8k.{word}Images.txt") for word in ("train", "dev", "test")}
+    lists = {word: FileResolver().find(path.parent, f"Flickr_8k.{word}Images.txt") for word in ("train", "dev", "test")}
     splits = {name: word for word, file in lists.items() if file for name in read_lines(file)}
 
     def rows() -> Iterator[tuple[str, dict[str, Any]]]:
@@ -91,4 +91,4 @@ def table_rows(source: str, table: Table, named: Named) -> Iterator[Row]:
 
 def read_table(path: Path, named: Named) -> list[Sample]:
     rows = (row for table in _tables(path, named) for row in table_rows(str(path), table, named))
-    return samples_from_rows(rows, Locator(path.parent, (path.stem, f"{path.stem}_images"), searches=True))
+    return samples_from_rows(rows, ImageLocator(path.parent, (path.stem, f"{path.stem}_images"), searches=True))

@@ -2,12 +2,11 @@
 
 import re
 
-from modeling_chili.colours import COLOURS
-from modeling_chili.wording import read
+from modeling_localizer.concept_grammar import COLOUR, parse_concept
 
-_QUOTED, _COLOUR = r'(?<!\w)["“][^"“”]*["”]', "|".join([*COLOURS, "gray"])
+_QUOTED = r'(?<!\w)["“][^"“”]*["”]'
 # The "and" of "black and white dog" joins no concepts.
-WHOLE = rf"{_QUOTED}|\b(?i:{_COLOUR}) (?:and|&) (?i:{_COLOUR})\b"
+WHOLE = rf"{_QUOTED}|\b(?i:{COLOUR}) (?:and|&) (?i:{COLOUR})\b"
 _ENTRY = re.compile(rf"(?:{_QUOTED}|[^,;\n\uff0c\uff1b\u3001])+")
 _SENTENCE_END = re.compile(r"(?<=\w{3})(?<!\b(?i:mrs|var|spp))\. ")  # shorter words are mostly abbreviations
 _JOINT = re.compile(rf"({WHOLE})|(?:^| )(?i:and|or|&) ")
@@ -33,6 +32,7 @@ def typed_entries(text: str) -> list[str]:
 
 def conjuncts(entry: str) -> list[str]:
     """The concepts that "and" or "or" joins in one of those. "cat and no dog" and "red and striped hat" are one."""
-    if (reading := read(entry)).denied or reading.shown[0].descriptions[1:]:
+    parse = parse_concept(entry)
+    if parse.negated or parse.affirmed[0].attributes[1:]:
         return [entry]
     return typed_entries(_JOINT.sub(lambda found: found[1] or ",", entry))

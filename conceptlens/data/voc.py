@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from conceptlens.data.files import Finder, is_image_name, walk
+from conceptlens.data.files import FileResolver, is_image_name, walk
 from conceptlens.data.masks import box_mask, open_mask
 from conceptlens.data.samples import Sample, split_named
 from conceptlens.data.text import read_text, tidy
@@ -63,7 +63,7 @@ def add_outlines(sample: Sample, path: Path, classes: Classes) -> None:
 
 
 def read_voc_samples(root: Path) -> list[Sample] | None:
-    samples, finder, dropped, folders = [], Finder(), 0, voc_folders(root)
+    samples, resolver, dropped, folders = [], FileResolver(), 0, voc_folders(root)
     for year in folders:
         splits, classes = read_splits(year), read_own_classes(year) or _OFFICIAL
         if classes is _OFFICIAL and (year / "SegmentationClass").is_dir() and "VOC20" not in year.resolve().name:
@@ -73,9 +73,9 @@ def read_voc_samples(root: Path) -> list[Sample] | None:
             for path in (folder / name for name in files if is_image_name(name)):
                 split = split_named(splits.get("/".join((*below, path.stem)), ""))
                 sample = Sample(printable(path.relative_to(root).as_posix()), path, split=split)
-                if boxes := finder.find(year, "Annotations", *below, f"{path.stem}.xml"):
+                if boxes := resolver.find(year, "Annotations", *below, f"{path.stem}.xml"):
                     dropped += add_boxes(sample, boxes)
-                if outlines := finder.find(year, "SegmentationClass", *below, f"{path.stem}.png"):
+                if outlines := resolver.find(year, "SegmentationClass", *below, f"{path.stem}.png"):
                     add_outlines(sample, outlines, classes)
                 samples.append(sample)
     report_dropped(dropped)

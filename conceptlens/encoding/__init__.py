@@ -2,7 +2,7 @@
 
 from conceptlens.encoding.encoder import Encoder, compact
 from conceptlens.encoding.index import PhotoIndex
-from conceptlens.encoding.photos import KeptPass, PhotoPass
+from conceptlens.encoding.photos import PhotoPass, ResumablePass
 from conceptlens.encoding.scores import ConceptScores, Scorer
 
-__all__ = ["ConceptScores", "Encoder", "KeptPass", "PhotoIndex", "PhotoPass", "Scorer", "compact"]
+__all__ = ["ConceptScores", "Encoder", "PhotoIndex", "PhotoPass", "ResumablePass", "Scorer", "compact"]

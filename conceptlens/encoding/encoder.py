@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from itertools import dropwhile
+from itertools import dropwhile, repeat
 
 import torch
 from tqdm.auto import tqdm
@@ -14,9 +14,9 @@ from conceptlens.encoding.photos import PhotoPass
 from conceptlens.messages import logger
 from conceptlens.storage.keys import digest
 from conceptlens.storage.tensors import TensorCache
-from modeling_chili.refinement import EncodedImages, encode_images
 from modeling_common.backbone import Backbone, ImageTrace, PoolingBackbone, finite
 from modeling_common.images import ImagePreparation
+from modeling_localizer.image_features import ImageFeatures, encode_images
 
 TUNED_LAYERS = 2  # activations are kept this far below the top of the image encoder
 _MESSAGE_SCALE = 256.0  # they are tiny, and would lose their digits at the bottom of fp16's range
@@ -33,10 +33,9 @@ def compact(values: torch.Tensor) -> torch.Tensor:
     return _rounded(values).cpu()
 
 
-def _packed(images: EncodedImages) -> torch.Tensor:
+def _packed(images: ImageFeatures) -> torch.Tensor:
     """The views of each photo as one row."""
-    assert images.rgb is not None
-    views = images.trace.embedding, images.patches, images.regions, images.likeness, images.plainness, images.rgb
+    views = images.trace.embedding, images.patches, images.regions, images.affinity, images.plainness, images.rgb
     return torch.cat([view.flatten(1).to(images.patches.device) for view in views], 1)
 
 
@@ -55,7 +54,7 @@ class Encoder:
     def has(self, kind: str, sample: Sample) -> bool:
         return self._key(kind, sample) in self.cache
 
-    def remembered(
+    def cached(
         self, kind: str, items: Sequence[Sample | str], compute: Callable[[list[int]], Iterable[torch.Tensor]]
     ) -> torch.Tensor:
         """A tensor for each photo or text. `kind` must name all else that it depends on, beside this encoder."""
@@ -65,7 +64,7 @@ class Encoder:
         """Kept by their tokens without the padding, whose length may depend on the batch."""
         padding = self.backbone.tokenizer.pad_token_id
         keys = [repr(list(dropwhile(lambda token: token == padding, reversed(row)))) for row in ids.tolist()]
-        return self.remembered("text", keys, compute)
+        return self.cached("text", keys, compute)
 
     def read_text(self, ids: torch.Tensor, lengths: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """`Backbone.read_text`, which spares `texts` another pass."""
@@ -105,14 +104,14 @@ class Encoder:
             prepared = self.pixels(samples, rows) if pixels is None else pixels[rows]
             return map(compact, self.backbone.activations(prepared, self.layer))
 
-        return self.remembered("activations", samples, compute)
+        return self.cached("activations", samples, compute)
 
     def _embeddings(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None) -> torch.Tensor:
         def compute(rows: list[int]) -> torch.Tensor:
             hidden = self.activations([samples[row] for row in rows], None if pixels is None else pixels[rows])
             return self.backbone.embed_activations(hidden, self.layer)
 
-        return self.remembered("embedding", samples, compute)
+        return self.cached("embedding", samples, compute)
 
     def batches(self, samples: Sequence[Sample], task: str) -> Iterable[list[Sample]]:
         return (batch.samples for batch in self.photos.loop(samples, Sample.content_hash, task))
@@ -135,11 +134,11 @@ class Encoder:
             else:
                 prepared = self.pixels(some) if prepared is None else prepared
                 trace, hidden = self.backbone.trace_with_activations(prepared, self.layer)
-                self.remembered("activations", some, lambda missing: map(compact, hidden[missing]))
+                self.cached("activations", some, lambda missing: map(compact, hidden[missing]))
             self._keep_embeddings(some, trace)
             return map(compact, trace.messages * _MESSAGE_SCALE)
 
-        messages = self.remembered("messages", samples, compute).to(self.backbone.device).float() / _MESSAGE_SCALE
+        messages = self.cached("messages", samples, compute).to(self.backbone.device).float() / _MESSAGE_SCALE
         return ImageTrace(self._embeddings(samples, pixels).to(messages.device), messages)
 
     @property
@@ -147,30 +146,30 @@ class Encoder:
         """Where one whole pass leaves its messages. Those that `trace` makes of rounded activations differ a little."""
         return "shares" if isinstance(self.backbone, PoolingBackbone) else "messages"
 
-    def _encode(self, samples: Sequence[Sample], pixels: torch.Tensor) -> EncodedImages:
+    def _encode(self, samples: Sequence[Sample], pixels: torch.Tensor) -> ImageFeatures:
         """What the pass yields beside the views is kept at once, so that no other pass follows."""
-        with self.backbone._watching(self.layer) as hidden:
+        with self.backbone.watching(self.layer) as hidden:
             images = encode_images(self.backbone, pixels)
-        self.remembered("activations", samples, lambda rows: map(compact, hidden[0][rows]))
+        self.cached("activations", samples, lambda rows: map(compact, hidden[0][rows]))
         if not isinstance(self.backbone, PoolingBackbone):
             self._keep_embeddings(samples, images.trace)
-        self.remembered(self._shares, samples, lambda rows: map(compact, images.trace.messages[rows] * _MESSAGE_SCALE))
+        self.cached(self._shares, samples, lambda rows: map(compact, images.trace.messages[rows] * _MESSAGE_SCALE))
         return images
 
-    def _unpacked(self, rows: torch.Tensor) -> EncodedImages:
+    def _unpacked(self, rows: torch.Tensor) -> ImageFeatures:
         shapes = self._view_shapes
-        parts = zip(rows.to(self.backbone.device).split(list(map(math.prod, shapes)), 1), shapes, strict=True)
-        embedding, patches, regions, likeness, plainness, rgb = (part.float().unflatten(1, s) for part, s in parts)
-        return EncodedImages(ImageTrace(embedding, embedding[:, :0]), patches, regions, likeness, plainness, rgb)
+        parts = rows.to(self.backbone.device).float().split(list(map(math.prod, shapes)), 1)
+        embedding, patches, regions, affinity, plainness, rgb = map(torch.unflatten, parts, repeat(1), shapes)
+        return ImageFeatures(ImageTrace(embedding, embedding[:, :0]), patches, regions, affinity, plainness, rgb)
 
-    def views(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None) -> EncodedImages:
+    def views(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None) -> ImageFeatures:
         """All that presence is read from. Its trace has the embeddings, but no messages."""
 
         def compute(rows: list[int]) -> Iterable[torch.Tensor]:
             prepared = self.pixels(samples, rows) if pixels is None else pixels[rows]
             return map(compact, _packed(self._encode([samples[row] for row in rows], prepared)))
 
-        return self._unpacked(self.remembered("views", samples, compute))
+        return self._unpacked(self.cached("views", samples, compute))
 
     @property
     def photo_bytes(self) -> int:
@@ -184,11 +183,11 @@ class Encoder:
         """A pass over more would push out what it had just stored, and all else with it."""
         return photos * self.photo_bytes <= _ROOM * self.cache.cap
 
-    def whole(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None, keep: bool = True) -> EncodedImages:
+    def whole(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None, keep: bool = True) -> ImageFeatures:
         """The views with their messages: all that scores and maps are read from. `keep` does not change the numbers."""
 
         @cache  # one pass gives both, even if the cache keeps nothing
-        def passed(*rows: int) -> EncodedImages:
+        def passed(*rows: int) -> ImageFeatures:
             prepared = self.pixels(samples, rows) if pixels is None else pixels[list(rows)]
             return (
                 self._encode([samples[row] for row in rows], prepared)
@@ -196,9 +195,9 @@ class Encoder:
                 else encode_images(self.backbone, prepared)
             )
 
-        def read(kind: str, part: Callable[[EncodedImages], torch.Tensor]) -> torch.Tensor:
+        def read(kind: str, part: Callable[[ImageFeatures], torch.Tensor]) -> torch.Tensor:
             if keep or all(self.has(kind, sample) for sample in samples):
-                return self.remembered(kind, samples, lambda rows: map(compact, part(passed(*rows))))
+                return self.cached(kind, samples, lambda rows: map(compact, part(passed(*rows))))
             return _rounded(part(passed(*range(len(samples)))))
 
         images = self._unpacked(read("views", _packed))

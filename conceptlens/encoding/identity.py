@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import tempfile
 from collections.abc import Iterable
-from pathlib import Path
 
 import torch
 from transformers import PreTrainedTokenizerBase
@@ -13,7 +11,6 @@ from conceptlens.storage.keys import code_version, digest
 from modeling_common.backbone import Backbone
 from modeling_common.images import ImagePreparation
 from modeling_common.modeling_base import ConceptModel
-from modeling_common.ownership import file_digest
 from modeling_common.precision import largest_weight, precision_of
 
 _INCIDENTAL = {"_name_or_path", "architectures", "dtype", "transformers_version"}
@@ -42,15 +39,13 @@ def encoder_identity(backbone: Backbone, preparation: ImagePreparation) -> str:
         [backbone.identity.fingerprint, sampled, precision, model.device.type, preparation],
         [sorted((name, value) for name, value in tower.items() if name not in _INCIDENTAL) for tower in towers],
         _tokenizer_rules(backbone.tokenizer),
-        code_version("modeling_common", "modeling_chili/refinement.py", "conceptlens/encoding/encoder.py"),
+        code_version("modeling_common", "modeling_localizer", "conceptlens/encoding/encoder.py"),
     )
 
 
 def model_identity(model: ConceptModel, encoder: str | None = None) -> str:
     """Its encoder's identity, which takes up to seconds if it is not given, its settings and all that it learnt."""
     learnt = tensors_digest(tensor for name, tensor in model.state_dict().items() if not name.startswith("backbone."))
-    with tempfile.TemporaryDirectory() as folder:
-        model._save_extras(Path(folder))
-        extras = [file_digest(path) for path in sorted(Path(folder).iterdir())]
+    extras = [hashlib.sha256(content).hexdigest() for content in model.extra_files().values()]
     encoder = encoder or encoder_identity(model.backbone, model.config.preparation)
     return digest(encoder, model.config.to_json_string(), learnt, extras, code_version())

@@ -1,44 +1,45 @@
-"""The sketches of a set of photos, in blocks that are read from the cache without opening a photo."""
+"""The compressed features of a set of photos, in blocks that are read from the cache without opening a photo."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain
 
 import torch
 
 from conceptlens.data import Sample
-from conceptlens.encoding.photos import KeptPass, PhotoPass, Results
+from conceptlens.encoding.compression import Compressor
+from conceptlens.encoding.photos import PhotoPass, Results, ResumablePass
 from conceptlens.encoding.scores import Scorer
-from conceptlens.encoding.sketches import Sketcher
 from conceptlens.storage.journal import Journal
 from conceptlens.storage.keys import digest
 from modeling_common.images import UnreadableImageError
+from modeling_localizer.compressed_features import CompressedFeatures
+from modeling_localizer.concept_parser import ParsedConcepts
 
 _BLOCK = 256  # photos
+_AT_ONCE = 32  # photos, whose features stay in a processor's cache
 
 
 class PhotoIndex:
     """Every process makes it, and they share the photos that need encoding. `samples` are the readable ones."""
 
     def __init__(self, scorer: Scorer, samples: Sequence[Sample], photos: PhotoPass, journal: Journal) -> None:
-        self.scorer, self._photos, self._journal, self._sketcher = scorer, photos, journal, Sketcher(scorer)
+        self.scorer, self._photos, self._journal, self._compressor = scorer, photos, journal, Compressor(scorer)
         self.keeps = scorer.encoder.has_room_for(len(samples))
         size = -(-_BLOCK // photos.batch_size) * photos.batch_size
         self._blocks = [list(samples[start : start + size]) for start in range(0, len(samples), size)]
         versions = [[sample.version() for sample in block] for block in self._blocks]
-        self._keys = [f"{scorer.encoder.identity} {self._sketcher.kind} block {digest(each)}" for each in versions]
+        self._keys = [f"{scorer.encoder.identity} {self._compressor.kind} block {digest(each)}" for each in versions]
         left_out = list(map(self._left_out, range(len(self._blocks))))
-        lacking = sorted(
-            {at for theirs in journal.processes.gather(left_out) for at, why in enumerate(theirs) if why is None}
-        )
+        by_block = zip(*journal.processes.gather(left_out), strict=True)
+        lacking = [at for at, by_process in enumerate(by_block) if None in by_process]
         for at, failures in enumerate(left_out):
             if failures and at not in lacking:
                 for place, reason in failures.items():
                     photos.skip(self._blocks[at][place], reason, quiet=not journal.processes.is_main)
                 self._blocks[at] = [sample for place, sample in enumerate(self._blocks[at]) if place not in failures]
 
-        self._work = KeptPass(photos, [sample for at in lacking for sample in self._blocks[at]], journal.another())
-        self._work.work(self._read, self._sketch, "Encoding images", scorer.encoder.identity, self._sketcher.kind)
+        self._work = ResumablePass(photos, [sample for at in lacking for sample in self._blocks[at]], journal.another())
+        self._work.work(self._read, self._compress, "Encoding images", scorer.encoder.identity, self._compressor.kind)
         self._batches, count = dict[int, range](), size // photos.batch_size
         for number, at in enumerate(lacking):
             self._batches[at] = range(photos.count(self._work.samples))[number * count : (number + 1) * count]
@@ -60,15 +61,15 @@ class PhotoIndex:
         return None if failures and self._photos.strict else failures
 
     def _read(self, sample: Sample) -> torch.Tensor | None:
-        return self.scorer.encoder.unless_cached(self._sketcher.kind, sample)
+        return self.scorer.encoder.unless_cached(self._compressor.kind, sample)
 
-    def _sketch(self, places: list[int], pixels: list[torch.Tensor | None]) -> Results:
+    def _compress(self, places: list[int], pixels: list[torch.Tensor | None]) -> Results:
         samples = [self._work.samples[at] for at in places]
-        return None, {"sketches": self._sketcher.sketches(samples, self.scorer.encoder.stacked(pixels), self.keeps)}
+        return None, {"rows": self._compressor.rows(samples, self.scorer.encoder.stacked(pixels), self.keeps)}
 
     def _from_journal(self, at: int) -> torch.Tensor:
         chunks = (self._work.batch(index)[1] for index in self._batches[at])
-        return torch.cat([chunk.tensors["sketches"] for chunk in chunks if chunk.tensors])
+        return torch.cat([chunk.tensors["rows"] for chunk in chunks if chunk.tensors])
 
     def _keep(self, at: int) -> None:
         places = [place for index in self._batches[at] for place in self._work.checked(index)[0]]
@@ -78,51 +79,57 @@ class PhotoIndex:
             cache.put(self._keys[at], self._from_journal(at))
             cache.put(f"{self._keys[at]} readable", torch.tensor([id(sample) in readable for sample in block]))
 
-    def _sketches(self, at: int) -> torch.Tensor:
+    def _block(self, at: int) -> torch.Tensor:
         if at in self._batches:
             return self._from_journal(at)
         if (kept := self.scorer.encoder.cache.get(self._keys[at])) is not None:
             return kept
         batches = self.scorer.encoder.batches(self._blocks[at], "Encoding images")  # the cache has lost it since
-        made = torch.cat([self._sketcher.sketches(batch, None, self.keeps) for batch in batches])
+        made = torch.cat([self._compressor.rows(batch, None, self.keeps) for batch in batches])
         self.scorer.encoder.cache.put(self._keys[at], made)
         return made
 
-    def __iter__(self) -> Iterator[torch.Tensor]:
-        return (self._sketches(at) for at, block in enumerate(self._blocks) if block)
-
-    def matches(self, texts: torch.Tensor, rows: Sequence[int]) -> tuple[torch.Tensor, torch.Tensor]:
-        """Of some of the `samples`, given in order: the probabilities of texts taken whole, and their embeddings."""
-        chosen, start, found = torch.tensor(rows), 0, []
+    def _features(self, rows: Sequence[int] | None = None) -> Iterator[CompressedFeatures]:
+        """Of all the `samples`, or of some that are given in order."""
+        chosen, start = torch.tensor(range(len(self.samples)) if rows is None else rows), 0
         for at, block in enumerate(self._blocks):
-            if len(inside := chosen[(chosen >= start) & (chosen < start + len(block))] - start):
-                sketches = self._sketches(at)[inside]
-                found.append((self._sketcher.chances(sketches, texts), self._sketcher.embeddings(sketches)))
+            inside = chosen[(chosen >= start) & (chosen < start + len(block))] - start
             start += len(block)
-        return torch.cat([chances for chances, _ in found]), torch.cat([embeddings for _, embeddings in found])
+            if len(inside):
+                yield from map(self.scorer.localizer.decompress, self._block(at)[inside].split(_AT_ONCE))
 
-    def embeddings(self) -> Iterator[torch.Tensor]:
-        return chain.from_iterable(map(self._sketcher.embeddings, self))
+    def embeddings(self, rows: Sequence[int] | None = None) -> Iterator[torch.Tensor]:
+        for features in self._features(rows):
+            yield from features.embedding.cpu().clone()
 
-    def chances(self, concepts: Sequence[str], ranking: bool = False) -> torch.Tensor:
-        """(samples, concepts): the probability that each is present. Every process must ask."""
-        wording, finder = self.scorer.wording(concepts), self._sketcher.finder
-        if not finder._columns([claim.thing for reading in wording.readings for claim in reading.claims]):
-            return torch.cat([self._sketcher.chances(sketches, wording, ranking) for sketches in self])
+    def presence(
+        self, concepts: ParsedConcepts, rows: Sequence[int] | None = None, ranking: bool = False
+    ) -> torch.Tensor:
+        """The localizer's, (photos, concepts). Every process must ask."""
+        needs_pixels = torch.tensor(concepts.needs_pixels)
+        plain, taught = (concepts.select(mask.nonzero()[:, 0].tolist()) for mask in (~needs_pixels, needs_pixels))
+        found = torch.empty(len(self.samples if rows is None else rows), len(needs_pixels))
+        if plain.names:
+            parts = (self.scorer.localizer.presence(features, plain, ranking) for features in self._features(rows))
+            found[:, ~needs_pixels] = torch.cat([part.cpu() for part in parts])
+        if taught.names:
+            samples = self.samples if rows is None else [self.samples[row] for row in rows]
+            found[:, needs_pixels] = self._presence_from_pixels(samples, taught, ranking)
+        return found
 
-        # What was taught is found by the guide, in pixels that no sketch holds.
+    def _presence_from_pixels(self, photos: list[Sample], concepts: ParsedConcepts, ranking: bool) -> torch.Tensor:
         encoder = self.scorer.encoder
-        kind = f"chances {digest(self.scorer.model_identity, list(concepts))}"
+        kind = f"presence {digest(self.scorer.model_identity, concepts.names, ranking)}"
 
         def compute(places: list[int], pixels: list[torch.Tensor | None]) -> Results:
-            samples, prepared = [self.samples[at] for at in places], encoder.stacked(pixels)
+            samples = [photos[at] for at in places]
 
             def exact(rows: list[int]) -> torch.Tensor:
-                images = encoder.whole(samples, prepared, self.keeps)
-                return finder.log_chances(images, wording)[rows, :, 0].exp()
+                features = encoder.whole(samples, encoder.stacked(pixels), self.keeps)
+                return self.scorer.localizer.presence(features, concepts, ranking)[rows].cpu()
 
-            return None, {"chances": encoder.remembered(kind, samples, exact)}
+            return None, {"presence": encoder.cached(kind, samples, exact)}
 
-        work = KeptPass(PhotoPass(self._photos.batch_size, strict=True), self.samples, self._journal.another())
+        work = ResumablePass(PhotoPass(self._photos.batch_size, strict=True), photos, self._journal.another())
         work.work(partial(encoder.unless_cached, kind), compute, "Finding taught concepts", kind)
-        return torch.cat([chunk.tensors["chances"] for _, chunk in work])
+        return torch.cat([chunk.tensors["presence"] for _, chunk in work])

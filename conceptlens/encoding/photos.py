@@ -109,7 +109,7 @@ def _content(sample: Sample, was_unreadable: bool) -> str | None:
 
 
 @dataclass
-class KeptPass:
+class ResumablePass:
     """A pass whose results go into a journal. A chunk's inputs are each photo's name, hash and failure."""
 
     photos: PhotoPass

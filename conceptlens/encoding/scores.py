@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from PIL import Image
 
@@ -11,13 +10,13 @@ from conceptlens.data import Sample
 from conceptlens.encoding.encoder import Encoder
 from conceptlens.encoding.identity import model_identity, tensors_digest
 from conceptlens.storage.keys import code_version, digest
-from modeling_chili import ChiliModel, ChiliOutput
-from modeling_chili.decomposition import EncodedConcepts
-from modeling_chili.detectors import EXTRA_FEATURES, photo_features
-from modeling_chili.modeling_chili import map_of
-from modeling_chili.refinement import EncodedImages
+from modeling_chili import ChiliModel
+from modeling_chili.decomposition import EncodedConcepts, fold
 from modeling_chili.score_kinds import SCORE_KINDS
-from modeling_chili.wording import Wording
+from modeling_localizer.concept_parser import ParsedConcepts
+from modeling_localizer.detectors import EXTRA_FEATURES, detector_inputs
+from modeling_localizer.image_features import ImageFeatures
+from modeling_localizer.map_methods import Drawing
 
 
 @dataclass(frozen=True)
@@ -51,11 +50,12 @@ class Scorer:
     def __init__(self, model: ChiliModel, batch_size: int = 8, template: str | None = None) -> None:
         self.model, self.template = model, model.config.prompt_template if template is None else template
         self.encoder = Encoder(model.backbone, model.config.preparation, batch_size)
-        self._wording: tuple[list[str], Wording] = [], Wording([], {})
+        self.localizer, self._latest = model.localizer, dict[tuple[str, ...], ParsedConcepts]()
 
     @property
     def identity(self) -> str:
-        return digest(self.encoder.identity, tensors_digest([self.model.head_weights]), self.template, code_version())
+        head_weights = tensors_digest([self.localizer.head_weights])
+        return digest(self.encoder.identity, head_weights, self.template, code_version())
 
     @property
     def model_identity(self) -> str:
@@ -63,59 +63,53 @@ class Scorer:
         return digest(model_identity(self.model, self.encoder.identity), self.template)
 
     def embed(self, concepts: Sequence[str]) -> torch.Tensor:
-        return self.encoder.texts(self.model.processor.prompts(concepts, self.template))
+        return self.encoder.texts(self.model.config.prompts(concepts, self.template))
 
     def concepts(self, concepts: Sequence[str]) -> EncodedConcepts:
-        """For scores alone."""
-        return self.model.fold(self.embed(concepts))
+        """For scores alone, which take each concept as it was typed."""
+        return fold(self.model.backbone, ParsedConcepts.literal(self.embed(concepts)))
 
-    def worded(self, concepts: Sequence[str]) -> EncodedConcepts:
-        """For presence and maps too, which read descriptions and negations."""
-        return self.model._worded(concepts, self.embed)
+    def parsed(self, concepts: Sequence[str]) -> ParsedConcepts:
+        """For the localizer. The latest list is kept, as thousands of concepts take seconds even from the cache."""
+        parsed = self._latest.get(tuple(concepts)) or self.localizer.parse(concepts, self.embed)
+        self._latest = {tuple(concepts): parsed}
+        return parsed
+
+    def encode_concepts(self, concepts: Sequence[str]) -> EncodedConcepts:
+        """For both."""
+        return fold(self.model.backbone, self.parsed(concepts))
 
     @torch.no_grad()
-    def encoded(self, image: Image.Image) -> EncodedImages:
-        return self.model.encode_images(self.model.config.preparation.pixels(image)[None])
+    def encode_image(self, image: Image.Image) -> ImageFeatures:
+        return self.localizer.encode_images(self.model.config.preparation.pixels(image)[None])
 
-    @torch.no_grad()
-    def drawings(
+    def heatmaps(
         self,
         image: Image.Image,
         concepts: Sequence[str],
-        method: str,
-        encoded: EncodedImages | None = None,
+        method: str | None = None,
+        features: ImageFeatures | None = None,
         onto: Image.Image | None = None,
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each concept's heatmap and mask as the pipeline gives them, at the size of the photo or of its thumbnail."""
-        model, worded, encoded = self.model, self.worded(concepts), encoded or self.encoded(image)
-        if method == "sharp":
-            return model.draw_all(model.sharp_maps(image, worded, encoded), onto or image, method)
-        return model.draw_all(model.locate(encoded, worded)[map_of(method)][0], onto or image, method)
+    ) -> Iterator[Drawing]:
+        """The localizer's, for concepts by name."""
+        return self.localizer.heatmaps(image, features or self.encode_image(image), self.parsed(concepts), method, onto)
 
-    @torch.no_grad()
-    def maps(self, sample: Sample, concepts: Sequence[str]) -> ChiliOutput:
-        return self.model.decompose(self.encoder.trace([sample]), self.concepts(concepts))
-
-    def wording(self, concepts: Sequence[str]) -> Wording:
-        if self._wording[0] != list(concepts):  # thousands of concepts take seconds, even from the cache
-            worded = Wording.of(concepts, self.embed(concepts), self.embed, self.model.config.taught or [])
-            self._wording = list(concepts), worded
-        return self._wording[1]
-
-    def cues(self, samples: Sequence[Sample], concepts: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
-        """What detectors read: the photos' `Finder.log_chances` and `photo_features`. Cached as a whole too."""
+    def detector_inputs(self, samples: Sequence[Sample], concepts: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
+        """What detectors read of many photos. Cached as a whole too."""
         dim = self.model.backbone.embedding_size + EXTRA_FEATURES
 
         def compute(_rows: list[int]) -> list[torch.Tensor]:
-            wording, finder = self.wording(concepts), self.model._finder()
-            cues, start = torch.empty(len(samples), dim + 2 * len(concepts), dtype=torch.float16), 0
-            for images in map(self.encoder.views, self.encoder.batches(samples, "Finding concepts")):
-                rows = torch.cat([photo_features(images), finder.log_chances(images, wording).flatten(1)], 1)
-                cues[start : (start := start + len(rows))] = rows.cpu()
-            return [cues]
+            table, start = torch.empty(len(samples), dim + 2 * len(concepts), dtype=torch.float16), 0
+            for batch in self.encoder.batches(samples, "Finding concepts"):
+                features = self.encoder.views(batch)
+                presence = self.localizer.presence_with_subjects(features, self.parsed(concepts))
+                log_probabilities, photo_features = detector_inputs(features, presence)
+                table[start : start + len(batch)] = torch.cat([photo_features, log_probabilities.flatten(1)], 1).cpu()
+                start += len(batch)
+            return [table]
 
         key = digest(list(concepts), [sample.content_hash() for sample in samples])
-        [values] = self.encoder.remembered(f"cues {self.model_identity}", [key], compute)
+        [values] = self.encoder.cached(f"detector inputs {self.model_identity}", [key], compute)
         return values[:, dim:].unflatten(1, (-1, 2)), values[:, :dim].float()
 
     def scores(self, samples: Sequence[Sample], concepts: Sequence[str]) -> ConceptScores:
@@ -129,5 +123,5 @@ class Scorer:
             return [torch.cat([torch.stack([read(parts) for read in readers.values()], -1).cpu() for parts in outputs])]
 
         key = digest(list(readers), list(concepts), [sample.content_hash() for sample in samples])
-        [values] = self.encoder.remembered(f"scores {self.identity}", [key], compute)
+        [values] = self.encoder.cached(f"scores {self.identity}", [key], compute)
         return ConceptScores(samples, concepts, list(readers), values)

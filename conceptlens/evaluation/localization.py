@@ -1,7 +1,7 @@
 """Every experiment that DATA allows for a CHILI model, from one pass over the photos."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,12 +14,11 @@ from conceptlens.evaluation.answers import ScoreTable
 from conceptlens.evaluation.detection import detection_aurocs, spurious_heads
 from conceptlens.evaluation.gandelsman import GandelsmanSegmentation, centre_crop
 from conceptlens.evaluation.hallucination import find_cases, probe_figures
-from conceptlens.evaluation.located import Locator
+from conceptlens.evaluation.outputs import OutputReader
 from conceptlens.evaluation.pointing import NO_POINTS, PartPointing, visible_parts
 from conceptlens.evaluation.segmentation import MIN_AREA, NO_REGIONS, AlignedSegmentation
 from conceptlens.evaluation.triplets import Triplet
 from conceptlens.messages import InputError, logger
-from conceptlens.models.resolving import best_method
 
 EXPERIMENTS = ("detection", "hallucination", "segmentation", "part_pointing")
 PROTOCOLS = ("aligned", "gandelsman")
@@ -51,17 +50,17 @@ class Settings:
         return self.protocol or ("gandelsman" if nameless or self.classes is not None else "aligned")
 
 
-def _spurious_heads(locator: Locator, training: Data, names: list[str], seed: int) -> list[int] | None:
+def _spurious_heads(reader: OutputReader, training: Data, names: list[str], seed: int) -> list[int] | None:
     chosen = np.random.default_rng(seed).permutation(len(training))[:_TRAINING_PHOTOS]
-    if not (rows := list(locator.head_scores([training[index] for index in sorted(chosen)], names))):
+    if not (rows := list(reader.head_scores([training[index] for index in sorted(chosen)], names))):
         return None
     samples, scores, heads = zip(*rows, strict=True)
     return spurious_heads(np.stack(scores), np.stack(heads), Presence(samples, names))
 
 
-def _top_class_figures(locator: Locator, data: Data, classes: Concepts | None) -> dict[str, Any]:
+def _top_class_figures(reader: OutputReader, data: Data, classes: Concepts | None) -> dict[str, Any]:
     experiment = GandelsmanSegmentation(classes)
-    for photo in locator.photos(data, experiment.classes, centre_crop):
+    for photo in reader.photos(data, experiment.classes, centre_crop):
         experiment.add(photo.sample, photo.image, photo.grids, photo.scores)
     return experiment.figures()
 
@@ -71,7 +70,7 @@ def _require(found: Data, otherwise: str) -> None:
         raise NothingToJudgeError(otherwise)
 
 
-def chili_figures(locator: Locator, data: Data, training: Data | None, settings: Settings) -> dict[str, Any]:
+def chili_figures(reader: OutputReader, data: Data, training: Data | None, settings: Settings) -> dict[str, Any]:
     """`training` serves locate-then-correct alone. An experiment that DATA does not allow is under `not_measured`."""
     annotated, masked = data.where(says_presence), data.where(lambda sample: sample.regions)
     presence, aligned = Presence(annotated), settings.protocol_for(data) == "aligned"
@@ -109,10 +108,8 @@ def chili_figures(locator: Locator, data: Data, training: Data | None, settings:
     spurious = None
     if names := sorted({name for sample in data for name in wanted(sample)}):
         if table.names and training:
-            spurious = _spurious_heads(locator, training.where(says_presence), table.names, settings.seed)
-        drawing = segmenting or "part_pointing" in possible
-        locator = replace(locator, sharp=drawing and best_method(locator.scorer.model) == "sharp")
-        for photo in locator.photos(data.where(wanted), names):
+            spurious = _spurious_heads(reader, training.where(says_presence), table.names, settings.seed)
+        for photo in reader.photos(data.where(wanted), names):
             if table.names and says_presence(photo.sample):
                 table.add(photo.sample, photo.image, partial(photo.scores, spurious=spurious))
             if segmenting:
@@ -120,7 +117,7 @@ def chili_figures(locator: Locator, data: Data, training: Data | None, settings:
             if "part_pointing" in possible:
                 pointing.add(photo.sample, photo.image, photo.drawings)
 
-    top_class = partial(_top_class_figures, locator, masked, settings.classes)
+    top_class = partial(_top_class_figures, reader, masked, settings.classes)
     figures = attempt(
         {
             "detection": partial(detection_aurocs, table, settings.seed),
@@ -134,10 +131,15 @@ def chili_figures(locator: Locator, data: Data, training: Data | None, settings:
     if not figures:
         raise NothingToJudgeError(f"'{data.name}' allows no experiment. {' '.join(dict.fromkeys(reasons.values()))}")
     if spurious is not None:
-        figures["spurious_heads"] = [list(divmod(head, locator.scorer.model.backbone.heads)) for head in spurious]
+        figures["spurious_heads"] = [list(divmod(head, reader.scorer.model.backbone.heads)) for head in spurious]
     elif table.names:
         reasons["locate_then_correct"] = "It finds its heads on an annotated train split, apart from the scored one."
     for name, reason in reasons.items():
         logger.info("Not measured: %s. %s", name.replace("_", " "), reason)
-    model = locator.scorer.model
-    return {"backbone": model.config.backbone_id, "note": model.calibration_note, **figures, "not_measured": reasons}
+    model = reader.scorer.model
+    return {
+        "backbone": model.config.backbone_id,
+        "note": model.config.calibration_note,
+        **figures,
+        "not_measured": reasons,
+    }

@@ -8,14 +8,13 @@ import torch
 from PIL import Image
 from tqdm.auto import tqdm
 
-from conceptlens.celf.vocabulary.meaning import wording
-from conceptlens.chili.bottleneck.fitting import stated_reasons
+from conceptlens.bottleneck.fitting import stated_reasons
+from conceptlens.celf.vocabulary.meaning import phrase_key
 from conceptlens.data import Data, Sample
 from conceptlens.evaluation.pointing import RADIUS, peak_place, visible_parts
 from conceptlens.measures.reasons import reason_figures
 from modeling_celf.words import stem_line
 from modeling_chili import ChiliClassifier
-from modeling_chili.sightings import sightings
 
 
 def true_reasons(data: Data, concepts: Sequence[str], stated: list[list[int]]) -> dict[str, Any] | None:
@@ -25,9 +24,9 @@ def true_reasons(data: Data, concepts: Sequence[str], stated: list[list[int]]) -
     ]
     if not rows:
         return None
-    named = {wording(concept): concept for concept in concepts}
-    truth = [{named[words] for words in map(wording, known) if words in named} for known, _ in rows]
-    given = [[named[wording(concepts[at])] for at in columns] for _, columns in rows]
+    named = {phrase_key(concept): concept for concept in concepts}
+    truth = [{named[words] for words in map(phrase_key, known) if words in named} for known, _ in rows]
+    given = [[named[phrase_key(concepts[at])] for at in columns] for _, columns in rows]
     return reason_figures(given, truth, set().union(*truth))
 
 
@@ -43,15 +42,21 @@ def _hit(sample: Sample, image: Image.Image, place: str, heatmap: np.ndarray) ->
     return bool(sample.mask(place, image.size)[int(peak[1]), int(peak[0])])
 
 
+@torch.no_grad()
+def reason_heatmaps(model: ChiliClassifier, image: Image.Image, columns: list[int]) -> list[np.ndarray]:
+    features = model.localizer.encode_images(model.config.preparation.pixels(image)[None])
+    return [heatmap for heatmap, _ in model.heatmaps(image, features, columns)]
+
+
 def placed_reasons(model: ChiliClassifier, data: Data, stated: list[list[int]]) -> dict[str, Any] | None:
     """Of the reasons that name a marked part or region, the share whose map peaks there."""
     hits: list[bool] = []
     for sample, columns in zip(tqdm(data, "Placing reasons", delay=2, disable=None), stated, strict=True):
         places = [*visible_parts(sample), *sample.regions]
         if named := {at: place for at in columns if (place := _named(model.config.concepts[at], places))}:
-            [seen] = sightings(model, [sample.open()])
-            pairs = zip(named.values(), seen.heatmaps(list(named)), strict=True)
-            hits += [_hit(sample, seen.image, place, heatmap) for place, heatmap in pairs]
+            image = sample.open()
+            pairs = zip(named.values(), reason_heatmaps(model, image, list(named)), strict=True)
+            hits += [_hit(sample, image, place, heatmap) for place, heatmap in pairs]
     return {"judged": len(hits), "pointing": float(np.mean(hits))} if hits else None
 
 

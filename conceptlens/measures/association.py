@@ -58,11 +58,11 @@ def compare(group: np.ndarray, hit: np.ndarray, strata: np.ndarray | None = None
     if strata is None:
         p, best = (hypergeom.sf(seen[0] - 1, size[0], all_hits[0], count[0]) for seen in (hits, most))
     else:
-        chances = (
+        probabilities = (
             hypergeom.pmf(np.arange(most[at].max() + 1)[:, None], size[at], all_hits[at], count[at])
             for at in range(len(rows))
         )
-        tails = reduce(partial(fftconvolve, axes=0), chances)[::-1].cumsum(0)[::-1]
+        tails = reduce(partial(fftconvolve, axes=0), probabilities)[::-1].cumsum(0)[::-1]
         p, best = (tails[seen.sum(0), np.arange(tails.shape[1])] for seen in (hits, most))
     p = np.where(best <= _REACHABLE, p.clip(_LEAST_P, 1), np.nan)
     totals = hits.sum(0), count.sum(0), others.sum(0), other_count.sum(0)

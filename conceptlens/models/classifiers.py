@@ -24,7 +24,7 @@ from modeling_common.model_card import last_name
 from modeling_common.offline import NO_HUB_KERNELS, one_download, reachable_copy
 
 ClassifierLike: TypeAlias = str | os.PathLike[str] | torch.nn.Module | Callable[[list[Image.Image]], Any]
-Chances = dict[str, float]  # by the classifier's own names. A class that is left out has none.
+Probabilities = dict[str, float]  # by the classifier's own names. A class that is left out has none.
 _RETURNS = "It takes a list of PIL images, and returns for each a label, a dict of scores, or a row of scores."
 _NO_SCORES = "The classifier gave no scores, or scores that are not numbers. Check it on one photo."
 _OTHER_WAYS = "Wrap the model in a function and give that to conceptlens.audit, or bring a table of its predictions."
@@ -43,7 +43,7 @@ class Classifier:
     scored_class: str | None = None  # what a model with one logit calls it
 
     @torch.no_grad()
-    def __call__(self, images: list[Image.Image], classes: Sequence[str]) -> list[Chances]:
+    def __call__(self, images: list[Image.Image], classes: Sequence[str]) -> list[Probabilities]:
         """`classes` name the columns where the classifier gives rows of scores."""
         given = self.run(images)
         given = given.logits if hasattr(given, "logits") else given
@@ -53,7 +53,7 @@ class Classifier:
         return [_chances(answer, classes) for answer in given]
 
 
-def _chances(answer: Any, classes: Sequence[str]) -> Chances:
+def _chances(answer: Any, classes: Sequence[str]) -> Probabilities:
     answer = answer.tolist() if isinstance(answer, torch.Tensor | np.ndarray | np.generic) else answer
     if isinstance(answer, list | tuple) and len(answer) == 1 and isinstance(answer[0], Real) and len(classes) != 1:
         answer = float(answer[0])
@@ -78,10 +78,10 @@ def _chances(answer: Any, classes: Sequence[str]) -> Chances:
         raise InputError(_NO_SCORES)
     are_logits = len(scores) > 1 and not 0 <= scores.min() <= scores.max() <= 1
     shares = scores.softmax(0) if are_logits else scores
-    chances = dict.fromkeys(names, 0.0)
+    probabilities = dict.fromkeys(names, 0.0)
     for name, share in zip(names, shares.tolist(), strict=True):
-        chances[name] += share  # ImageNet has two cranes
-    return chances
+        probabilities[name] += share  # ImageNet has two cranes
+    return probabilities
 
 
 def _ours(model: ChiliClassifier) -> Classifier:

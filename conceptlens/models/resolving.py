@@ -132,14 +132,14 @@ class Models:
     def _sped_up(self, model: Model) -> Model:
         if self._fast and (backbone := fastest(model.backbone)) is not model.backbone:
             if any(model is source for source, _ in self._found.values()):  # the caller's own stays as it is
-                model = type(model)._like(model)
-            model.backbone = backbone
+                model = type(model).from_model(model)
+            model.attach(backbone)
         return model
 
     def _opened(self, kind: type[ConceptModel], source: str | ConceptModel, config: dict[str, Any]) -> ConceptModel:
         if not isinstance(source, str):  # AutoModel's classes are copies of ours, and may be older
             fits = isinstance(source, kind) and self.dtype in (None, precision_of(source.backbone.model))
-            model = source if fits else kind._like(source, self.dtype)
+            model = source if fits else kind.from_model(source, self.dtype)
             return model.to(self.device) if self._device_named else model
         if config.get("model_type") not in _CLASSES:
             return _calibrated(ChiliModel.from_backbone(source, self.dtype)).to(self.device)
@@ -157,13 +157,14 @@ class Models:
         if not isinstance(lender, ChiliClassifier):
             return on_backbone(lender.backbone)
         if lender.config.detects:
-            return lender._locator()
+            return ChiliModel.from_localizer(lender.localizer)
         # With the classifier's own settings, so that the object scores are those that it reads.
         settings = {name: getattr(lender.config, name) for name in ("prompt_template", "resize")}
         model = _calibrated(ChiliModel.from_backbone(lender.backbone, **settings))
-        if not torch.allclose(model.head_weights, lender.head_weights, atol=1e-3):  # processors differ that much
+        ours, theirs = model.localizer.head_weights, lender.localizer.head_weights
+        if not torch.allclose(ours, theirs, atol=1e-3):  # processors differ that much
             model.config.calibration, model.config.refinement = lender.config.calibration, None
-        model.head_weights = lender.head_weights
+        model.localizer.head_weights = theirs
         return model
 
     def splits_file(self, kind: type[ConceptModel]) -> Path | None:
@@ -183,10 +184,11 @@ def _calibrated(model: ChiliModel) -> ChiliModel:
         shipped = json.loads(path.read_bytes())
         made_for = shipped["calibration"]["backbone_fingerprint"], shipped["calibration"]["resize"]
         if made_for == (model.config.backbone_fingerprint, model.config.resize):
-            model.set_head_weights(shipped["head_weights"], shipped["calibration"])
+            model.localizer.set_head_weights(shipped["head_weights"], shipped["calibration"])
             model.config.refinement = shipped.get("refinement")
             tensors = load_file(path.with_suffix(".safetensors"))
-            model._keep(**{name: tensor for name, tensor in tensors.items() if not hasattr(model, name)})
+            parts = {name.removeprefix("localizer."): each for name, each in tensors.items() if name.count(".") == 2}
+            model.localizer.set_parts(parts)
     if is_converted(model.backbone):
         model.config.bundled_fingerprint = model.config.backbone_fingerprint
     return model
@@ -195,19 +197,6 @@ def _calibrated(model: ChiliModel) -> ChiliModel:
 def on_backbone(backbone: Backbone) -> ChiliModel:
     """A model that knows only what ships for this backbone."""
     return _calibrated(ChiliModel.from_backbone(backbone))
-
-
-def best_method(model: ChiliModel, named: str | None = None) -> str:
-    """The method that was named, once it is sure to run; else "sharp", or "refined" where its guide cannot be had."""
-    try:
-        if named in (None, "sharp"):
-            model._loaded_guide()
-    except ResourceError as error:
-        if named or model.config.taught:
-            raise
-        logger.warning("The maps are refined ones, not sharp. %s", error)
-        return "refined"
-    return named or "sharp"
 
 
 def fast_by_default(model: ModelLike | None, dtype: Dtype) -> Dtype:

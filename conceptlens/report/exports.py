@@ -21,7 +21,7 @@ from conceptlens.storage.tables import table_text
 class Photo(NamedTuple):
     sample: Sample
     image: Image.Image
-    chances: list[float]  # of every concept
+    probabilities: list[float]  # of every concept
     present: list[bool]
     embedding: list[float]
     labels: list[str]
@@ -33,11 +33,6 @@ class Found(NamedTuple):
     probability: float
     heatmap: np.ndarray  # from 0 to 1
     mask: np.ndarray
-
-
-def stretched(shares: np.ndarray) -> np.ndarray:
-    """Shares of a score, which have no scale of their own, from 0 to 1."""
-    return (shares - shares.min()) / (shares.max() - shares.min() or 1)
 
 
 class Export(ABC):

@@ -48,13 +48,16 @@ class ParquetExport(Export):
         return schema.with_metadata({**schema.metadata, MARK: b"1"})
 
     def photo(self, photo: Photo) -> None:
-        sample, chances = photo.sample, dict(zip(self.concepts, photo.chances, strict=True))
-        present = sorted(compress(chances, photo.present), key=lambda name: -chances[name])
+        sample, probabilities = photo.sample, dict(zip(self.concepts, photo.probabilities, strict=True))
+        present = sorted(compress(probabilities, photo.present), key=lambda name: -probabilities[name])
         texts = {"name": sample.shown_name, "label": "; ".join(photo.labels), "prediction": photo.answer.label}
         texts |= {"split": sample.split, "caption": next((caption.text for caption in sample.captions), None)}
         row: dict[str, Any] = {key: text.encode(errors="replace").decode() for key, text in texts.items() if text}
         row |= {"image": _picture(photo), "embedding": photo.embedding, "concepts": present}
-        row |= {"confidence": photo.answer.confidence, **{f"p_{name}": chance for name, chance in chances.items()}}
+        row |= {
+            "confidence": photo.answer.confidence,
+            **{f"p_{name}": chance for name, chance in probabilities.items()},
+        }
         self._rows.append(row)
         if len(self._rows) == _GROUP_ROWS or sum(len(row["image"]["bytes"]) for row in self._rows) > _GROUP_BYTES:
             self._flush()

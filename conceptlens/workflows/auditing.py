@@ -9,30 +9,30 @@ from pathlib import Path
 import pandas as pd
 import torch
 
+from conceptlens.auditing.auditor import Auditor
+from conceptlens.auditing.cases import choose_cases, with_fit_splits
+from conceptlens.auditing.classifier_runner import ClassifierRunner, class_list
+from conceptlens.auditing.examples import examples_of
+from conceptlens.auditing.findings import COLUMNS
+from conceptlens.auditing.folder_labels import with_folder_labels
+from conceptlens.auditing.interpretation import Interpretation
 from conceptlens.celf.lists import Concepts, read_concepts
-from conceptlens.chili.cards import Cards
 from conceptlens.data import Data, DataLike, Sample, read_data
 from conceptlens.data.class_lists import Classes, read_classes
 from conceptlens.data.predictions import Headings, answer, find_headings, true_labels
 from conceptlens.data.short_names import shown_skips
 from conceptlens.encoding import PhotoIndex, PhotoPass, Scorer
-from conceptlens.evaluation.auditing.auditor import Auditor
-from conceptlens.evaluation.auditing.cases import choose_cases, with_fit_splits
-from conceptlens.evaluation.auditing.examples import examples_of
-from conceptlens.evaluation.auditing.findings import COLUMNS
-from conceptlens.evaluation.auditing.folder_labels import with_folder_labels
-from conceptlens.evaluation.auditing.interpretation import Interpretation
-from conceptlens.evaluation.auditing.judging import Judge, class_list
+from conceptlens.localization.cards import Cards
 from conceptlens.messages import InputError, amount, logger
 from conceptlens.models.classifiers import ClassifierLike, fit_splits_file, is_our_classifier, load_classifier
-from conceptlens.models.resolving import Dtype, ModelLike, best_method, fast_by_default, load_chili
+from conceptlens.models.resolving import Dtype, ModelLike, fast_by_default, load_chili
 from conceptlens.report.exports import Export, Photo
 from conceptlens.report.folder import check_folder, staged_run
 from conceptlens.report.formats import chosen_exports
 from conceptlens.report.pages import inline_page, render
 from conceptlens.storage.tables import table_text
 from conceptlens.storage.workspace import workspace
-from modeling_chili.presence import PRESENT_FROM
+from modeling_localizer.presence import PRESENT_FROM
 
 _SAID = 3  # findings, on the terminal
 
@@ -75,7 +75,7 @@ def _photos_to_export(
     index: PhotoIndex, auditor: Auditor, headings: Headings, meaning: Interpretation
 ) -> Iterator[Photo]:
     """Each photo of the index, also those that the audit had no use for. Every process must call it."""
-    probabilities = index.chances(auditor.evidence.concepts)
+    probabilities = index.presence(index.scorer.parsed(auditor.evidence.concepts))
     answers = {id(case.sample): case.answer for case in auditor.evidence.cases}
 
     def photos() -> Iterator[Photo]:
@@ -96,8 +96,8 @@ def _write(
     result: Audit, auditor: Auditor, formats: list[type[Export]], photos: Iterable[Photo], **about: object
 ) -> None:
     scorer, findings = auditor.index.scorer, auditor.findings
-    cards = Cards(scorer, best_method(scorer.model))
-    examples = examples_of(findings, auditor.evidence, cards, auditor.leanings, auditor.experiment)
+    cards = Cards(scorer)
+    examples = examples_of(findings, auditor.evidence, cards, auditor.reliances, auditor.experiment)
     page = render("audit.html", audit=auditor, examples=examples, **about)
     with staged_run(result.folder) as folder:
         for name, table in (("findings.csv", result.findings), ("leanings.csv", result.leanings)):
@@ -183,21 +183,21 @@ def audit(
     check_folder(result.folder, ["findings.csv", "leanings.csv"], formats, [concepts, classes], data.sources())
     with workspace(out, "audit", device) as space:
         audited = None if classifier is None else load_classifier(classifier, space.processes.device)
-        judge = audited and Judge(audited, class_list(audited, listed, cases), cases, space.journal)
-        if judge:
-            cases, meaning = judge.answered(cases, images, notes), judge.interpretation
+        runner = audited and ClassifierRunner(audited, class_list(audited, listed, cases), cases, space.journal)
+        if runner:
+            cases, meaning = runner.answered(cases, images, notes), runner.interpretation
         cases = list(map(meaning.case, cases))
         chili = load_chili(model, device=space.processes.device, dtype=fast_by_default(model, dtype))
-        result.notes += [] if chili.config.calibration else [chili.calibration_note]
+        result.notes += [] if chili.config.calibration else [chili.config.calibration_note]
         index = PhotoIndex(Scorer(chili, batch_size, template), [case.sample for case in cases], images, space.journal)
         auditor = Auditor(index, cases, names, result.notes)
-        if judge:
-            auditor.intervene(judge, batch_size)
+        if runner:
+            auditor.intervene(runner, batch_size)
         else:
             result.notes.append("What the classifier leans on was not tested: that needs the model, as --classifier.")
         result.concepts = auditor.evidence.concepts
         result.findings = pd.DataFrame([each.row() for each in auditor.findings], columns=COLUMNS)
-        tried = [{**each.finding.row(), "verdict": each.verdict} for each in auditor.leanings]
+        tried = [{**each.finding.row(), "verdict": each.verdict} for each in auditor.reliances]
         result.leanings = pd.DataFrame(tried, columns=[*COLUMNS[:-2], "verdict"])
         if formats and len(cases) < len(data):
             index = PhotoIndex(index.scorer, data, images, space.journal)

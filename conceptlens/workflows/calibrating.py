@@ -4,11 +4,11 @@ import json
 import math
 from pathlib import Path
 
-from conceptlens.chili.calibration.calibrating import fit_calibration
-from conceptlens.chili.calibration.collages import collages
-from conceptlens.chili.teaching.teaching import refuse_to_forget
 from conceptlens.data import DataLike, read_data
 from conceptlens.encoding import PhotoPass
+from conceptlens.localization.calibration.calibrating import fit_calibration
+from conceptlens.localization.calibration.collages import collages
+from conceptlens.localization.teaching.teaching import refuse_to_forget
 from conceptlens.messages import InputError, logger
 from conceptlens.models.resolving import Dtype, ModelLike, is_converted, load_chili
 from conceptlens.storage.workspace import refuse_to_replace
@@ -43,7 +43,7 @@ def calibrate(
         min_area: The least share of its image that a region covers.
         template: The prompt, with {} for the concept.
         resize: "squash" keeps the whole photo, and "crop" its centre.
-        self_contained: Save the backbone and the guide of the sharp maps too.
+        self_contained: Save the backbone and the sharp maps' DINOv2 too.
         strict: Stop at an unreadable image instead of skipping it.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
         dtype: The backbone's precision: "fast", "float32", "float16" or "bfloat16".
@@ -75,9 +75,9 @@ def calibrate(
         with staged(out, "head-weights") as folder:
             document = {
                 "calibration": model.config.calibration,
-                "head_weights": model.head_weights.tolist(),
+                "head_weights": model.localizer.head_weights.tolist(),
                 "refinement": model.config.refinement,
             }
             (folder / "head_weights.json").write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
-    logger.info("%s %d images were skipped.", model.calibration_note, len(images.skipped))
+    logger.info("%s %d images were skipped.", model.config.calibration_note, len(images.skipped))
     return model

@@ -8,13 +8,13 @@ from conceptlens.messages import ResourceError, logger
 from conceptlens.workflows.building import SENTENCE_ENCODER
 from evaluate_metrics.scs import scs
 from modeling_common.backbone_loading import DEFAULT_BACKBONE, load_backbone
-from modeling_common.guide import DEFAULT_GUIDE, load_guide
 from modeling_common.offline import reachable_copy
+from modeling_localizer.patch_encoder import DEFAULT_PATCH_ENCODER, load_patch_encoder
 
 # Loading a model fetches just the files that are used, in one format, and proves that they work.
 _LOADERS: dict[str, Callable[[str], object]] = {
     DEFAULT_BACKBONE: load_backbone,
-    DEFAULT_GUIDE: load_guide,
+    DEFAULT_PATCH_ENCODER: load_patch_encoder,
     **dict.fromkeys((DEFAULT_ENCODER, SENTENCE_ENCODER, scs.MODEL), lambda name: sentence_encoder(name, "cpu")),
     **dict.fromkeys((NLI_MODEL, scs.NLI_MODEL), lambda name: opposite_judge(name, "cpu")),
     IMAGENET_MODEL: lambda name: (reachable_copy(name), imagenet_classes()),

@@ -8,7 +8,7 @@ from conceptlens.encoding import PhotoPass, Scorer
 from conceptlens.evaluation.annotations import held_out, training_beside
 from conceptlens.evaluation.fitted import FIGURES, unseen
 from conceptlens.evaluation.localization import Settings, chili_figures
-from conceptlens.evaluation.located import Locator
+from conceptlens.evaluation.outputs import OutputReader
 from conceptlens.evaluation.segmentation import MIN_AREA
 from conceptlens.evaluation.triplets import Triplets, read_triplets
 from conceptlens.messages import InputError
@@ -54,8 +54,8 @@ def evaluate(
     data, images, models = read_data(data), PhotoPass(batch_size, strict), Models(model, device=device, dtype=dtype)
     if not (kinds := [kind for kind in FIGURES if kind in models]):
         scored = held_out(data, split).with_images()
-        locator = Locator(Scorer(models.chili(), template=template), images)
-        figures = chili_figures(locator, scored, training_beside(data, scored), settings)
+        reader = OutputReader(Scorer(models.chili(), template=template), images)
+        figures = chili_figures(reader, scored, training_beside(data, scored), settings)
         return {"data": scored.name, "chili": figures, "skipped": images.skipped}
     if settings != Settings() or template:
         raise InputError(

@@ -10,23 +10,23 @@ from pathlib import Path
 import torch
 
 from conceptlens.celf.lists import Concepts, commonest_concepts, read_concepts
-from conceptlens.chili.discovery.choosing import LOOKED_AT, USUAL_COUNT, discover, spread
-from conceptlens.chili.explaining import Explainer
-from conceptlens.chili.selection import concepts_by_label
 from conceptlens.data import Data, DataLike, Sample, read_data
 from conceptlens.data.predictions import Headings, answer, check_answers, find_headings, true_labels
 from conceptlens.data.short_names import shown_skips
-from conceptlens.encoding import KeptPass, PhotoIndex, PhotoPass, Scorer
+from conceptlens.encoding import PhotoIndex, PhotoPass, ResumablePass, Scorer
+from conceptlens.localization.discovery.choosing import LOOKED_AT, USUAL_COUNT, discover, spread
+from conceptlens.localization.explaining import Explainer
+from conceptlens.localization.selection import concepts_by_label
 from conceptlens.messages import InputError, amount, logger
-from conceptlens.models.resolving import Dtype, ModelLike, best_method, load_chili
-from conceptlens.report.exports import Export, Found, Photo, stretched
+from conceptlens.models.resolving import Dtype, ModelLike, load_chili
+from conceptlens.report.exports import Export, Found, Photo
 from conceptlens.report.folder import check_folder, staged_run
 from conceptlens.report.formats import chosen_exports
 from conceptlens.report.pages import render
 from conceptlens.report.parquet import ParquetExport
 from conceptlens.storage.workspace import workspace
 from conceptlens.workflows.explanation import Explanation
-from modeling_chili.modeling_chili import checked_method
+from modeling_localizer.map_methods import checked_method
 
 
 class _Unset(int):
@@ -38,21 +38,21 @@ _FROM_CAPTIONS = _Unset(20)
 
 def _export(explainer: Explainer, exports: list[Export], headings: Headings) -> None:
     """Masks only of what is present: an absent concept has a map too, which would be a false annotation."""
-    scorer, method, count = explainer.scorer, explainer.method, 0
+    scorer, method, count = explainer.scorer, explainer.scorer.localizer.map_method(explainer.method), 0
     samples, draws = [sample for sample, *_ in explainer.photos()], any(export.draws for export in exports)
     batches = PhotoPass(1, strict=True).loop(samples, Sample.open, "Exporting")
-    for [(sample, image)], (_, chances, present, embedding) in zip(batches, explainer.photos(), strict=True):
+    for [(sample, image)], (_, probabilities, present, embedding) in zip(batches, explainer.photos(), strict=True):
         said = true_labels(sample, headings), answer(sample, headings)
         for export in exports:
-            export.photo(Photo(sample, image, chances.tolist(), present.tolist(), embedding.tolist(), *said))
+            export.photo(Photo(sample, image, probabilities.tolist(), present.tolist(), embedding.tolist(), *said))
         if not (found := present.nonzero().flatten().tolist() if draws else []):
             continue
         # Not from the cache, whose rounding would move a few pixels from where the pipeline has them.
-        drawings = scorer.drawings(image, [explainer.names[at] for at in found], method)
+        drawings = scorer.heatmaps(image, [explainer.names[at] for at in found], method.name)
         for at, (heatmap, mask) in zip(found, drawings, strict=True):
-            heatmap = stretched(heatmap) if method in ("raw", "chili") else heatmap
+            heatmap = method.to_unit_range(heatmap)
             for export in exports if mask.any() else ():
-                export.add(Found(at, float(chances[at]), heatmap, mask))
+                export.add(Found(at, float(probabilities[at]), heatmap, mask))
             count += bool(mask.any())
     for export in exports:
         export.finish()
@@ -95,8 +95,8 @@ def explain(
         concepts: A list, a comma-separated string or a file. The default is the commonest ones in the captions, or
             without captions the built-in words that describe the photos best.
         model: Anything that `load_chili` takes.
-        method: The heatmaps to draw: "sharp", "refined", "chili" or "raw". The default is "sharp", or "refined" with
-            a warning if DINOv2 cannot be had.
+        method: The heatmaps to draw: "sharp", "refined", "chili", "context" or "raw". The default is "sharp", or
+            "refined" with a warning if DINOv2 cannot be had.
         export: "coco" and "png" write the present concepts' masks, boxes and heatmaps at full size; "parquet" writes
             one table of photos, embeddings, concepts, labels and predictions. Name any of them.
         template: The prompt, with {} for the concept. The default is the model's.
@@ -124,30 +124,25 @@ def explain(
     with workspace(out, "explain", device) as space:
         chili = load_chili(model, device=space.processes.device, dtype=dtype)
         if space.processes.is_main and not chili.config.calibration:
-            logger.warning(chili.calibration_note)
-        scorer, method = Scorer(chili, template=template), best_method(chili, method)
-        result._data, result._scorer, result._method = data, scorer, method
+            logger.warning(chili.config.calibration_note)
+        scorer, method = Scorer(chili, template=template), chili.localizer.map_method(method).name
+        result.bind(data, scorer, method)
         if discovered := not names:
             index = PhotoIndex(scorer, spread(data, LOOKED_AT), images, space.journal)
             result.concepts = names = discover(index, USUAL_COUNT if max_concepts is _FROM_CAPTIONS else max_concepts)
             if space.processes.is_main:
                 logger.info("Discovered %d concepts: %s.", len(names), ", ".join(names))
-        explainer = Explainer(scorer, names, method, KeptPass(images, data, space.journal))
+        explainer = Explainer(scorer, names, method, ResumablePass(images, data, space.journal))
         explainer.run()
         if not space.processes.is_main:
             deque(explainer.work, maxlen=0)  # only to learn what the others skipped
             return result
         with staged_run(result.folder) as folder:
             explainer.write_table(folder / "scores.csv")
-            about = {
-                "title": data.name,
-                "skipped": shown_skips(images.skipped, data),
-                "method": method,
-                "config": chili.config,
-            }
-            about |= {"template": explainer.scorer.template, "calibration_note": chili.calibration_note}
             labelled = ((true_labels(sample, headings), present) for sample, _, present, _ in explainer.photos())
-            about |= {"discovered": discovered, "by_label": concepts_by_label(labelled, names)}
+            about = {"title": data.name, "method": method, "config": chili.config, "template": scorer.template}
+            about |= {"skipped": shown_skips(images.skipped, data), "discovered": discovered}
+            about["by_label"] = concepts_by_label(labelled, names)
             page = render("explanation.html", **explainer.findings(), **about)
             (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
             if formats:

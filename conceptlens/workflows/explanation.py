@@ -15,8 +15,8 @@ from conceptlens.messages import InputError
 from conceptlens.report.drawing import figure_of
 from conceptlens.report.pages import inline_page
 from conceptlens.storage.tables import from_cell
-from modeling_chili.presence import verdict
-from modeling_chili.refinement import EncodedImages
+from modeling_localizer.image_features import ImageFeatures
+from modeling_localizer.presence import verdict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,12 +52,15 @@ class Explanation:
     _data: Data
     _scorer: Scorer
     _method: str
-    _latest: tuple[Sample, Image.Image, EncodedImages] | None = None
+    _latest: tuple[Sample, Image.Image, ImageFeatures] | None = None
 
     def __init__(self, folder: Path, concepts: list[str], skipped: dict[str, str]) -> None:
         self.folder = folder
         self.concepts = concepts
         self.skipped = skipped
+
+    def bind(self, data: Data, scorer: Scorer, method: str) -> None:
+        self._data, self._scorer, self._method = data, scorer, method
 
     @cached_property
     def scores(self) -> "pd.DataFrame":
@@ -86,16 +89,16 @@ class Explanation:
             f"There is no image {image!r}. Give a name such as '{samples[0].name}', or a number below {len(samples)}."
         )
 
-    def _seen(self, image: str | int) -> tuple[Sample, Image.Image, EncodedImages]:
+    def _seen(self, image: str | int) -> tuple[Sample, Image.Image, ImageFeatures]:
         """The photo that was last asked about stays encoded."""
         sample = self._sample(image)
         if not self._latest or self._latest[0] is not sample:
-            self._latest = sample, (photo := sample.open()), self._scorer.encoded(photo)
+            self._latest = sample, (photo := sample.open()), self._scorer.encode_image(photo)
         return self._latest
 
     def _drawing(self, image: str | int, concept: str) -> tuple[np.ndarray, np.ndarray]:
         _, photo, encoded = self._seen(image)
-        return next(self._scorer.drawings(photo, [concept], self._method, encoded))
+        return next(self._scorer.heatmaps(photo, [concept], self._method, encoded))
 
     def heatmap(self, image: str | int, concept: str) -> np.ndarray:
         """A concept's heatmap, (height, width), at the size of the upright photo.
@@ -120,11 +123,15 @@ class Explanation:
         if concepts is None:
             concepts = self.scores[self.scores.image == sample.name].nlargest(_PLOTTED, "probability").concept
         names, small = read_concepts(concepts), thumbnail(photo, _PLOT_SIDE)
-        chances = scorer.model.locate(encoded, scorer.worded(names)).probability[0].tolist()
-        drawn = zip(names, chances, scorer.drawings(photo, names, self._method, encoded, small), strict=True)
+        probabilities = scorer.localizer.presence(encoded, scorer.parsed(names))[0].tolist()
+        drawn = zip(names, probabilities, scorer.heatmaps(photo, names, self._method, encoded, small), strict=True)
         panels = [
-            (f"{name}: {verdict(chance)}, {chance:.0%}", Picture(small, *maps), verdict(chance) == "absent")
-            for name, chance, maps in drawn
+            (
+                f"{name}: {verdict(probability)}, {probability:.0%}",
+                Picture(small, *maps),
+                verdict(probability) == "absent",
+            )
+            for name, probability, maps in drawn
         ]
         return figure_of([(sample.name, Picture(small), False), *panels])
 

@@ -79,7 +79,7 @@ def extract(
         extractor = None if model is None else Models(model, device=device, dtype=dtype).load(CelfExtractor)
         regions = all_region_words(region_words, extractor.config.region_words if extractor else REGION_WORDS)
         if extractor and region_words:
-            extractor = CelfExtractor._like(extractor, region_words=regions)
+            extractor = CelfExtractor.from_model(extractor, region_words=regions)
         chosen = choose_labeller(labeller, data, regions, labeller_url, device)
         phrases = caption_phrases(space.journal, data, chosen, extractor, regions, batch_size)
         log_counts(chosen)
@@ -97,5 +97,5 @@ def extract(
             logger.info("Read %s; entries in the vocabulary: %d.", amount(len(phrases), "caption"), len(vocabulary))
         rows, vocabulary = phrase_rows(data, phrases), space.processes.gather(vocabulary)[0]
         if out is not None:
-            space.write("extract", Products({PHRASES: json_lines(rows), VOCABULARY: vocabulary._file_text()}))
+            space.write("extract", Products({PHRASES: json_lines(rows), VOCABULARY: vocabulary.to_json()}))
     return Extraction(pd.DataFrame(rows), vocabulary)

@@ -9,13 +9,13 @@ import pandas as pd
 import torch
 
 from conceptlens.data import DataLike, read_data
-from conceptlens.encoding import KeptPass, PhotoPass
+from conceptlens.encoding import PhotoPass, ResumablePass
 from conceptlens.messages import InputError, amount, logger
 from conceptlens.models.resolving import Dtype, ModelLike, Models
 from conceptlens.storage.workspace import table_workspace
 from modeling_celf import CelfRetriever
 from modeling_chili import ChiliClassifier
-from modeling_chili.reasons import account_for
+from modeling_chili.attribution import attribute
 
 Answer = dict[str, Any]  # a photo's cells, by their headings
 
@@ -33,11 +33,11 @@ def _classified(model: ChiliClassifier, pixels: torch.Tensor, top: int) -> Itera
     for row, (logits, predicted) in enumerate(zip(output.logits, output.predicted, strict=True)):
         order = logits.argsort(descending=True, stable=True)
         labels = order[predicted[order]].tolist()
-        account = account_for(model, output.concept_scores[row], labels[0] if labels else int(order[0]), top)
-        reasons = [reason for reason in account.reasons if reason.contribution > 0]
+        attribution = attribute(model, output.concept_scores[row], labels[0] if labels else int(order[0]), top)
+        reasons = [reason for reason in attribution.reasons if reason.contribution > 0]
         yield {
             "label": "; ".join(model.config.classes[label] for label in labels),
-            "score": account.probability,
+            "score": attribution.probability,
             "concepts": [reason.text for reason in reasons],
             "contributions": [reason.contribution for reason in reasons],
             "unfamiliar": bool(output.unfamiliar[row]),
@@ -85,7 +85,7 @@ def predict(
     with table_workspace(out, "predict", data.sources(), device) as (space, write):
         loaded = Models(model, device=space.processes.device, dtype=dtype).load(ChiliClassifier, CelfRetriever)
         answers = partial(_classified, loaded) if isinstance(loaded, ChiliClassifier) else partial(_retrieved, loaded)
-        work = KeptPass(images, data, space.journal)
+        work = ResumablePass(images, data, space.journal)
         work.run(loaded, lambda _, pixels: (list(answers(pixels, top)), {}), "Predicting", top)
         found = [(data[at], answer) for places, chunk in work for at, answer in zip(places, chunk.facts, strict=True)]
         rows = [{"image": sample.name, **answer} for sample, answer in found]

@@ -5,13 +5,13 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from conceptlens.chili.query import parse_query
 from conceptlens.data import DataLike, read_data
 from conceptlens.encoding import PhotoIndex, PhotoPass, Scorer
+from conceptlens.localization.query import parse_query
 from conceptlens.messages import InputError, logger
 from conceptlens.models.resolving import Dtype, ModelLike, fast_by_default, load_chili
 from conceptlens.storage.workspace import table_workspace
-from modeling_chili.presence import PRESENT_FROM
+from modeling_localizer.presence import PRESENT_FROM
 
 
 @torch.no_grad()
@@ -52,14 +52,16 @@ def search(
     with table_workspace(out, "search", data.sources(), device) as (space, write):
         chili = load_chili(model, device=space.processes.device, dtype=fast_by_default(model, dtype))
         if space.processes.is_main and not chili.config.calibration:
-            logger.warning(chili.calibration_note)
-        (scorer := Scorer(chili, batch_size, template)).wording(names)  # so that a bad prompt fails at once
+            logger.warning(chili.config.calibration_note)
+        scorer = Scorer(chili, batch_size, template)
+        concepts = scorer.parsed(names)  # first, so that a bad prompt fails at once
         index = PhotoIndex(scorer, data, images, space.journal)
-        chances = wanted.probability(dict(zip(names, index.chances(names, ranking=True).double().T, strict=True)))
-        order = chances.argsort(descending=True, stable=True)[:top]
-        rows = list(zip((index.samples[at].name for at in order.tolist()), chances[order].tolist(), strict=True))
-        write([["image", "probability"], *([name, f"{chance:.6f}"] for name, chance in rows)])
+        presence = index.presence(concepts, ranking=True).double()
+        probabilities = wanted.probability(dict(zip(names, presence.T, strict=True)))
+        order = probabilities.argsort(descending=True, stable=True)[:top]
+        rows = list(zip((index.samples[at].name for at in order.tolist()), probabilities[order].tolist(), strict=True))
+        write([["image", "probability"], *([name, f"{probability:.6f}"] for name, probability in rows)])
         if space.processes.is_main:
-            counts = int((chances >= PRESENT_FROM).sum()), len(chances), len(images.skipped)
+            counts = int((probabilities >= PRESENT_FROM).sum()), len(probabilities), len(images.skipped)
             logger.info("%s: likely in %d of %d images; skipped %d.", wanted, *counts)
     return pd.DataFrame(rows, columns=["image", "probability"])

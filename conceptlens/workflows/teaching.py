@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from conceptlens.celf.lists import Concepts, read_concepts
-from conceptlens.chili.teaching.lessons import read_lessons
-from conceptlens.chili.teaching.teaching import refuse_to_forget, teach_lessons
 from conceptlens.data import DataLike, read_data
 from conceptlens.encoding import PhotoPass, Scorer
+from conceptlens.localization.teaching.support_set import read_support_set
+from conceptlens.localization.teaching.teaching import refuse_to_forget, teach_from
 from conceptlens.messages import logger
 from conceptlens.models.resolving import Dtype, ModelLike, load_chili
 from modeling_chili import ChiliModel
@@ -27,7 +27,7 @@ def teach(
     dtype: Dtype = None,
     batch_size: int = 8,
 ) -> ChiliModel:
-    """Teach a model where some concepts are. Its sharp maps and its verdicts then use what was taught.
+    """Teach a model where some concepts are. Its maps and its verdicts then use what was taught.
 
     The result's `config.results` says how each concept did on marks that were held out.
 
@@ -40,7 +40,7 @@ def teach(
             The default is the model in `out`, if there is one.
         split: The split to use, or "all". The default is train, where there is one.
         template: For unmarked photos, the prompt of the first guesses, as in "a photo of a bird's {}.".
-        self_contained: Save the backbone and the guide of the sharp maps too.
+        self_contained: Save the backbone and the sharp maps' DINOv2 too.
         strict: Stop at an unreadable image instead of skipping it.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
         dtype: The encoders' precision: "fast", "float32", "float16" or "bfloat16".
@@ -51,17 +51,17 @@ def teach(
     photos, data = PhotoPass(batch_size, strict), read_data(data).with_images()
     data = data.split(split or ("train" if "train" in data.splits else None))
     asked = None if concepts is None else [name.strip('"“”') for name in read_concepts(concepts)]
-    names, lessons = read_lessons(data, asked, photos, crop=False)
+    names, support = read_support_set(data, asked, photos, crop=False)
     if out is not None:
         ChiliModel.check_destination(out, self_contained)
         if model is None and saved_config(out):
             logger.info("Adding to the model in '%s'.", model := out)
-    taught = ChiliModel._like(load_chili(model, device=device, dtype=dtype), presence_version=2)
+    taught = ChiliModel.from_model(load_chili(model, device=device, dtype=dtype))
     if out is not None:
         refuse_to_forget(out, kept=[*names, *(taught.config.taught or ())])
     if taught.config.resize == "crop":
-        names, lessons = read_lessons(data, names, photos, crop=True)
-    figures = teach_lessons(Scorer(taught, template=template), names, lessons, photos)
+        names, support = read_support_set(data, names, photos, crop=True)
+    figures = teach_from(Scorer(taught, template=template), names, support, photos)
     taught.config.results = {**(taught.config.results or {}), **figures}
     for name, figure in figures.items():
         logger.info("%s: %s.", name, figure)

@@ -47,11 +47,11 @@ class OppositeJudge:
         keys = {pair: _key(pair) for pair in pairs}
         new = {key for key in keys.values() if key[0] != key[1] and key not in self._verdicts}
         ordered = sorted(new)
-        chances = dict(zip(ordered, self._chances(ordered, batch_size), strict=True))
-        unsure = [key for key in ordered if _SURE < chances[key] < 1 - _SURE]
+        probabilities = dict(zip(ordered, self._chances(ordered, batch_size), strict=True))
+        unsure = [key for key in ordered if _SURE < probabilities[key] < 1 - _SURE]
         for key, reverse in zip(unsure, self._chances([(b, a) for a, b in unsure], batch_size), strict=True):
-            chances[key] = (chances[key] + reverse) / 2
-        self._verdicts.update({key: chance > 0.5 for key, chance in chances.items()})
+            probabilities[key] = (probabilities[key] + reverse) / 2
+        self._verdicts.update({key: chance > 0.5 for key, chance in probabilities.items()})
         return {pair for pair, key in keys.items() if key[0] != key[1] and self._verdicts[key]}
 
     def entailment(self, sentences: Sequence[Pair], batch_size: int) -> list[float]:
@@ -64,5 +64,7 @@ class OppositeJudge:
     def _chances(self, pairs: Sequence[Pair], batch_size: int) -> list[float]:
         """For each pair, the probability that the second phrase contradicts the first."""
         sentences = [(_SENTENCE.format(premise), _SENTENCE.format(hypothesis)) for premise, hypothesis in pairs]
-        chances = self._model.predict(sentences, batch_size=batch_size, apply_softmax=True, show_progress_bar=False)
-        return [float(row[self._contradiction]) for row in chances]
+        probabilities = self._model.predict(
+            sentences, batch_size=batch_size, apply_softmax=True, show_progress_bar=False
+        )
+        return [float(row[self._contradiction]) for row in probabilities]

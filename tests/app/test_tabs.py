@@ -21,7 +21,7 @@ from conceptlens.app.server import build_app
 from conceptlens.app.tabs import cmnist, scs
 from conceptlens.app.tabs.classify import Classifier
 from conceptlens.app.tabs.extract import extract
-from conceptlens.app.tabs.locate import VIEWS, locate
+from conceptlens.app.tabs.locate import locate
 from conceptlens.celf.lists import read_concepts
 from conceptlens.cli import main
 from conceptlens.data.files import OURS
@@ -68,7 +68,7 @@ def test_photos_and_concepts_are_encoded_once(backbone, upload, monkeypatch):
         count_calls(monkeypatch, locator.chili, "encode_images"),
         count_calls(monkeypatch, locator.chili.backbone, "embed_tokens"),
     )
-    for view in VIEWS:
+    for view in ("Sharp", "Raw and refined", "Object and context"):
         again = locate(locator, upload("copy.png"), "wing,\ncrown,, wing", view).data["concepts"]
     assert (photos, [len(ids) for (ids,) in texts]) == ([], [1])
     assert [found["concept"] for found in again] == ["wing", "crown"]

@@ -57,15 +57,17 @@ def model(siglip):
 def seeing(monkeypatch):
     """Concepts are found by their colours."""
 
-    def chances(index, concepts):
+    def probabilities(index, concepts):
         images = [sample.open() for sample in index.samples]
-        return torch.tensor([[float(where(i, COLOURS.get(name, -99)).any()) for name in concepts] for i in images])
+        return torch.tensor(
+            [[float(where(i, COLOURS.get(name, -99)).any()) for name in concepts.names] for i in images]
+        )
 
     def drawings(_scorer, image, concepts, *_):
         return ((mask.astype(float), mask) for mask in (where(image, COLOURS[name]) for name in concepts))
 
-    monkeypatch.setattr(PhotoIndex, "chances", chances)
-    monkeypatch.setattr(Scorer, "drawings", drawings)
+    monkeypatch.setattr(PhotoIndex, "presence", probabilities)
+    monkeypatch.setattr(Scorer, "heatmaps", drawings)
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import conceptlens
-from conceptlens.evaluation.auditing import cases
-from conceptlens.evaluation.auditing.classes import spellings
+from conceptlens.auditing import cases
+from conceptlens.auditing.classes import spellings
 from tests.celf.conftest import save_shapes
 
 COUNT = 36

@@ -5,11 +5,11 @@ import pytest
 import torch
 from scipy.stats import binomtest, fisher_exact
 
+from conceptlens.auditing.associations import failures, hidden
+from conceptlens.auditing.cases import Case, Evidence
+from conceptlens.auditing.merging import merged
 from conceptlens.data import Sample
 from conceptlens.data.predictions import Answer
-from conceptlens.evaluation.auditing.associations import failures, hidden
-from conceptlens.evaluation.auditing.cases import Case, Evidence
-from conceptlens.evaluation.auditing.merging import merged
 from conceptlens.measures.association import compare, wilson
 
 

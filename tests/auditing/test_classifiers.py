@@ -18,7 +18,7 @@ from transformers import (
 )
 
 import conceptlens
-from conceptlens.evaluation.auditing.classes import spellings
+from conceptlens.auditing.classes import spellings
 from conceptlens.models.classifiers import load_classifier
 from tests import tiny
 from tests.auditing.conftest import CONCEPTS

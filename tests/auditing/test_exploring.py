@@ -10,10 +10,10 @@ import pytest
 import torch
 
 import conceptlens
-from conceptlens.chili.discovery import words
 from conceptlens.cli import main
 from conceptlens.data import samples
 from conceptlens.encoding import Scorer, index
+from conceptlens.localization.discovery import words
 from conceptlens.storage.tensors import TensorCache
 from conceptlens.workflows.demo import demo_photos
 from tests import tiny
@@ -36,13 +36,13 @@ def search(photos, model, query="water AND NOT boat", **options):
 
 def test_search_ranks_by_the_probabilities_of_explain(photos, backbone, tmp_path, capsys):
     scores = conceptlens.explain(photos, concepts="water,boat", model=backbone, method="raw").scores
-    chances = scores.pivot(index="image", columns="concept", values="probability")
+    probabilities = scores.pivot(index="image", columns="concept", values="probability")
     out = tmp_path / "found.csv"
     assert main(["search", str(photos), "water and not boat", "--out", str(out), "--model", str(backbone)]) == 0
     assert "water AND NOT boat: likely in" in capsys.readouterr().err
     found = pd.read_csv(out)
     assert list(found) == ["image", "probability"] and found.probability.is_monotonic_decreasing
-    expected = (chances.water * (1 - chances.boat))[found.image]
+    expected = (probabilities.water * (1 - probabilities.boat))[found.image]
     np.testing.assert_allclose(found.probability, expected, atol=1e-5, rtol=0.1)
     assert list(search(photos, backbone, top=3).image) == list(found.image[:3])
 
@@ -58,7 +58,9 @@ def test_no_command_encodes_what_another_has(farm, backbone, encoded):
     assert sum(encoded) == 24
 
 
-def test_a_set_too_large_for_whole_encodings_keeps_its_scores_and_sketches(farm, model, encoded, monkeypatch):
+def test_a_set_too_large_for_whole_encodings_keeps_its_scores_and_compressed_features(
+    farm, model, encoded, monkeypatch
+):
     options = {"concepts": "duck", "model": model, "method": "raw"}
     expected = conceptlens.explain(farm[0], **options).scores
     conceptlens.clear_cache()
@@ -130,7 +132,7 @@ def test_the_parquet_table_opens_and_can_be_pushed(farm, model, tmp_path, comman
     assert rows[0]["image"].tobytes() == photo.tobytes() and rows[0]["confidence"] == 0.75
     output = model(**model.processor(images=[photo], concepts=["sea"]))
     assert rows[0]["p_sea"] == pytest.approx(float(output.probability), rel=0.1)
-    embedding = Scorer(model).encoded(photo).trace.embedding[0]
+    embedding = Scorer(model).encode_image(photo).trace.embedding[0]
     np.testing.assert_allclose(rows[0]["embedding"], embedding, atol=1e-3)
     pushed = conceptlens.push_to_hub(tmp_path / "out", "someone/photos", dry_run=True)
     assert (pushed.repo_type, set(pushed.files)) == ("dataset", {"README.md", "photos.parquet"})

@@ -1,19 +1,21 @@
 """What detectors learn, and from which words."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
+from conceptlens.bottleneck.concepts import bare_parts, unreadable
+from conceptlens.bottleneck.detectors import WeakLabels, fit_detectors, fit_ood_detector, sibling_groups
+from conceptlens.bottleneck.regressions import Learner
 from conceptlens.celf.lists import listed_vocabulary
 from conceptlens.celf.vagueness import is_vague
 from conceptlens.celf.vocabulary import mention_counts
-from conceptlens.chili.bottleneck.concepts import bare_parts, unreadable
-from conceptlens.chili.bottleneck.detectors import Said, fit_detectors, fit_familiarity, rival_groups
-from conceptlens.chili.bottleneck.regressions import Learner
 from conceptlens.measures.reasons import reason_figures
-from modeling_chili.wording import read
+from modeling_localizer.concept_grammar import parse_concept
+from modeling_localizer.concept_parser import ParsedConcepts
 
 NAMES = ["seen", "random", "never said"]
 
@@ -22,12 +24,15 @@ def draws(*shape, seed=0):
     return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
 
 
-def fitted_on(embeddings, truth, learnt, names=NAMES, chances=None):
+def fitted_on(embeddings, truth, learnt, names=NAMES, probabilities=None):
     rows = torch.arange(len(embeddings)) < learnt
-    said = Said(rows.nonzero()[:, 0], [dict.fromkeys(row.nonzero()[:, 0].tolist(), 1.0) for row in truth[rows]])
-    chances = draws(len(rows), len(names), 1, seed=2).sigmoid().expand(-1, -1, 2) if chances is None else chances
+    said = WeakLabels(rows.nonzero()[:, 0], [dict.fromkeys(row.nonzero()[:, 0].tolist(), 1.0) for row in truth[rows]])
+    probabilities = (
+        draws(len(rows), len(names), 1, seed=2).sigmoid().expand(-1, -1, 2) if probabilities is None else probabilities
+    )
     texts = 0.01 * draws(len(names), embeddings.shape[1], seed=3)
-    return *fit_detectors(chances.log(), embeddings, texts, list(map(read, names)), rows, said), chances.log()
+    concepts = replace(ParsedConcepts.literal(texts), parses=list(map(parse_concept, names)))
+    return *fit_detectors(probabilities.log(), embeddings, concepts, rows, said), probabilities.log()
 
 
 def test_a_detector_learns_what_is_there_and_cannot_memorise_what_is_not():
@@ -53,14 +58,16 @@ def test_features_beyond_the_embedding_serve_only_concepts_that_gain_from_them()
 def test_a_colour_needs_its_thing_unless_the_backbone_never_sees_that():
     car = torch.where(torch.arange(100) % 2 == 0, 0.9, 0.002)
     things = torch.stack([car, torch.full((100,), 0.01)], 1)
-    chances = torch.stack([0.99 * things, things], -1)
-    detectors, _, cues = fitted_on(torch.zeros(100, 4), torch.zeros(100, 2), 100, ["red car", "red nape"], chances)
+    probabilities = torch.stack([0.99 * things, things], -1)
+    detectors, _, cues = fitted_on(
+        torch.zeros(100, 4), torch.zeros(100, 2), 100, ["red car", "red nape"], probabilities
+    )
     assert (detectors(cues, torch.zeros(100, 4))[:2] > 0.5).tolist() == [[True, True], [False, True]]
 
 
 def test_rivals_describe_the_same_thing():
     names = ["red crown", "hooked bill", "dark blue crowns", "water", "orange bill", "no crown", "long tail"]
-    assert rival_groups(list(map(read, names))) == [[0, 2], [1, 4]]
+    assert sibling_groups(list(map(parse_concept, names))) == [[0, 2], [1, 4]]
 
 
 def test_captions_say_the_users_concepts_in_their_own_words():
@@ -96,9 +103,9 @@ def test_few_photos_of_the_same_kind_are_unfamiliar():
     same, other = (
         draws(800, 5, seed=1) @ axes + 0.1 * draws(800, 64, seed=2) for axes in (basis, draws(5, 64, seed=3))
     )
-    familiarity = fit_familiarity(same[:200], [torch.arange(200) % 5 == fold for fold in range(5)])
-    assert familiarity(same[200:]).float().mean() < 0.05
-    assert familiarity(other).float().mean() > 0.98
+    ood_detector = fit_ood_detector(same[:200], [torch.arange(200) % 5 == fold for fold in range(5)])
+    assert ood_detector(same[200:]).float().mean() < 0.05
+    assert ood_detector(other).float().mean() > 0.98
 
 
 def test_reasons_are_judged_beside_chance():

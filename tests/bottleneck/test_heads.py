@@ -6,13 +6,13 @@ import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 
-from conceptlens.chili.bottleneck import heads
-from conceptlens.chili.bottleneck.additive import Additive
-from conceptlens.chili.bottleneck.concepts import concept_checks, naming_a_class
-from conceptlens.chili.bottleneck.detectors import Said
-from conceptlens.chili.bottleneck.heads import Task
-from conceptlens.chili.bottleneck.selection import select_concepts
-from conceptlens.chili.bottleneck.validation import choose_head, signed_heads, validation_folds
+from conceptlens.bottleneck import heads
+from conceptlens.bottleneck.additive import Additive
+from conceptlens.bottleneck.concepts import concept_checks, naming_a_class
+from conceptlens.bottleneck.detectors import WeakLabels
+from conceptlens.bottleneck.heads import Task
+from conceptlens.bottleneck.selection import select_concepts
+from conceptlens.bottleneck.validation import choose_head, signed_heads, validation_folds
 from conceptlens.data import Sample
 from conceptlens.measures.classification import classification_figures
 
@@ -64,10 +64,10 @@ def test_selection_finds_each_classs_own_concept():
 
 def test_a_class_adds_up_only_concepts_that_it_has():
     task, labels = blobs([80] * 4, separation=4)
-    chances = (task.features - 2).sigmoid()
-    chances[:, 4] = chances[:, 0]  # a copy that is barred
-    means, trust = chances.mean(0), torch.ones(4, 12).index_fill(1, torch.tensor([4]), 0)
-    centred = Task(chances - means, task.targets, False)
+    probabilities = (task.features - 2).sigmoid()
+    probabilities[:, 4] = probabilities[:, 0]  # a copy that is barred
+    means, trust = probabilities.mean(0), torch.ones(4, 12).index_fill(1, torch.tensor([4]), 0)
+    centred = Task(probabilities - means, task.targets, False)
     for head in Additive(means, trust, 2)(centred).values():
         assert head.weight.min() == head.weight[:, 4].max() == 0
         assert head.weight.count_nonzero(1).max() <= 2
@@ -125,7 +125,7 @@ def test_class_names_are_recognised():
 def test_a_concept_that_the_scores_miss_is_weak():
     draw = np.random.default_rng(0)
     truth = draw.random((200, 3)) < [0.3, 0.3, 0.005]
-    said = Said(torch.arange(200), [dict.fromkeys(np.flatnonzero(row).tolist(), 1.0) for row in truth])
+    said = WeakLabels(torch.arange(200), [dict.fromkeys(np.flatnonzero(row).tolist(), 1.0) for row in truth])
     scores = torch.from_numpy(draw.normal(size=(200, 3)) + truth * [2, 0, 2])
     checks = concept_checks(["seen", "missed", "rare"], scores, said)
     assert {name: check["weak"] for name, check in checks.items()} == {"seen": False, "missed": True}

@@ -8,12 +8,13 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from transformers import PreTrainedConfig, PreTrainedModel
 
 import conceptlens
-from conceptlens.evaluation.reasons import placed_reasons
+from conceptlens.evaluation.reasons import placed_reasons, reason_heatmaps
 from modeling_chili import ChiliClassifier, ConceptClassificationPipeline
-from modeling_chili.reasons import account_for
-from modeling_chili.sightings import Sighting, sightings
+from modeling_chili.attribution import attribute
+from modeling_localizer.localizer import ConceptLocalizer
 from tests.bottleneck.conftest import COLOURS, picture
 from tests.bottleneck.conftest import CONCEPTS as UNSAID
 
@@ -62,11 +63,11 @@ def test_a_reason_is_a_concept_that_the_photo_has(pipe):
 
 def test_a_described_thing_is_drawn_at_that_thing(fitted):
     model = ChiliClassifier.from_pretrained(fitted.folder / "classifier")
-    assert model.config.wording["places"] == {"long wing": "wing"}
-    [seen], columns = sightings(model, [NEW]), [CONCEPTS.index(name) for name in ("long wing", "water")]
-    placed = seen.heatmaps(columns)
-    del model.config.wording["places"]
-    assert list(map(np.array_equal, placed, seen.heatmaps(columns))) == [False, True]
+    assert model.concepts.anchors == {"long wing": "wing"}
+    columns = [CONCEPTS.index(name) for name in ("long wing", "water")]
+    placed = reason_heatmaps(model, NEW, columns)
+    model.concepts.anchors.clear()
+    assert list(map(np.array_equal, placed, reason_heatmaps(model, NEW, columns))) == [False, True]
 
 
 def test_a_concept_with_hardly_any_say_is_no_reason(fitted):
@@ -80,9 +81,9 @@ def test_a_concept_that_may_be_there_is_listed_apart(pipe):
     answer = pipe(NEW, label="Cardinal", heatmaps=False)
     assert answer["unsure"] == []
     scores, row = torch.tensor([0.45, *[0.0] * (len(CONCEPTS) - 1)]), pipe.model.config.classes.index("Cardinal")
-    account = account_for(pipe.model, scores, row, 5)
-    assert (account.reasons, [reason.concept for reason in account.unsure]) == ([], ["Red Crown"])
-    assert "Red Crown" not in [reason.concept for reason in account.missing]
+    attribution = attribute(pipe.model, scores, row, 5)
+    assert (attribution.reasons, [reason.concept for reason in attribution.unsure]) == ([], ["Red Crown"])
+    assert "Red Crown" not in [reason.concept for reason in attribution.missing]
 
 
 def test_why_not_another_class(pipe):
@@ -153,7 +154,9 @@ def test_evaluate_judges_reasons_by_annotations(fitted, table):
 def test_a_reason_must_peak_at_the_part_that_it_names(fitted, table, monkeypatch):
     heatmap = np.zeros((48, 64), np.float32)
     heatmap[10, 50] = 1
-    monkeypatch.setattr(Sighting, "heatmaps", lambda self, columns: [heatmap] * len(columns))
+    monkeypatch.setattr(
+        ChiliClassifier, "heatmaps", lambda self, image, features, columns: [(heatmap, None)] * len(columns)
+    )
     data = conceptlens.read_data(table[:1])
     marks = {"points": {"crown": (50, 11), "left wing": (5, 40)}, "regions": {"belly": lambda: heatmap == 1}}
     data.samples = [replace(data[0], **marks)]
@@ -165,7 +168,7 @@ def test_a_taught_backbone_places_the_reasons_also_without_our_packages(table, s
     taught = conceptlens.teach(clicks, tmp_path / "parts", model=siglip)
     model = fit(table, tmp_path / "out", tmp_path / "parts", self_contained=True).classifier
     reason = ConceptClassificationPipeline(model=model, device="cpu")(NEW)["concepts"][0]
-    [(expected, _)] = taught.draw_all(taught.sharp_maps(NEW, taught.encode_concepts("belly")), NEW, "sharp")
+    expected, _ = taught.draw(taught.sharp_maps(NEW, taught.encode_concepts("belly"))[0], NEW, "sharp")
     np.testing.assert_allclose(reason["heatmap"], expected, atol=1e-4)
     assert conceptlens.load_chili(tmp_path / "out").config.taught == ["belly"]
     NEW.save(tmp_path / "new.png")
@@ -183,10 +186,21 @@ print(json.dumps([reason["concept"], reason["probability"], float(reason["heatma
     ]
 
 
-def test_without_the_guide_reasons_get_refined_maps(fitted, monkeypatch, tmp_path):
+def test_without_the_patch_encoder_reasons_get_refined_maps(fitted, monkeypatch, tmp_path, caplog):
     monkeypatch.setenv("CONCEPTLENS_GUIDE", str(tmp_path))
     pipe = ConceptClassificationPipeline(
         model=ChiliClassifier.from_pretrained(fitted.folder / "classifier"), device="cpu"
     )
-    with pytest.warns(UserWarning, match="refined ones"):
-        assert pipe(NEW)["concepts"][0]["heatmap"].shape == (48, 64)
+    assert pipe(NEW)["concepts"][0]["heatmap"].shape == (48, 64)
+    assert "refined ones" in caplog.text
+
+
+def test_the_forward_pass_builds_no_model_and_parses_nothing(fitted, monkeypatch):
+    model = ChiliClassifier.from_pretrained(fitted.folder / "classifier")
+    pixels = model.config.preparation.pixels(NEW)[None]
+    expected = model(pixels).logits
+    for kind in (PreTrainedConfig, PreTrainedModel, ConceptLocalizer):
+        monkeypatch.setattr(kind, "__init__", None)
+    monkeypatch.setattr("modeling_localizer.concept_parser.parse_concept", None)
+    monkeypatch.setattr("modeling_localizer.concept_parser.ParsedConcepts.restored", None)
+    assert torch.equal(model(pixels).logits, expected)

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import conceptlens
-from conceptlens.chili.bottleneck.labels import labelled_data
-from conceptlens.chili.bottleneck.training import Training
+from conceptlens.bottleneck.labels import labelled_data
+from conceptlens.bottleneck.training import Training
 from conceptlens.data import Data, Sample
 from conceptlens.measures.classification import classification_figures
 

@@ -7,14 +7,14 @@ import pytest
 import torch
 
 from conceptlens import Vocabulary, build_vocabulary
+from conceptlens.bottleneck.detectors import sibling_groups
+from conceptlens.bottleneck.regressions import Linear, joined
 from conceptlens.celf.training.alignment_stage import fit_logistic
 from conceptlens.celf.training.examples import examples_of
 from conceptlens.celf.vocabulary import mention_counts
-from conceptlens.chili.bottleneck.detectors import rival_groups
-from conceptlens.chili.bottleneck.regressions import Linear, joined
 from conceptlens.data import Data, Sample
 from conceptlens.data.splits import assign_splits
-from modeling_chili.wording import read
+from modeling_localizer.concept_grammar import parse_concept
 
 pretrained = pytest.mark.pretrained
 
@@ -38,8 +38,8 @@ def test_an_entry_knows_its_thing_and_description(name, thing, description):
 
 
 def test_entries_of_one_thing_are_rivals():
-    readings = list(map(read, ["long pointy beak", "short beak", "long tail"]))
-    assert (rival_groups(readings), rival_groups(readings, {0: "beak", 1: "beaks"})) == ([], [[0, 1]])
+    readings = list(map(parse_concept, ["long pointy beak", "short beak", "long tail"]))
+    assert (sibling_groups(readings), sibling_groups(readings, {0: "beak", 1: "beaks"})) == ([], [[0, 1]])
 
 
 @pretrained
@@ -97,7 +97,7 @@ def test_described_things_make_a_bare_one():
 
 
 @pretrained
-def test_a_likeness_is_not_its_thing():
+def test_an_imitation_is_not_its_thing():
     vocabulary = build_vocabulary([["toy tractor"], ["plush tractor"], ["red tractor"], ["old tractor"]] * 2)
     assert {entry.name: entry.images for entry in vocabulary}["tractor"] == 4
 

@@ -76,7 +76,8 @@ def behaviour(pipe):
 def _detected(model):
     """What no reason shows: every concept's score and object map, and how far from familiar some embeddings are."""
     output = model(model.config.preparation.pixels(photos()[1])[None])
-    distances = model.familiarity.distances(torch.eye(model.config.embedding_size)) / model.familiarity.limit
+    detector = getattr(model, "ood_detector", None) or model.familiarity  # a stored model's own code
+    distances = detector.distances(torch.eye(model.config.embedding_size)) / detector.limit
     return [output.concept_scores.logit(1e-6).tolist(), output.object_map.sum((2, 3)).tolist(), distances.tolist()]
 
 
@@ -97,7 +98,7 @@ def side_files(folder, model):
     )
     if model.config.model_type == "chili":
         record = json.loads(Path(folder, "head_weights.json").read_bytes())
-        found["head weights"] = record["head_weights"] == model.head_weights.tolist()
+        found["head weights"] = record["head_weights"] == model.localizer.head_weights.tolist()
     if model.config.model_type == "chili-classifier":
         found["image processor"] = json.loads(Path(folder, "preprocessor_config.json").read_bytes())
     return found

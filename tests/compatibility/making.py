@@ -28,7 +28,7 @@ def store_everything(work):
     patch = pytest.MonkeyPatch()
     patch.setattr(tiny, "TOWER", {**tiny.TOWER, "hidden_size": 16, "intermediate_size": 16})
     coco, shapes = tiny.save_coco(work / "coco"), save_shapes(work / "shapes", 48)
-    os.environ["CONCEPTLENS_GUIDE"] = str(tiny.save_guide(work / "guide"))
+    os.environ["CONCEPTLENS_GUIDE"] = str(tiny.save_patch_encoder(work / "guide"))
     table = pd.read_csv(shapes / "metadata.csv").assign(image=lambda rows: f"{shapes}/" + rows.image)
     several = table.assign(label=[[label, "Warm"] if label == "Cardinal" else [label] for label in table.label])
     backbone = tiny.save_backbone(work / "tiny", "siglip", patch=4)

@@ -10,13 +10,35 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import dynamic_module_utils
 
-from modeling_common.configuration_base import FORMAT_VERSION
+from modeling_common.migration import FORMAT_VERSION, migrated_name
+from modeling_common.ownership import LEDGER
 from tests.compatibility import answers
 from tests.compatibility.first import first_answers
 from tests.faults.harness import run
 
 HERE = Path(__file__).parent
-RECORDED = {path.name.split(".")[0]: json.loads(path.read_bytes()) for path in sorted(HERE.glob("*.answers.json"))}
+
+
+def upgraded(then, archive):
+    """Recorded answers with what CHANGELOG.md says has changed, and nothing else."""
+    if isinstance(then, list):
+        return [upgraded(each, archive) for each in then]
+    if not isinstance(then, dict):
+        return then
+    now = {key: upgraded(value, archive) for key, value in then.items()}
+    if "contents" in now:
+        now["contents"] = {migrated_name(name): digest for name, digest in now["contents"].items()}
+    if archive.startswith("format-1") and "prompt" in now:  # a CHILI model's presence
+        probability = now.pop("probability")
+        if now["concept"] == "red crown":  # its colour is now checked
+            del now["present"]
+        else:  # it was present from 0.2, which is now reported as a half
+            now["probability"] = 4 * probability / (1 + 3 * probability)
+    return now
+
+
+AS_STORED = {path.name.split(".")[0]: json.loads(path.read_bytes()) for path in sorted(HERE.glob("*.answers.json"))}
+RECORDED = {archive: upgraded(then, archive) for archive, then in AS_STORED.items()}
 STORED = [(archive, name) for archive in RECORDED for name in RECORDED[archive]]
 MODELS = [(archive, name) for archive, name in STORED if "behaviour" in RECORDED[archive][name]]
 TRAINED = [pair for pair in MODELS if pair[0] != "format-1"]
@@ -69,7 +91,7 @@ def test_every_format_has_an_archive():
 
 def test_the_first_archive_gives_the_answers_inside_it(tmp_path):
     unpack("format-1", tmp_path)
-    assert_holds(first_answers(tmp_path), json.loads((tmp_path / "answers.json").read_text()))
+    assert_holds(first_answers(tmp_path), upgraded(json.loads((tmp_path / "answers.json").read_text()), "format-1"))
 
 
 @pytest.mark.parametrize(("archive", "name"), STORED)
@@ -83,7 +105,7 @@ def test_automodel_opens_it_with_its_own_code_and_once_saved_again(archive, name
     # In a process of its own, since transformers remembers the classes that it loads.
     outcome = run(lambda: answers.plain([answers.behaviour(answers.opened(f, auto=True)) for f in (name, "again")]))
     assert outcome.status == 0, outcome.value
-    assert_holds(outcome.value, [RECORDED[archive][name]["behaviour"]] * 2)
+    assert_holds(outcome.value, [each[archive][name]["behaviour"] for each in (AS_STORED, RECORDED)])
 
 
 @pytest.mark.parametrize(("archive", "name"), TRAINED)
@@ -104,7 +126,9 @@ def test_the_loss_of_any_file_is_noticed(archive, name, unpacked):
     inside = [other for other in others if other.is_relative_to(name)]
     files = [path for path in Path(name).rglob("*") if path.is_file() and not any(map(path.is_relative_to, inside))]
     unnoticed = []
-    for path in (path for path in files if path.suffix != ".py" and path.name not in ("photo.png", "answers.json")):
+    for path in (
+        path for path in files if path.suffix != ".py" and path.name not in ("photo.png", "answers.json", LEDGER)
+    ):
         with restored(path):
             path.write_bytes(b"")
             if not fails(lambda: ask(name), RECORDED[archive][name]):

@@ -67,7 +67,7 @@ def test_boxes_become_clipped_masks_and_what_is_not_found_is_absent(source, tmp_
 @pytest.mark.parametrize(
     ("options", "said"), [({"threshold": 15}, "from 0 to below 1, not 15"), ({}, "as a zero-shot detector")]
 )
-def test_a_wrong_threshold_or_model_is_named(source, tiny_guide, tmp_path, options, said):
+def test_a_wrong_threshold_or_model_is_named(source, tiny_patch_encoder, tmp_path, options, said):
     with pytest.raises((ValueError, OSError), match=said):
-        build_dataset("cub-boxes", tmp_path / "boxes", source=source, detector=tiny_guide, **options)
+        build_dataset("cub-boxes", tmp_path / "boxes", source=source, detector=tiny_patch_encoder, **options)
     assert not (tmp_path / "boxes" / "README.md").exists()

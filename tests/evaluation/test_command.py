@@ -39,7 +39,7 @@ def test_the_command_scores_a_backbone_as_the_functions_score_its_pipeline(backb
         pipe = ConceptLocalizationPipeline(conceptlens.load_chili(backbone), device="cpu")
     assert evaluate_detection(table, pipe)["methods"]["method"] == figures["detection"]["methods"]["plain"]
     for name in ("miou", "foreground_ap", "pointing"):
-        expected = figures["segmentation"]["methods"]["refined"][name]
+        expected = figures["segmentation"]["methods"]["sharp"][name]
         assert evaluate_segmentation(table, pipe)["methods"]["method"][name] == pytest.approx(expected, abs=1e-3)
 
 
@@ -61,7 +61,7 @@ def test_nameless_masks_get_gandelsmans_protocol(clip, monkeypatch):
     data = Data("nameless", [Sample("photo", tiny.noise(), regions={"object": lambda: np.tri(60, 80, dtype=bool)})])
     figures = conceptlens.evaluate(data, clip)["chili"]["segmentation"]
     assert (figures["protocol"], figures["classes"]) == ("gandelsman", 3)
-    assert list(figures["methods"]) == ["raw", "chili", "refined"]
+    assert list(figures["methods"]) == ["refined", "raw", "chili"]
 
 
 def test_a_mask_of_the_wrong_size_stops_the_command(siglip, table, capsys):

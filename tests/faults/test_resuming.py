@@ -144,7 +144,7 @@ CHANGES = {
     "mended image": ("predict", 2, lambda job: tiny.noise().save(job.data / "2.png")),
     "concepts": ("explain", 4, lambda job: job.options.update(concepts="beak,crown")),
     "method": ("explain", 4, lambda job: job.options.update(method="raw")),
-    "weights": ("explain", 4, lambda job: job.model.head_weights.mul_(0.5)),
+    "weights": ("explain", 4, lambda job: job.model.localizer.head_weights.mul_(0.5)),
     "top": ("predict", 4, lambda job: job.options.update(top=1)),
     "caption": ("extract", 2, lambda job: (job.data / "0.txt").write_text("A crown.\nA bird.")),
     "lexicon": ("extract", 4, lambda job: job.model.lexicon.update(owl="N")),

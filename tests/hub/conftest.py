@@ -58,8 +58,9 @@ def new_model(kind, backbone, **settings):
     if kind == "chili":
         model = ChiliModel.from_backbone(backbone, **settings)
         record = {"data": "coco", "images": 2, "pairs": 3, "alpha": 10.0}
-        model.set_head_weights(
-            torch.rand_like(model.head_weights), {**record, "backbone_fingerprint": model.config.backbone_fingerprint}
+        model.localizer.set_head_weights(
+            torch.rand_like(model.localizer.head_weights),
+            {**record, "backbone_fingerprint": model.config.backbone_fingerprint},
         )
     elif kind == "celf-extractor":
         model = CelfExtractor.from_backbone(backbone, lora_targets=["text.0.q_proj"], label_threshold=0.0, **settings)

@@ -7,7 +7,15 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PACKAGES = ("conceptlens", "dataset_scripts", "evaluate_metrics", "modeling_celf", "modeling_chili", "modeling_common")
+PACKAGES = (
+    "conceptlens",
+    "dataset_scripts",
+    "evaluate_metrics",
+    "modeling_celf",
+    "modeling_chili",
+    "modeling_common",
+    "modeling_localizer",
+)
 
 
 @pytest.fixture(scope="session")

@@ -39,7 +39,7 @@ def models(backbone):
 )
 def test_the_four_parts_sum_to_the_backbones_cosine_for_any_head_weights(models, image, concepts, weights):
     model, reference = models
-    model.head_weights = torch.from_numpy(np.resize(np.float32(weights), model.head_weights.shape))
+    model.localizer.head_weights = torch.from_numpy(np.resize(np.float32(weights), model.localizer.head_weights.shape))
     inputs = model.processor(images=image, concepts=concepts)
     with torch.no_grad():
         output, plain = model(**inputs, output_head_maps=True), reference(**inputs)

@@ -13,8 +13,8 @@ from pycocotools import mask as coco_mask
 from conceptlens import read_data
 from conceptlens.celf.lists import read_concepts
 from modeling_common.images import UnreadableImageError, open_image
+from tests.data.common import summary, write
 from tests.properties.seeded import seeded
-from tests.reading.common import summary, write
 
 CAPTIONS = st.text("ab 0,;|\t\n\"'\\=#<é€“", max_size=12)
 ROWS = st.lists(

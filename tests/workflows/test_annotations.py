@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import conceptlens
-from tests.reading.common import write
+from tests.data.common import write
 from tests.workflows.conftest import CONCEPTS
 
 

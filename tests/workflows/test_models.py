@@ -12,9 +12,9 @@ from conceptlens.cli import main
 from modeling_celf import ConceptExtractionPipeline, ConceptRetrievalPipeline
 from modeling_chili import ConceptClassificationPipeline, ConceptLocalizationPipeline
 from tests import tiny
-from tests.evaluation import test_openclip
 from tests.faults.harness import run
 from tests.hub.conftest import new_model
+from tests.models import test_openclip
 from tests.workflows.conftest import CONCEPTS
 
 checkpoint = test_openclip.checkpoint

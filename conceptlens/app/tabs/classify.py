@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gradio as gr
 import torch
+from PIL import Image
 
 from conceptlens.app.answers import Answer, answer, maps_archive, render
 from conceptlens.app.inputs import KEPT_PHOTOS, Photo, Refusal, opened, prepared, read_concepts, read_photo, read_text
@@ -15,10 +16,10 @@ from conceptlens.app.models import AppModels
 from conceptlens.app.panels import Panel, Trigger, examples, in_browser
 from conceptlens.app.photos import EXAMPLES, photo_input, without_our_words
 from conceptlens.report.drawing import data_uri, overlay
-from conceptlens.report.exports import Found, stretched
+from conceptlens.report.exports import Found
 from modeling_chili import ChiliClassifier
-from modeling_chili.reasons import account_for
-from modeling_chili.sightings import Sighting, sightings
+from modeling_chili.attribution import attribute
+from modeling_localizer.image_features import ImageFeatures
 
 _CANDIDATES = "astronaut, flag, helmet, cat, dog, coffee, spoon, motorcycle, bench, rocket, tower, camera, man, bird"
 _SETTINGS = {"present": True, "absent": False, "ignored": None}
@@ -40,19 +41,29 @@ def _interventions(chosen: tuple[Any, ...], names: list[str]) -> dict[str, str]:
     return settings
 
 
+class _Classified(NamedTuple):
+    """One photo's thumbnail and answer, with room for its concepts' pictures, so that none is drawn twice."""
+
+    image: Image.Image
+    features: ImageFeatures
+    output: dict[str, Any]
+    pictures: dict[int, str]
+
+
 class Classifier:
     """Each model sees a photo once; an intervention runs the linear head alone."""
 
     def __init__(self, models: AppModels) -> None:
-        self.locate, self.retriever, self.model = models.locate, models.retriever, models.classifier
+        self.score, self.retriever, self.model = models.score, models.retriever, models.classifier
         self._output = lru_cache(KEPT_PHOTOS)(lambda net, photo: net(prepared(photo, net.config.preparation)[0]))
-        self._seen = lru_cache(KEPT_PHOTOS)(self._look)
+        self._classified = lru_cache(KEPT_PHOTOS)(self._classify)
 
     @staticmethod
-    def _look(model: ChiliClassifier, photo: Photo) -> tuple[Sighting, dict[int, str]]:
-        """With room for the pictures of its concepts, so that an intervention draws none again."""
+    def _classify(model: ChiliClassifier, photo: Photo) -> _Classified:
         pixels, small = prepared(photo, model.config.preparation)
-        return sightings(model, [small], pixels)[0], {}
+        features = model.localizer.encode_images(pixels)
+        output = model.classify_images(features)
+        return _Classified(small, features, {name: values[0] for name, values in output.items()}, {})
 
     def _concepts(self, photo: Photo, text: Any) -> tuple[list[dict[str, Any]], list[str]]:
         """With how the typed list was read."""
@@ -61,7 +72,7 @@ class Classifier:
             if self.model is not None and not read_text(text).strip():
                 return [], []
             names, split = read_concepts(text, MAX_LISTED)
-            output = self.locate(photo, names)
+            output = self.score(photo, names)
             scores = output.probability
         else:
             names, output = self.retriever.config.concepts, self._output(self.retriever, photo)
@@ -78,20 +89,21 @@ class Classifier:
         settings = _interventions(chosen, list(config.concepts))
         if label and label not in classes:
             raise Refusal("Choose the class to explain from the classifier's list.")
-        (seen, pictures), overruled = self._seen(model, photo), {n: _SETTINGS[value] for n, value in settings.items()}
-        before, scores = seen.output, seen.output["concept_scores"]
+        image, features, before, pictures = self._classified(model, photo)
+        scores, overruled = before["concept_scores"], {name: _SETTINGS[value] for name, value in settings.items()}
         after = model.classify(scores[None], overruled)
         order = after.logits[0].argsort(descending=True, stable=True).tolist()
         row = classes.index(label) if label else order[0]
-        account = account_for(model, scores, row, _SHOWN_REASONS, overruled)
-        plain = account_for(model, scores, row, _SHOWN_REASONS) if overruled else account
+        attribution = attribute(model, scores, row, _SHOWN_REASONS, overruled)
+        plain = attribute(model, scores, row, _SHOWN_REASONS) if overruled else attribution
         # An overruled concept keeps the place that it had before.
-        updated = {reason.column: reason for reason in account.reasons}
+        updated = {reason.column: reason for reason in attribution.reasons}
         doubts = {name: [updated.get(each.column, each) for each in getattr(plain, name)] for name in _DOUBTS}
         doubted = {reason.column for listed in doubts.values() for reason in listed}
-        cards = [reason for reason in account.reasons if reason.column not in doubted]
+        cards = [reason for reason in attribution.reasons if reason.column not in doubted]
         new = [reason.column for reason in cards if reason.column not in pictures]
-        pictures.update(zip(new, (data_uri(overlay(seen.image, heat)) for heat in seen.heatmaps(new)), strict=True))
+        for column, (heatmap, _) in zip(new, model.heatmaps(image, features, new), strict=True):
+            pictures[column] = data_uri(overlay(image, heatmap))
         prediction = {
             "label": classes[order[0]],
             "label_before": classes[int(before["logits"].argmax())],
@@ -107,15 +119,16 @@ class Classifier:
                 if place < _SHOWN_CLASSES or index == row or after.predicted[0, index]
             ],
             "interventions": settings,
-            "explained": account.label,
-            **{name: getattr(account, name) for name in ("logit", "base_value", "other_concepts", "rival")},
-            **{name: list(map(vars, getattr(account, name))) for name in _DOUBTS},
+            "explained": attribution.label,
+            **{name: getattr(attribution, name) for name in ("logit", "base_value", "other_concepts")},
+            "rival": attribution.runner_up,
+            **{name: list(map(vars, getattr(attribution, name))) for name in _DOUBTS},
             "reasons": [
                 {**vars(reason), "below_average": bool(scores[reason.column] < model.score_mean[reason.column])}
-                for reason in account.reasons
+                for reason in attribution.reasons
             ],
         }
-        shown = {"cards": cards, "doubts": doubts, "pictures": pictures, "rival": plain.rival}
+        shown = {"cards": cards, "doubts": doubts, "pictures": pictures, "rival": plain.runner_up}
         return prediction, {**shown, "row": row, "why_not": not before["predicted"][row]}
 
     @torch.no_grad()
@@ -123,10 +136,8 @@ class Classifier:
         photo = read_photo(upload)
         prediction, shown = (None, {}) if self.model is None else self._prediction(self.model, photo, label, chosen)
         concepts, split = self._concepts(photo, text)
-        data, table = (
-            {"concepts": concepts, "prediction": prediction},
-            prediction["reasons"] if prediction else concepts,
-        )
+        data = {"concepts": concepts, "prediction": prediction}
+        table = prediction["reasons"] if prediction else concepts
         shown |= {"retriever": self.retriever, "model": self.model, "settings": _SETTINGS, "split": split}
         return answer("classify", data, table, **shown)
 
@@ -137,9 +148,10 @@ class Classifier:
             raise Refusal("No classifier is loaded. The Locate tab gives any concept's maps.")
         cards = self._prediction(model, photo := read_photo(upload), label, chosen)[1]["cards"]
         reasons, image = [reason for reason in cards if not reason.absent], opened(photo)
-        drawings = self._seen(model, photo)[0]._drawings([reason.column for reason in reasons], image)
+        small, features, _output, _pictures = self._classified(model, photo)
+        drawings = model.heatmaps(small, features, [reason.column for reason in reasons], image)
         found = (
-            Found(at, reason.probability or 1.0, heatmap if model.config.detects else stretched(heatmap), mask)
+            Found(at, reason.probability or 1.0, model.map_method.to_unit_range(heatmap), mask)
             for at, (reason, (heatmap, mask)) in enumerate(zip(reasons, drawings, strict=True))
         )
         return maps_archive(photo.name, image, [reason.concept for reason in reasons], found)

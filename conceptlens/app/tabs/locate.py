@@ -15,37 +15,36 @@ from conceptlens.app.photos import EXAMPLES, photo_input, without_our_words
 from conceptlens.report.drawing import data_uri, overlay
 from conceptlens.report.exports import Found
 from modeling_chili.modeling_chili import PARTS
-from modeling_chili.presence import verdict
-from modeling_chili.wording import remark
-
-# Each view's maps, with the method that draws them.
-VIEWS = {
-    "Sharp": {"sharp": "sharp"},
-    "Raw and refined": {"raw": "raw", "refined": "refined"},
-    "Object and context": {"object": "chili", "context": "chili"},
-}
+from modeling_localizer.concept_grammar import remark
+from modeling_localizer.map_methods import MapMethod
+from modeling_localizer.presence import verdict
 
 
-def _views(models: AppModels) -> list[str]:
-    return list(VIEWS)[models.method != "sharp" :]
+def _views(models: AppModels) -> dict[str, list[MapMethod]]:
+    """The methods that are shown side by side, by the name of their view. The default comes first."""
+    views: dict[str, list[MapMethod]] = {}
+    for method in models.methods:
+        views.setdefault(method.view or method.name.capitalize(), []).append(method)
+    return views
 
 
 def locate(models: AppModels, upload: Any, text: Any, view: Any = None) -> Answer:
     photo, (names, split) = read_photo(upload), read_concepts(text, MAX_LOCATED)
-    if (view := _views(models)[0] if view is None else view) not in _views(models):
-        raise Refusal(f"Choose the maps to show: {' or '.join(_views(models))}.")
-    model, output = models.chili, models.locate(photo, names)
+    views = _views(models)
+    if view not in (None, *views):
+        raise Refusal(f"Choose the maps to show: {' or '.join(views)}.")
+    model, output = models.chili, models.score(photo, names)
     _, small = prepared(photo, model.config.preparation)
     numbers = {key: output[key][0].tolist() for key in (*PARTS, "probability", "present")}
     found = [{"concept": name, **{key: row[j] for key, row in numbers.items()}} for j, name in enumerate(names)]
     for concept in found:
         concept["verdict"] = verdict(concept["probability"])
     pictures = {}
-    for name, method in VIEWS[view].items():
-        maps = models.sharp_maps(photo, names) if method == "sharp" else output[f"{name}_map"][0]
-        pictures[name] = [data_uri(overlay(small, *drawn)) for drawn in model.draw_all(maps, small, method)]
+    for method in sorted(views[view or next(iter(views))], key=lambda method: method.name):
+        drawings = method.draw(models.maps(photo, names, method), small)
+        pictures[method.title or method.name] = [data_uri(overlay(small, *drawing)) for drawing in drawings]
     shown = {
-        "remarks": [remark(name, model.config.presence_version > 1) for name in names],
+        "remarks": list(map(remark, names)),
         "scale": max(abs(concept[part]) for concept in found for part in PARTS[1:]) or 1,
         "split": split,
     }
@@ -55,15 +54,14 @@ def locate(models: AppModels, upload: Any, text: Any, view: Any = None) -> Answe
 def maps(models: AppModels, upload: Any, text: Any, _: Any = None) -> Path:
     """The best maps at the photo's size. What was not found has none, as its mask would be a false annotation."""
     photo, (names, _) = read_photo(upload), read_concepts(text, MAX_LOCATED)
-    image, output = opened(photo), models.locate(photo, names)
-    grids = models.sharp_maps(photo, names) if models.method == "sharp" else output.refined_map[0]
-    chances = {at: chance for at, chance in enumerate(output.probability[0].tolist()) if verdict(chance) != "absent"}
-    if not chances:
+    image, output = opened(photo), models.score(photo, names)
+    found = {at: value for at, value in enumerate(output.probability[0].tolist()) if verdict(value) != "absent"}
+    if not found:
         raise Refusal("None of these concepts was found, so there is no mask.")
-    drawings = zip(
-        chances.items(), models.chili.draw_all([grids[at] for at in chances], image, models.method), strict=True
-    )
-    return maps_archive(photo.name, image, names, (Found(*chance, *drawn) for chance, drawn in drawings))
+    method = models.methods[0]
+    squares = models.maps(photo, names, method)
+    drawings = zip(found.items(), method.draw([squares[at] for at in found], image), strict=True)
+    return maps_archive(photo.name, image, names, (Found(*concept, *drawing) for concept, drawing in drawings))
 
 
 def add_tab(models: AppModels) -> None:
@@ -81,9 +79,8 @@ def add_tab(models: AppModels) -> None:
                 [list(row) for row in EXAMPLES.items()], [photo, concepts], visible_columns=[0], elem_id="locate-photos"
             )
             with gr.Accordion("Other maps", open=False):
-                view = gr.Radio(
-                    _views(models), value=_views(models)[0], label="Maps", show_label=False, container=False
-                )
+                views = list(_views(models))
+                view = gr.Radio(views, value=views[0], label="Maps", show_label=False, container=False)
         with gr.Column(scale=2, min_width=300):
             panel = Panel("locate", [photo, concepts, view])
     uploaded = without_our_words(photo.upload, concepts, list(EXAMPLES.values()))

@@ -8,14 +8,14 @@ from conceptlens.app.answers import Answer, answer
 from conceptlens.app.inputs import Refusal, check_list, read_text
 from conceptlens.app.limits import MAX_CAPTION_CHARACTERS, MAX_LOCATED, MAX_RANKED
 from conceptlens.app.panels import Panel
-from conceptlens.chili.query import parse_query
 from conceptlens.data import Data
 from conceptlens.data.pictures import thumbnail
+from conceptlens.localization.query import parse_query
 from conceptlens.messages import InputError
 from conceptlens.report.drawing import data_uri
 from conceptlens.workflows.searching import search
 from modeling_chili import ChiliModel
-from modeling_chili.presence import PRESENT_FROM, verdict
+from modeling_localizer.presence import PRESENT_FROM, verdict
 
 _SHOWN, _NEAREST = 24, 4
 

@@ -19,16 +19,16 @@ from conceptlens.app.limits import (
 )
 from conceptlens.app.models import AppModels
 from conceptlens.app.panels import Panel, in_browser
-from conceptlens.chili.cards import untiled
 from conceptlens.data import Data, Sample
 from conceptlens.data.marks import Mark
+from conceptlens.localization.cards import untiled
 from conceptlens.messages import InputError
 from conceptlens.models.resolving import on_backbone
 from conceptlens.report.drawing import data_uri, overlay
 from conceptlens.storage.tables import table_text
 from conceptlens.workflows.teaching import teach
 from modeling_chili import ChiliModel
-from modeling_chili.presence import verdict
+from modeling_localizer.presence import verdict
 
 _KEPT_MODELS = 4
 _MARKED = """(part, text) => {
@@ -106,7 +106,7 @@ class Teacher:
         except InputError as error:
             raise Refusal(str(error)) from error
 
-    def _lesson(self, uploads: Any, marks: Any) -> tuple[tuple[Photo, ...], tuple[Click, ...], ChiliModel]:
+    def _support(self, uploads: Any, marks: Any) -> tuple[tuple[Photo, ...], tuple[Click, ...], ChiliModel]:
         clicks = tuple(_clicks(marks, photos := _photos(uploads)).values())
         if len({click.photo for click in clicks}) < 2:
             raise Refusal("Click the part in at least two photos. Five do well.")
@@ -116,24 +116,25 @@ class Teacher:
 
     @torch.no_grad()
     def __call__(self, uploads: Any, marks: Any) -> Answer:
-        photos, clicks, model = self._lesson(uploads, marks)
+        photos, clicks, model = self._support(uploads, marks)
         parts, marked = model.config.taught or [], {click[:2] for click in clicks}
         concepts, found, pictures = model.encode_concepts(parts), [], {part: list[str]() for part in parts}
         for photo in sorted(photos, key=lambda photo: any(digest == photo.digest for digest, _ in marked)):
             pixels, small = prepared(photo, model.config.preparation)
-            chances = model.locate(encoded := model.encode_images(pixels), concepts).probability[0].tolist()
-            drawings = model.draw_all(model.sharp_maps(untiled(opened(photo)), concepts, encoded), small, "sharp")
-            for part, chance, drawn in zip(parts, chances, drawings, strict=True):
+            features = model.encode_images(pixels)
+            probabilities = model.localizer.presence(features, concepts)[0].tolist()
+            drawings = model.localizer.heatmaps(untiled(opened(photo)), features, concepts, onto=small)
+            for part, probability, drawn in zip(parts, probabilities, drawings, strict=True):
                 about = {"image": photo.name, "concept": part, "marked": (photo.digest, part) in marked}
-                found.append({**about, "probability": chance, "verdict": verdict(chance)})
+                found.append({**about, "probability": probability, "verdict": verdict(probability)})
                 pictures[part].append(data_uri(overlay(small, *drawn)))
         data = {"held_out": model.config.results, "found": found}
         return answer("teach", data, found, pictures=pictures, local=not model.config.backbone_revision)
 
     def model(self, uploads: Any, marks: Any) -> Path:
         """Slim, so that it holds neither the server's weights nor their path."""
-        photos, clicks, model = self._lesson(uploads, marks)
-        slim = ChiliModel._like(model, backbone_id=model.config._backbone_name, bundled_fingerprint=None)
+        photos, clicks, model = self._support(uploads, marks)
+        slim = ChiliModel.from_model(model, backbone_id=model.config.backbone_name, bundled_fingerprint=None)
         named = {photo.digest: (photo.name, *opened(photo).size) for photo in photos}
         rows: list[list[str | float]] = [["image", "concept", "x", "y"]]
         for click in clicks:

@@ -6,13 +6,12 @@ from conceptlens.celf.labelling.default import english_lexicon
 from modeling_celf.chunks import DIRECTIONS
 from modeling_celf.tagging import COLOURS, MATERIALS, NOUNS, Tagger
 from modeling_celf.words import PORTIONS, Word, plain_words, stem, with_plurals, word_set
-from modeling_chili.qualities import is_quality
 
 DEGREES = word_set(
     "large small big little tiny medium long short tall high low wide narrow thick thin dark light bright pale "
     "vertical horizontal upward downward"
 )
-_LIKENESSES = word_set("toy plush stuffed teddy fake faux artificial origami")
+_IMITATIONS = word_set("toy plush stuffed teddy fake faux artificial origami")
 _EMPTY = with_plurals(
     word_set(
         "area region place part piece portion section sort kind type thing stuff body base relative average normal "
@@ -46,19 +45,19 @@ def head(phrase: str) -> str | None:
 
 
 def is_property(text: str) -> bool:
-    """Whether it ends in how something is, such as "size" or "texture", and not in a thing."""
-    return is_quality(text) or head(text) in ("texture", "pattern")
+    """Whether it ends in how something is, and not in a thing."""
+    return head(text) in ("size", "shape", "texture", "pattern")
 
 
 def place_of(phrase: str) -> str | None:
     """The thing to look for where a described one is drawn: "beak" for "long beak"."""
     thing, description = thing_and_description(phrase)
-    return thing if description and not (is_property(phrase) or is_likeness(phrase)) else None
+    return thing if description and not (is_property(phrase) or is_imitation(phrase)) else None
 
 
-def is_likeness(phrase: str) -> bool:
+def is_imitation(phrase: str) -> bool:
     """Whether it only looks like its thing, as a "toy car" does."""
-    return not _LIKENESSES.isdisjoint(phrase.lower().split()[:-1])
+    return not _IMITATIONS.isdisjoint(phrase.lower().split()[:-1])
 
 
 def modifies(first: str, second: str) -> bool:

@@ -105,7 +105,7 @@ class AlignmentObjective(Objective):
         if callable(self.prompts):
             embeddings = self.graph.embed(graphs)
         else:
-            embeddings = self.images.encoder.remembered(
+            embeddings = self.images.encoder.cached(
                 f"graph {code_version()}", descriptions, lambda rows: self.graph.embed([graphs[row] for row in rows])
             )
         embeddings = embeddings.to(backbone.device)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from conceptlens.celf.phrases import Phrases
-from conceptlens.celf.vocabulary.meaning import wording
+from conceptlens.celf.vocabulary.meaning import phrase_key
 from modeling_celf import CelfExtractor
 from modeling_celf.modeling_extractor import ScoredCaption
 from modeling_celf.phrase_labeller import PhraseLabeller
@@ -14,7 +14,9 @@ _LEAST_CHANGE = 0.05  # of F1 against the labeller
 
 
 def _f1(found: Phrases, references: Phrases) -> float:
-    pairs = [({*map(wording, ours)}, {*map(wording, theirs)}) for ours, theirs in zip(found, references, strict=True)]
+    pairs = [
+        ({*map(phrase_key, ours)}, {*map(phrase_key, theirs)}) for ours, theirs in zip(found, references, strict=True)
+    ]
     return 2 * sum(len(a & b) for a, b in pairs) / max(sum(len(a) + len(b) for a, b in pairs), 1)
 
 
@@ -25,7 +27,9 @@ def gain_over_labeller(
     grammar = PhraseLabeller(model.lexicon, model.config.region_words)
     found = []
     for caption, labels in zip(scored, proposed, strict=True):
-        is_default = {*map(wording, labels)} == {wording(phrase.text) for phrase in grammar.phrases(caption.words)}
+        is_default = {*map(phrase_key, labels)} == {
+            phrase_key(phrase.text) for phrase in grammar.phrases(caption.words)
+        }
         found.append([each["concept"] for each in model.concepts(caption, None if is_default else labels)])
     changed, known = 1 - _f1(found, proposed), [concepts or [] for concepts in references]
     ours, theirs = _f1(found, known), _f1(proposed, known)

@@ -8,17 +8,17 @@ from sklearn.metrics import roc_auc_score
 from conceptlens.celf.training.examples import Examples
 from conceptlens.celf.training.retriever import TunedFeatures
 from conceptlens.data import Sample
-from conceptlens.encoding import Scorer
+from conceptlens.encoding import Encoder
 from conceptlens.measures.detection import detection_figures, judgeable, per_concept
 from modeling_celf import CelfRetriever
-from modeling_chili import ChiliModel
 from modeling_common.backbone import Backbone
+from modeling_common.backbone_loading import DEFAULT_TEMPLATE
 
 
 def zero_shot_scores(backbone: Backbone, samples: list[Sample], names: list[str], batch_size: int = 8) -> torch.Tensor:
     """The untuned backbone's cosines, (images, concepts)."""
-    scorer = Scorer(ChiliModel.from_backbone(backbone), batch_size)
-    return scorer.encoder.embeddings(samples) @ scorer.embed(names).cpu().T
+    encoder = Encoder(backbone, batch_size=batch_size)
+    return encoder.embeddings(samples) @ encoder.texts(list(map(DEFAULT_TEMPLATE.format, names))).cpu().T
 
 
 @torch.no_grad()

@@ -69,7 +69,7 @@ class TunedFeatures:
         return compact(torch.cat([embeddings[:, None], patches], 1))
 
     def __call__(self, samples: Sequence[Sample]) -> tuple[torch.Tensor, torch.Tensor]:
-        rows = self.encoder.remembered(self.kind, samples, lambda missing: self._compute([samples[r] for r in missing]))
+        rows = self.encoder.cached(self.kind, samples, lambda missing: self._compute([samples[r] for r in missing]))
         rows = rows.to(self.model.device).float()
         return rows[:, 0], rows[:, 1:]
 

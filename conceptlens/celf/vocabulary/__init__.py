@@ -2,14 +2,14 @@
 
 from conceptlens.celf.vocabulary.building import COVERAGE, build_vocabulary, counted
 from conceptlens.celf.vocabulary.entries import Entry, Vocabulary
-from conceptlens.celf.vocabulary.meaning import DEFAULT_ENCODER, Meaning
+from conceptlens.celf.vocabulary.meaning import DEFAULT_ENCODER, PhraseSemantics
 from conceptlens.celf.vocabulary.mentions import annotation_counts, mention_counts
 
 __all__ = [
     "COVERAGE",
     "DEFAULT_ENCODER",
     "Entry",
-    "Meaning",
+    "PhraseSemantics",
     "Vocabulary",
     "annotation_counts",
     "build_vocabulary",

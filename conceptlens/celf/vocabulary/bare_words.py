@@ -3,7 +3,7 @@
 from collections import defaultdict
 from itertools import filterfalse
 
-from conceptlens.celf.labelling.things import head, is_likeness, is_property, thing_and_description
+from conceptlens.celf.labelling.things import head, is_imitation, is_property, thing_and_description
 from modeling_celf.tagging import COLOURS
 from modeling_celf.words import stem
 
@@ -15,7 +15,7 @@ _STRAY = 0.2  # of the images that use a description
 def settle_bare_words(present: Images, absent: Images, total: int) -> None:
     _drop_strays(present)
     naming: dict[str, list[str]] = defaultdict(list)
-    for phrase in filterfalse(is_likeness, present):
+    for phrase in filterfalse(is_imitation, present):
         naming[stem(thing_and_description(phrase)[0] or phrase)].append(phrase)
     images = {key: set().union(*map(present.__getitem__, phrases)) for key, phrases in naming.items()}
     one_subject = any(len(rows) >= _ONE_SUBJECT * total and len(naming[key]) > 1 for key, rows in images.items())

@@ -11,9 +11,9 @@ import numpy as np
 from conceptlens.celf.labelling.things import says_nothing, thing_and_description
 from conceptlens.celf.vocabulary.bare_words import settle_bare_words
 from conceptlens.celf.vocabulary.entries import Entry, Vocabulary
-from conceptlens.celf.vocabulary.kinship import synonyms
-from conceptlens.celf.vocabulary.meaning import DEFAULT_ENCODER, Meaning, wording
+from conceptlens.celf.vocabulary.meaning import DEFAULT_ENCODER, PhraseSemantics, phrase_key
 from conceptlens.celf.vocabulary.mentions import mention_counts
+from conceptlens.celf.vocabulary.synonyms import synonyms
 from conceptlens.messages import InputError, logger
 from modeling_celf.words import SINGULARS, stem, stem_line, without_negation
 
@@ -84,14 +84,14 @@ def build_vocabulary(
         logger.warning("No phrase occurs with %d images or more, so the vocabulary is empty. See --min-images.", least)
         return Vocabulary([], encoder)
 
-    meaning = Meaning(encoder, device)
-    vectors = meaning.embed(kept)
+    semantics = PhraseSemantics(encoder, device)
+    vectors = semantics.embed(kept)
     points = [[index] for index in range(len(kept))]
     if cluster:
         captions = images if phrases_by_caption is None else phrases_by_caption
-        points = _with_synonyms(_variants(kept, vectors), kept, synonyms(kept, captions, images, meaning))
+        points = _with_synonyms(_variants(kept, vectors), kept, synonyms(kept, captions, images, semantics))
     leaders = [point[0] for point in points]
-    groups, families = _grouped([kept[i] for i in leaders], vectors[leaders], meaning, cluster, merge_threshold, seed)
+    groups, families = _grouped([kept[i] for i in leaders], vectors[leaders], semantics, cluster, merge_threshold, seed)
 
     entries = []
     for group in groups:
@@ -112,7 +112,7 @@ def _name(members: list[str]) -> str:
     plainer = (
         [first.removeprefix("very ")] if " " in first else [SINGULARS.get(first, first.removesuffix("s")), first[:-2]]
     )
-    return next((name for name in plainer if name in members and wording(name) == wording(first)), first)
+    return next((name for name in plainer if name in members and phrase_key(name) == phrase_key(first)), first)
 
 
 def counted(vocabulary: Vocabulary, mentions: Iterable[Mapping[str, float]]) -> Vocabulary:
@@ -136,7 +136,7 @@ def _variants(phrases: list[str], vectors: np.ndarray) -> list[list[int]]:
     points: dict[object, list[int]] = {}
     spelt: dict[str, frozenset[str]] = {}
     for index, phrase in enumerate(phrases):
-        key = spelt.setdefault(re.sub("[ -]|s$", "", phrase), wording(phrase))  # "eye ring" is "eyering"
+        key = spelt.setdefault(re.sub("[ -]|s$", "", phrase), phrase_key(phrase))  # "eye ring" is "eyering"
         first = points.get(key, [index])[0]
         alike = vectors[first] @ vectors[index] >= _VARIANT_COSINE  # "kit" and "kite" share only a stem
         points.setdefault(key if alike or {phrase, phrases[first]} & SINGULARS.keys() else index, []).append(index)
@@ -150,20 +150,20 @@ def _with_synonyms(points: list[list[int]], phrases: list[str], commoner: Mappin
         thing, description = thing_and_description(phrases[point[0]])
         name = stem(thing or "")
         has_synonym = name in commoner or name in commoner.values()
-        key = (commoner.get(name, name), wording(description or "")) if has_synonym else point[0]
+        key = (commoner.get(name, name), phrase_key(description or "")) if has_synonym else point[0]
         joined.setdefault(key, []).extend(point)
     return list(joined.values())
 
 
 def _grouped(
-    names: list[str], vectors: np.ndarray, meaning: Meaning, cluster: bool, merge_threshold: float, seed: int
+    names: list[str], vectors: np.ndarray, semantics: PhraseSemantics, cluster: bool, merge_threshold: float, seed: int
 ) -> tuple[list[list[int]], list[list[int]]]:
     """The groups of names, and the families of groups."""
     from conceptlens.celf.vocabulary import clustering  # scikit-learn is not needed to read a vocabulary
 
     groups = [[index] for index in range(len(names))]
     if cluster:
-        groups = clustering.coherent(clustering.density_clusters(vectors, seed), names, vectors, meaning)
+        groups = clustering.coherent(clustering.density_clusters(vectors, seed), names, vectors, semantics)
     if merge_threshold < 1:
-        groups = clustering.merged(groups, names, vectors, meaning, merge_threshold)
+        groups = clustering.merged(groups, names, vectors, semantics, merge_threshold)
     return groups, clustering.families(clustering.centroids(groups, vectors), _PARENT_COSINE)

@@ -11,7 +11,7 @@ from sklearn.cluster import BisectingKMeans
 from sklearn.neighbors import NearestNeighbors
 
 from conceptlens.celf.labelling.things import modifies, thing_and_description
-from conceptlens.celf.vocabulary.meaning import Meaning, wording
+from conceptlens.celf.vocabulary.meaning import PhraseSemantics, phrase_key
 
 # Its first use compiles for over a minute. For fewer phrases, leaving it out changes about as much as its seed does.
 _UMAP_FROM = 1000
@@ -94,21 +94,25 @@ def _follow_leaders(
 def _can_name(leader: str, member: str) -> bool:
     """Not if it says more ("long tail" of "tail"), drops the whole description, or names a neighbouring thing."""
     bares = thing_and_description(member)[1] and not thing_and_description(leader)[1]
-    return not (bares or wording(leader) > wording(member) or modifies(leader, member) or modifies(member, leader))
+    return not (
+        bares or phrase_key(leader) > phrase_key(member) or modifies(leader, member) or modifies(member, leader)
+    )
 
 
-def _join_compatible(names: Sequence[str], links: list[tuple[int, int]], meaning: Meaning) -> list[list[int]]:
-    allowed = meaning.compatible((names[a], names[b]) for a, b in links if _can_name(names[b], names[a]))
+def _join_compatible(names: Sequence[str], links: list[tuple[int, int]], semantics: PhraseSemantics) -> list[list[int]]:
+    allowed = semantics.compatible((names[a], names[b]) for a, b in links if _can_name(names[b], names[a]))
 
     def fits(item: int, group: list[int]) -> bool:
         # "open door" and "closed door" both suit the leader "door", but not each other.
         pairs = {(names[item], names[member]) for member in group[1:]}
-        return meaning.compatible(sorted(pairs)) == pairs
+        return semantics.compatible(sorted(pairs)) == pairs
 
     return _follow_leaders(len(names), [(a, b) for a, b in links if (names[a], names[b]) in allowed], fits)
 
 
-def coherent(clusters: list[list[int]], names: Sequence[str], vectors: np.ndarray, meaning: Meaning) -> list[list[int]]:
+def coherent(
+    clusters: list[list[int]], names: Sequence[str], vectors: np.ndarray, semantics: PhraseSemantics
+) -> list[list[int]]:
     """Split off phrases that are far from, or contradict, the commoner ones: density alone joins opposites."""
     links = []
     for members in clusters:
@@ -116,7 +120,7 @@ def coherent(clusters: list[list[int]], names: Sequence[str], vectors: np.ndarra
             earlier = members[: min(rank, 50)]
             closeness = vectors[earlier] @ vectors[item]
             links += [(item, earlier[i]) for i in np.argsort(-closeness, kind="stable")[:5] if closeness[i] >= COHESION]
-    return _join_compatible(names, links, meaning)
+    return _join_compatible(names, links, semantics)
 
 
 def _close_earlier(centres: np.ndarray, threshold: float) -> list[tuple[int, int]]:
@@ -136,11 +140,11 @@ def centroids(groups: list[list[int]], vectors: np.ndarray) -> np.ndarray:
 
 
 def merged(
-    groups: list[list[int]], names: Sequence[str], vectors: np.ndarray, meaning: Meaning, threshold: float
+    groups: list[list[int]], names: Sequence[str], vectors: np.ndarray, semantics: PhraseSemantics, threshold: float
 ) -> list[list[int]]:
     """Join groups whose centroids' cosine exceeds the threshold, unless their names contradict."""
     links = _close_earlier(centroids(groups, vectors), threshold)
-    joined = _join_compatible([names[group[0]] for group in groups], links, meaning)
+    joined = _join_compatible([names[group[0]] for group in groups], links, semantics)
     return [sorted(member for index in indices for member in groups[index]) for indices in joined]
 
 

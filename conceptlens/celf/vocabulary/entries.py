@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from conceptlens.celf.labelling.things import thing_and_description
-from conceptlens.celf.vocabulary.meaning import DEFAULT_ENCODER, Meaning
+from conceptlens.celf.vocabulary.meaning import DEFAULT_ENCODER, PhraseSemantics
 from conceptlens.data.text import read_json, tidy
 from conceptlens.messages import InputError, MissingFileError
 from modeling_celf.words import without_negation
@@ -136,13 +136,13 @@ class Vocabulary:
         new = sorted({concept for concept, (name, _) in zip(concepts, found, strict=True) if concept and not name})
         nearest: dict[str, str] = {}
         if new and self.entries:
-            meaning, known = Meaning(self.encoder, device), list(self._names)
-            vectors = meaning.embed(known)
+            semantics, known = PhraseSemantics(self.encoder, device), list(self._names)
+            vectors = semantics.embed(known)
             pairs = []
-            for phrase, vector in zip(new, meaning.embed(new), strict=True):
+            for phrase, vector in zip(new, semantics.embed(new), strict=True):
                 cosines = vectors @ vector
                 pairs += [(phrase, known[i]) for i in (-cosines).argsort()[:5] if cosines[i] >= threshold]
-            allowed = meaning.compatible(pairs)
+            allowed = semantics.compatible(pairs)
             nearest = {phrase: self._names[member] for phrase, member in reversed(pairs) if (phrase, member) in allowed}
         return [(name or nearest.get(c), present) for c, (name, present) in zip(concepts, found, strict=True)]
 
@@ -151,12 +151,12 @@ class Vocabulary:
         entries = [{key: value for key, value in asdict(entry).items() if key in _STORED} for entry in self]
         return {"format_version": FORMAT_VERSION, "encoder": self.encoder, "entries": entries}
 
-    def _file_text(self) -> str:
+    def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n"
 
     def save(self, path: str | Path) -> None:
         """Write it to `path` as JSON, which may be edited by hand."""
-        write_file(Path(path), self._file_text())
+        write_file(Path(path), self.to_json())
 
     @classmethod
     def from_dict(cls, document: Any) -> "Vocabulary":

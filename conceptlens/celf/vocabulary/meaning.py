@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from conceptlens.celf.labelling.things import is_likeness
+from conceptlens.celf.labelling.things import is_imitation
 from conceptlens.messages import ResourceError
 from evaluate_metrics.scs.opposites import OppositeJudge
 from modeling_celf.tagging import COLOURS
@@ -45,7 +45,7 @@ def _parts(phrase: str) -> tuple[frozenset[str], frozenset[str]]:
     return frozenset(values), frozenset(others)
 
 
-def wording(phrase: str) -> frozenset[str]:
+def phrase_key(phrase: str) -> frozenset[str]:
     """Equal for phrases that differ only in inflection, word order, little words or a value's name."""
     values, others = _parts(phrase)
     return values | others or frozenset([phrase])
@@ -74,7 +74,7 @@ def opposite_judge(name: str, device: str) -> OppositeJudge:
         raise ResourceError(f"Cannot load '{name}', which tells opposites apart. {how_to_get(name)}") from error
 
 
-class Meaning:
+class PhraseSemantics:
     def __init__(self, encoder: str = DEFAULT_ENCODER, device: str = "cpu") -> None:
         self.encoder, self.device = encoder, device
         self._opposed: dict[frozenset[frozenset[str]], bool] = {}
@@ -99,7 +99,7 @@ class Meaning:
         differences = {
             (a, b): frozenset((_parts(a)[1] - _parts(b)[1], _parts(b)[1] - _parts(a)[1]))
             for a, b in pairs
-            if _parts(a)[0] == _parts(b)[0] and is_likeness(a) == is_likeness(b)
+            if _parts(a)[0] == _parts(b)[0] and is_imitation(a) == is_imitation(b)
         }
         # Only a swap of words can contradict, and each swap is judged once, in the first pair that has it.
         asked: dict[frozenset[frozenset[str]], Pair] = {}

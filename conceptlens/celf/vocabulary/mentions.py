@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cache
 
-from conceptlens.celf.labelling.things import head, is_likeness, thing_and_description
+from conceptlens.celf.labelling.things import head, is_imitation, thing_and_description
 from conceptlens.celf.vocabulary.entries import Vocabulary
-from conceptlens.celf.vocabulary.kinship import kinds
-from conceptlens.celf.vocabulary.meaning import Meaning, wording
+from conceptlens.celf.vocabulary.meaning import PhraseSemantics, phrase_key
+from conceptlens.celf.vocabulary.synonyms import hypernyms
 from modeling_celf.tagging import COLOURS, MATERIALS
 from modeling_celf.words import without_negation
 
@@ -20,13 +20,13 @@ class _Matcher:
             if entry.members and not entry.thing and COLOURS.isdisjoint(entry.name.split()):
                 continue  # the captions' own "large" is said of their subject, and not by a "large beak"
             # A member is another name if it has as many words: "orange beak", but not "bill" or "long orange bill".
-            alike = (member for member in entry.members if len(wording(member)) == len(wording(entry.name)))
+            alike = (member for member in entry.members if len(phrase_key(member)) == len(phrase_key(entry.name)))
             for phrase in dict.fromkeys([entry.name, *alike]):
-                for word in wording(phrase):
-                    self.by_word[word].append((entry.name, wording(phrase), head(phrase)))
+                for word in phrase_key(phrase):
+                    self.by_word[word].append((entry.name, phrase_key(phrase), head(phrase)))
         things = Counter(filter(None, (head(phrase) for found in phrases for phrase in dict.fromkeys(found))))
         self.bare = {name.lower(): name for name in vocabulary.names if head(name) == name.lower()}
-        self.kinds = kinds(things, self.bare, Meaning(vocabulary.encoder))
+        self.hypernyms = hypernyms(things, self.bare, PhraseSemantics(vocabulary.encoder))
 
     def _listed(self, phrase: str) -> set[str]:
         return {name} if (name := self.vocabulary.look_up(phrase)[0]) else set()
@@ -37,25 +37,25 @@ class _Matcher:
         "long gray wings" says "grey wing", "wing" and "grey". But "white eye ring" says no "white eye", and
         "toy car" no "car".
         """
-        held, noun = wording(phrase), head(phrase)
-        ends = wording(phrase.split()[-1]) | wording(noun or phrase.split()[-1])
+        held, noun = phrase_key(phrase), head(phrase)
+        ends = phrase_key(phrase.split()[-1]) | phrase_key(noun or phrase.split()[-1])
         inside = {
             name
             for word in held
             for name, words, thing in self.by_word.get(word, ())
             if words <= held and (ends & words or (len(words) == 1 and (thing is None or thing in MATERIALS)))
         }
-        inside |= {self.bare[name] for name in self.kinds.get(noun or "", ())}
-        if is_likeness(phrase):
-            inside = {name for name in inside if is_likeness(name) or not head(name)}
+        inside |= {self.bare[name] for name in self.hypernyms.get(noun or "", ())}
+        if is_imitation(phrase):
+            inside = {name for name in inside if is_imitation(name) or not head(name)}
         return self._listed(phrase) | inside
 
     def denied(self, concept: str) -> set[str]:
         """The other way round: "no cat" also denies "black cat", but "no black cat" leaves "cat" open."""
-        held, noun = wording(concept), head(concept)
+        held, noun = phrase_key(concept), head(concept)
         holding = self.by_word.get(min(held), ()) if noun else ()
-        narrower = {name for name, words, thing in holding if held <= words and thing and wording(thing) <= held}
-        narrower = {name for name in narrower if is_likeness(concept) or not is_likeness(name)}
+        narrower = {name for name, words, thing in holding if held <= words and thing and phrase_key(thing) <= held}
+        narrower = {name for name in narrower if is_imitation(concept) or not is_imitation(name)}
         name = self.vocabulary.look_up(concept)[0]
         lists_it = name and (thing_and_description(name)[1] or not thing_and_description(concept)[1])
         return narrower | ({name} if name and lists_it else set())

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import torch
 
+from conceptlens.bottleneck.concepts import usable_concepts
+from conceptlens.bottleneck.inputs import photos_to_read
+from conceptlens.bottleneck.labels import labelled_data
 from conceptlens.celf.labelling import Labeller
 from conceptlens.celf.labelling.choice import all_region_words, choose_labeller
 from conceptlens.celf.labelling.default import default_labeller
@@ -16,14 +19,11 @@ from conceptlens.celf.labelling.things import head
 from conceptlens.celf.lists import Concepts, listed_vocabulary, read_concepts
 from conceptlens.celf.phrases import labelled_phrases, phrases_by_image
 from conceptlens.celf.vocabulary import COVERAGE, DEFAULT_ENCODER, Vocabulary
-from conceptlens.chili.bottleneck.concepts import usable_concepts
-from conceptlens.chili.bottleneck.inputs import photos_to_read
-from conceptlens.chili.bottleneck.labels import labelled_data
-from conceptlens.chili.discovery.choosing import LOOKED_AT, Discovery, spread
 from conceptlens.data import Data, DataLike, Sample, read_data
 from conceptlens.data.short_names import shown_skips
 from conceptlens.data.splits import assign_splits
 from conceptlens.encoding import Encoder, PhotoIndex, PhotoPass, Scorer
+from conceptlens.localization.discovery.choosing import LOOKED_AT, Discovery, spread
 from conceptlens.messages import InputError, logger
 from conceptlens.models.resolving import FITTED, Dtype, ModelLike, is_converted, load_chili
 from conceptlens.storage.workspace import CONCEPTS, PHRASES, RECORD, SPLITS, Workspace, refuse_to_replace, workspace
@@ -32,7 +32,6 @@ from conceptlens.workflows.fitting.plan import Plan, announce, choose_stages, es
 from conceptlens.workflows.fitting.results import FIT_REPORT, Fitted, conclude
 from conceptlens.workflows.fitting.stages import Stages
 from modeling_celf.words import split_words, stem
-from modeling_chili import ChiliModel
 from modeling_chili.score_kinds import DETECTED
 from modeling_common.backbone_loading import DEFAULT_BACKBONE
 from modeling_common.configuration_base import BACKBONE_FOLDER
@@ -239,8 +238,6 @@ def fit(
             if name in plan.stages:
                 kind.check_destination(space.folder / name, self_contained or full)
         chili = load_chili(backbone, device=space.processes.device, dtype=dtype)
-        if scores == DETECTED and chili.config.presence_version < 2:  # detectors read descriptions and negations
-            chili = ChiliModel._like(chili, presence_version=2)
         bundles = [f"{name}/{BACKBONE_FOLDER}" for name in FITTED.values() if name in plan.stages]
         refuse_to_replace(space.folder, bundles, [chili.backbone.identity.id])
         config = replace(config, self_contained=self_contained or is_converted(chili.backbone))

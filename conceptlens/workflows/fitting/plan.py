@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from conceptlens.bottleneck.labels import require_classes, with_labels
 from conceptlens.celf.training import extractor, retriever
 from conceptlens.celf.training.loop import Schedule
-from conceptlens.chili.bottleneck.labels import require_classes, with_labels
 from conceptlens.data import Data, Sample
 from conceptlens.messages import InputError, logger
 from conceptlens.workflows.fitting.config import STAGES, FitConfig

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from conceptlens.bottleneck.examples import explained_answers
 from conceptlens.celf.showing import read_captions, retrieved_photos
-from conceptlens.celf.vocabulary import Meaning, Vocabulary
-from conceptlens.chili.bottleneck.examples import explained_answers
+from conceptlens.celf.vocabulary import PhraseSemantics, Vocabulary
 from conceptlens.data import Data, Sample
 from conceptlens.data.files import OURS
 from conceptlens.data.pictures import thumbnail
@@ -52,7 +52,7 @@ def _page(result: Fitted, stages: Stages, test: Data | None, skipped: dict[str, 
     entries = vocabulary.entries[:_ENTRIES]
     for number, caption in enumerate(captions):
         caption["graph"] = word_graph_image(*caption["graph"]) if caption["graph"] and number < _GRAPHS else None
-    vectors = Meaning(vocabulary.encoder).embed([e.name for e in entries]) if len(entries) > 3 else None
+    vectors = PhraseSemantics(vocabulary.encoder).embed([e.name for e in entries]) if len(entries) > 3 else None
     return render(
         "fit.html",
         title=data.name,
@@ -61,7 +61,7 @@ def _page(result: Fitted, stages: Stages, test: Data | None, skipped: dict[str, 
         answers=explained_answers(classifier, test, stages.scorer, pictures) if classifier and test else None,
         multi_label=classifier and classifier.config.multi_label,
         detects=classifier and classifier.config.detects,
-        calibration_note=stages.scorer.model.calibration_note,
+        calibration_note=stages.scorer.model.config.calibration_note,
         threshold=result.extractor and result.extractor.config.threshold,
         captions=captions,
         entries=entries,

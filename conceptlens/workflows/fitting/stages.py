@@ -9,6 +9,10 @@ from pathlib import Path
 
 import torch
 
+from conceptlens.bottleneck.concepts import WEAK, usable_concepts
+from conceptlens.bottleneck.fitting import ClassifierOptions, fit_classifier
+from conceptlens.bottleneck.inputs import Mentions
+from conceptlens.bottleneck.labels import LabelledData
 from conceptlens.celf.labelling import Labeller
 from conceptlens.celf.labelling.choice import label_all, log_counts
 from conceptlens.celf.labelling.things import place_of
@@ -21,10 +25,6 @@ from conceptlens.celf.training.results import held_out_results
 from conceptlens.celf.training.thresholds import check_thresholds
 from conceptlens.celf.vagueness import is_vague
 from conceptlens.celf.vocabulary import Vocabulary, annotation_counts, build_vocabulary, counted, mention_counts
-from conceptlens.chili.bottleneck.concepts import WEAK, usable_concepts
-from conceptlens.chili.bottleneck.fitting import Wishes, fit_classifier
-from conceptlens.chili.bottleneck.inputs import Mentions
-from conceptlens.chili.bottleneck.labels import LabelledData
 from conceptlens.data import Data
 from conceptlens.encoding import Scorer
 from conceptlens.encoding.identity import encoder_identity
@@ -137,7 +137,7 @@ class Stages:
             return Vocabulary(built.entries[: self.config.max_concepts], built.encoder)
 
         def make(_checkpoints: Path) -> Products:
-            text = build()._file_text() if self.space.processes.is_main else ""
+            text = build().to_json() if self.space.processes.is_main else ""
             return Products({VOCABULARY: text}, facts={"origin": origin})
 
         texts = [(sample.name, sample.captions, sample.concepts) for sample in self.described]
@@ -200,7 +200,7 @@ class Stages:
         config, scorer, mentions = self.config, self.scorer, self._mentions(offered, phrases, known)
         concepts, class_names = usable_concepts(offered.names, labelled.classes, config.keep_class_names, config.drop)
         vague = [name for name in concepts if is_vague(name, known or config.concepts is not None)]
-        wishes = Wishes(
+        options = ClassifierOptions(
             config.scores,
             config.concepts_per_class,
             config.dense,
@@ -213,10 +213,10 @@ class Stages:
 
         def train(_checkpoints: Path) -> tuple[ChiliClassifier, Facts]:
             if not scorer.model.config.calibration:
-                logger.warning(scorer.model.calibration_note)
-            model, facts = fit_classifier(scorer, labelled, offered.names, concepts, mentions, wishes)
+                logger.warning(scorer.model.config.calibration_note)
+            model, facts = fit_classifier(scorer, labelled, offered.names, concepts, mentions, options)
             return model, {**facts, "class_names_left_out": class_names}
 
         photos = [data_key(labelled.data, "labels", "unknown_labels", "group", "concepts"), data_key(self.described)]
-        inputs = [scorer.model_identity, photos, offered.to_dict(), concepts, mentions.shares, known, wishes]
+        inputs = [scorer.model_identity, photos, offered.to_dict(), concepts, mentions.shares, known, options]
         return self._model(ChiliClassifier, inputs, train)

@@ -1,0 +1,78 @@
+"""The concepts that go with errors, and those that go with a label in training alone."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from conceptlens.auditing.cases import Evidence
+from conceptlens.auditing.findings import ABSENT, FAILS, FALSE_POSITIVES, HIDES, Finding, compared
+from conceptlens.measures.association import FALSE_DISCOVERIES, Comparison, compare, discoveries
+
+# In a large set nearly anything differs a little. These are the least differences worth a reader's time.
+_MORE_ERRORS, _TIMES_THE_ERRORS, _MORE_OFTEN = 0.05, 2, 0.2
+_MOST_MISTAKEN_FOR = 50  # classes; each of these tests reads all photos
+
+
+class _Tests(NamedTuple):
+    label: str | None
+    condition: str
+    result: Comparison
+    matters: np.ndarray
+
+
+def _findings(kind: str, concepts: list[str], family: list[_Tests]) -> Iterator[Finding]:
+    q, reported = discoveries(np.stack([tests.result.p for tests in family]))
+    for row, at in zip(*np.nonzero(reported & np.stack([tests.matters for tests in family])), strict=True):
+        label, condition, result, _ = family[row]
+        hits, count, other_hits, other_count, effect, low, high, _ = (values[at].item() for values in result)
+        shares = hits / count, count, other_hits / other_count, other_count
+        yield Finding(kind, label, concepts[at], condition, effect, low, high, q[row, at].item(), *shares)
+
+
+def _errors(evidence: Evidence, label: str | None, condition: str) -> _Tests:
+    """Photos of several classes are compared within each, or a hard class's concepts would win."""
+    rows, outcome = compared(evidence, FAILS, label, condition)
+    strata = evidence.labels[rows] if label is None or condition == FALSE_POSITIVES else None
+    result = compare(evidence.present[rows] != (condition == ABSENT), outcome[rows, None], strata)
+    usual = result.other_hits / np.maximum(result.other_photos, 1)
+    return _Tests(label, condition, result, result.effect >= np.minimum(_MORE_ERRORS, (_TIMES_THE_ERRORS - 1) * usual))
+
+
+def failures(evidence: Evidence) -> tuple[list[Finding], int]:
+    """With the number of tests."""
+    classes = evidence.classes
+    scopes = [None, *classes] if classes[1:] else classes
+    family = [_errors(evidence, label, condition) for label in scopes for condition in ("present", ABSENT)]
+    if len(classes) > 2:  # of two classes, what is taken for one is what the other fails on
+        mistaken_for = Counter(evidence.answers[evidence.wrong])
+        mistaken = [
+            label for label, count in mistaken_for.most_common(_MOST_MISTAKEN_FOR) if label in classes and count > 2
+        ]
+        family += [_errors(evidence, label, FALSE_POSITIVES) for label in mistaken]
+    found = list(_findings(FAILS, evidence.concepts, family))
+
+    def repeats_a_class(overall: Finding) -> bool:
+        told = {each.label for each in found if (each.concept, each.condition) == (overall.concept, overall.condition)}
+        rows = evidence.judged & np.array([label not in told for label in evidence.labels])
+        if len(told) != 2:
+            return False
+        group = evidence.present[rows][:, [evidence.concepts.index(overall.concept)]] != (overall.condition == ABSENT)
+        return not compare(group, evidence.wrong[rows, None], evidence.labels[rows]).p[0] <= FALSE_DISCOVERIES
+
+    count = sum(int((~np.isnan(tests.result.p)).sum()) for tests in family)
+    return [finding for finding in found if finding.label is not None or not repeats_a_class(finding)], count
+
+
+def hidden(evidence: Evidence) -> list[Finding]:
+    """A concept must go with the label in training, be rarer in its judged photos, and go with it less there."""
+    judged, present, family = evidence.judged, evidence.present, []
+    for label in evidence.classes if not judged.all() else ():
+        own = evidence.labels == label
+        before, after = (compare(own[rows, None], present[rows]) for rows in (~judged, judged))
+        fall = compare(~judged[own, None], present[own])
+        weaker = before.effect - after.effect >= _MORE_OFTEN
+        matters = (before.effect >= _MORE_OFTEN) & (fall.effect >= _MORE_OFTEN) & weaker
+        family.append(_Tests(label, "present", fall._replace(p=np.maximum(before.p, fall.p)), matters))
+    return list(_findings(HIDES, evidence.concepts, family)) if family else []

@@ -1,0 +1,87 @@
+"""Which concepts enter the bottleneck, and which of them the backbone fails to see."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+import torch
+
+from conceptlens.bottleneck.detectors import WeakLabels, subject
+from conceptlens.measures.detection import concept_check, often_enough
+from conceptlens.messages import InputError, logger
+from modeling_celf.words import stem, stem_line
+from modeling_chili.modeling_bottleneck import position_of
+from modeling_localizer.concept_grammar import parse_concept
+
+Checks = dict[str, dict[str, float]]
+WEAK = "weak"  # in `--drop`, every weak concept
+_TELLING_AUC = 0.85
+
+
+def _runs(concept: str) -> set[str]:
+    """Its neighbouring words written as one, as a folder's name may have them."""
+    words = re.findall(r"[^\W_]+", concept.lower())
+    return {stem("".join(words[start:stop])) for stop in range(len(words) + 1) for start in range(stop - 1)}
+
+
+def naming_a_class(concepts: Sequence[str], classes: Sequence[str]) -> list[str]:
+    """Those that hold a class's whole name, or are its ending: "albatross", but not "sooty", for "Sooty Albatross"."""
+    names = [line for name in classes if (line := stem_line(name.replace("_", " "))).strip()]
+    lines, bare = [stem_line(concept.replace("_", " ")) for concept in concepts], {name.strip() for name in names}
+    return [
+        concept
+        for concept, line in zip(concepts, lines, strict=True)
+        if concept in classes or bare & _runs(concept) or any(name in line or name.endswith(line) for name in names)
+    ]
+
+
+def usable_concepts(
+    concepts: Sequence[str], classes: Sequence[str], keep_class_names: bool, drop: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """The concepts to use, and those left out for naming a class."""
+    if not concepts:
+        raise InputError("The vocabulary is empty, so the classifier has no concepts. Give some with --concepts.")
+    for name in set(drop) - {WEAK}:
+        position_of(name, concepts, "concept")
+    named = [] if keep_class_names else naming_a_class(concepts, classes)
+    unwanted = {*named, *drop}
+    if not (kept := [name for name in concepts if name not in unwanted]):
+        raise InputError(
+            "No concept is left for the classifier: each is dropped or names a class, which explains nothing. "
+            "Give --concepts that describe what the classes look like, or pass --keep-class-names."
+        )
+    if named:
+        logger.info("These concepts name a class and are left out (see --keep-class-names): %s.", ", ".join(named))
+    return kept, named
+
+
+def concept_checks(concepts: Sequence[str], scores: torch.Tensor, weak_labels: WeakLabels) -> Checks:
+    """How well each score tells the photos said to have its concept, for concepts with enough cases of both kinds."""
+    checks: Checks = {}
+    for some, shares in weak_labels.blocks(len(concepts)):
+        columns = zip(
+            concepts[some], scores[weak_labels.rows, some].T, shares.T > 0, often_enough(shares > 0), strict=True
+        )
+        checks |= {name: concept_check(known.numpy(), values.numpy()) for name, values, known, ok in columns if ok}
+    return checks
+
+
+def bare_parts(concepts: Sequence[str], checks: Checks) -> list[str]:
+    """Things that other concepts describe, as "red wing" and "long wing" do, unless only some photos have them."""
+    described = Counter(map(subject, map(parse_concept, concepts)))
+    return [
+        name
+        for name in concepts
+        if described[stem_line(name).strip()] > 1 and checks.get(name, {}).get("auc", 0) < _TELLING_AUC
+    ]
+
+
+def unreadable(concepts: Sequence[str], checks: Checks, vague: Collection[str]) -> dict[str, list[str]]:
+    """By their fault, the concepts that would make poor reasons. A fault that would leave too few is overlooked."""
+    weak = [name for name in concepts if checks.get(name, {}).get("weak")]
+    faults = {"vague": [name for name in concepts if name in vague], "bare": bare_parts(concepts, checks), "weak": weak}
+    left, found = set(concepts), {}
+    for fault, names in faults.items():
+        if len(left.difference(names)) > 1:
+            found[fault], left = [name for name in names if name in left], left.difference(names)
+    return found

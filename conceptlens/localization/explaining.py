@@ -1,0 +1,135 @@
+"""What `explain` keeps of each batch, and the table and the cards that it makes of that."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from itertools import compress, islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from tqdm.auto import tqdm
+
+from conceptlens.data import Sample
+from conceptlens.encoding import ConceptScores, ResumablePass, Scorer
+from conceptlens.encoding.compression import Compressor
+from conceptlens.encoding.photos import Results
+from conceptlens.localization.cards import Cards
+from conceptlens.localization.selection import MAX_CONCEPTS, MAX_PHOTOS, Selection
+from conceptlens.storage.journal import Chunk
+from conceptlens.storage.keys import digest
+from conceptlens.storage.tables import table_text
+from modeling_chili.modeling_chili import PARTS
+from modeling_localizer.concept_grammar import remark
+from modeling_localizer.presence import verdict
+
+_KINDS = (*PARTS, "probability", "present")
+_CONCEPT_BLOCK = 1024  # maps exist for this many concepts at a time
+
+
+class Explainer:
+    """Keeps each batch's scores and embeddings. The few maps that the report draws are made at the end."""
+
+    def __init__(self, scorer: Scorer, names: list[str], method: str, work: ResumablePass) -> None:
+        self.scorer, self.names, self.method, self.work = scorer, names, method, work
+        self.selection = Selection(len(names), len(work.samples))
+        self._holding, self._present = torch.zeros(len(names), dtype=torch.long), dict[int, list[str]]()
+        self.keeps = scorer.encoder.has_room_for(len(work.samples))
+
+    def run(self) -> None:
+        scorer, model, encoder = self.scorer, self.scorer.model, self.scorer.encoder
+        starts, compressor = range(0, len(self.names), _CONCEPT_BLOCK), Compressor(scorer)
+        blocks = [scorer.encode_concepts(self.names[start : start + _CONCEPT_BLOCK]) for start in starts]
+        kind = f"explained {digest(scorer.model_identity, self.names)}"
+
+        def compute(places: list[int], pixels: list[torch.Tensor | None]) -> Results:
+            samples = [self.work.samples[at] for at in places]
+
+            def scored(rows: list[int]) -> torch.Tensor:
+                images = encoder.whole(samples, encoder.stacked(pixels), self.keeps)
+                if not self.keeps:  # else they can be made when they are needed
+                    compressor.keep(samples, images)
+                outputs = (model.score(images, concepts) for concepts in blocks)
+                scores = [torch.stack([output[name].float() for name in _KINDS], -1).flatten(1) for output in outputs]
+                return torch.cat([*scores, images.trace.embedding], 1)[rows].cpu()
+
+            table = encoder.cached(kind, samples, scored)
+            scores, embeddings = table.tensor_split([len(self.names) * len(_KINDS)], 1)
+            return None, {"scores": scores.unflatten(1, (-1, len(_KINDS))).clone(), "embeddings": embeddings.half()}
+
+        self.work.work(partial(encoder.unless_cached, kind), compute, "Explaining", kind, self.method)
+
+    def _scores(self, places: list[int], chunk: Chunk) -> ConceptScores:
+        return ConceptScores([self.work.samples[at] for at in places], self.names, _KINDS, chunk.tensors["scores"])
+
+    def _count(self, places: list[int], present: torch.Tensor) -> None:
+        self._holding += present.sum(0)
+        for place, row in zip(places, present, strict=True):
+            if place in self.selection.photos:
+                self._present[place] = list(compress(self.names, row.tolist()))
+
+    def write_table(self, path: Path) -> None:
+        """Write `scores.csv`, and choose what to draw. It has millions of rows, so each name is quoted only once."""
+
+        def quoted(text: str) -> str:
+            return table_text([[text, ""]]).removesuffix("\r\n")
+
+        cells, line = list(map(quoted, self.names)), "%.8f," * (len(_KINDS) - 1) + "%s,%s\r\n"
+        with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
+            file.write(table_text([["image", "concept", *_KINDS, "verdict"]]))
+            for places, chunk in self.work:
+                scores = self._scores(places, chunk)
+                self.selection.add(places, scores["probability"])
+                self._count(places, scores["present"].bool())
+                columns = [*(scores[kind].tolist() for kind in _KINDS[:-1]), scores["present"].bool().tolist()]
+                columns.append([list(map(verdict, row)) for row in columns[-2]])
+                for photo, *rows in zip(scores.photos, *columns, strict=True):
+                    image, pairs = quoted(photo.name), zip(cells, zip(*rows, strict=True), strict=True)
+                    file.write("".join([image + cell + line % row for cell, row in pairs]))
+
+    def photos(self) -> Iterator[tuple[Sample, torch.Tensor, torch.Tensor, torch.Tensor]]:
+        """Each readable photo with its concepts' probabilities, which of them are present, and its embedding."""
+        for places, chunk in self.work:
+            scores, embeddings = self._scores(places, chunk), chunk.tensors["embeddings"]
+            yield from zip(scores.photos, scores["probability"], scores["present"].bool(), embeddings, strict=True)
+
+    def _cards(self, place: int, concepts: list[int], drawn: Cards) -> dict[int, dict[str, Any]]:
+        places, chunk = self.work.batch(place // self.work.photos.batch_size)
+        sample, cards = self.work.samples[place], {}
+        for at, picture in zip(concepts, drawn.pictures(sample, [self.names[at] for at in concepts]), strict=True):
+            values = dict(zip(_KINDS, chunk.tensors["scores"][places.index(place), at].tolist(), strict=True))
+            about = {"image": sample.shown_name, "concept": self.names[at], "verdict": verdict(values["probability"])}
+            cards[at] = {**about, "picture": picture, **values}
+        return cards
+
+    def findings(self) -> dict[str, object]:
+        """After `write_table`: some photos with their best concepts, and the concepts with their best photos."""
+        samples, chosen = self.work.samples, self.selection
+        top_photos = chosen.top_photos() if chosen.count > 1 else {}
+        wanted = defaultdict(set, {place: set(best) for place, best in chosen.photos.items()})
+        for concept, place in ((concept, place) for concept, best in top_photos.items() for place in best):
+            wanted[place].add(concept)
+        drawn = Cards(self.scorer, self.method, many=chosen.count > MAX_PHOTOS)
+        progress = tqdm(wanted.items(), "Drawing", unit="image", delay=2, disable=None)
+        cards = {place: self._cards(place, sorted(concepts), drawn) for place, concepts in progress}
+        rows = {place: [cards[place][concept] for concept in best] for place, best in chosen.photos.items()}
+        concepts = [[cards[place][concept] for place in best] for concept, best in top_photos.items()]
+        parts = [
+            abs(card[part]) for row in (*concepts, *rows.values()) for card in row for part in ("object", "context")
+        ]
+        captions = {at: next((caption.text for caption in samples[at].captions), "") for at in rows}
+        photos = [
+            {
+                "name": samples[at].shown_name,
+                "caption": captions[at],
+                "picture": rows[at][0]["picture"].image,
+                "cards": rows[at],
+                "present": self._present[at],
+            }
+            for at in rows
+        ]
+        counts: dict[str, object] = {"photo_count": chosen.count, "concept_count": len(self.names)}
+        counts["holding"] = dict(zip(self.names, self._holding.tolist(), strict=True))
+        remarks = filter(None, map(remark, self.names))
+        counts["remarks"] = list(islice(remarks, MAX_CONCEPTS))
+        return {"photos": photos, "concepts": concepts, "scale": max(parts, default=0) or 1, **counts}

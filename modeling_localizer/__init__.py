@@ -1,0 +1,1 @@
+"""Whether a concept is in a photo, and where. Everything else asks `localizer.ConceptLocalizer`."""

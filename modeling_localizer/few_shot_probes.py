@@ -1,0 +1,31 @@
+"""Concepts that were taught by example: few-shot linear probes on the patch encoder's features."""
+
+import torch
+from torch import nn
+
+from modeling_localizer.patch_grids import blur
+
+LOCATION_GRID = 32  # the patch encoder's patches a side
+PRESENCE_GRID = 16  # presence is read from the backbone's own pixels, so that every way of calling the model agrees
+LIFT = 0.5  # of a map's logits: a probe fitted to few photos is timid at the edges of a part in a new one
+
+
+def with_neighbours(features: torch.Tensor) -> torch.Tensor:
+    """What the location probes read: each of the features (..., patches, dim) mixed with those beside it."""
+    return blur(LOCATION_GRID, 0.5, features.device) @ features
+
+
+def probe_logits(features: torch.Tensor, probes: torch.Tensor, exclusions: torch.Tensor | None = None) -> torch.Tensor:
+    """(..., patches, concepts). The last row of `probes` is biases."""
+    logits = features @ probes[:-1] + probes[-1]
+    return logits if exclusions is None else logits - (logits.clamp(max=30).exp() @ exclusions).log1p()
+
+
+class FewShotProbes(nn.Module):
+    """A column for each taught name, in the order of the config's `taught`."""
+
+    def __init__(self, location: torch.Tensor, exclusions: torch.Tensor, presence: torch.Tensor) -> None:
+        super().__init__()
+        self.location = nn.Buffer(location)  # (dim + 1, concepts)
+        self.exclusions = nn.Buffer(exclusions)  # (concepts, concepts): 1 for pairs that never share a pixel
+        self.presence = nn.Buffer(presence)  # (dim + 1, concepts): the highest of its logits is that of presence

@@ -1,0 +1,69 @@
+"""The image side of presence and of every map, computed once for any number of concept lists."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import isqrt
+
+import torch
+from torch.nn.functional import layer_norm, normalize
+
+from modeling_common.backbone import Backbone, ImageTrace
+from modeling_localizer.colours import colour_shares
+from modeling_localizer.patch_grids import blur, standardised
+
+
+@dataclass
+class ImageFeatures:
+    """A batch of encoded photos."""
+
+    trace: ImageTrace
+    patches: torch.Tensor  # (images, patches, dim): each patch in the text's space
+    regions: torch.Tensor  # (images, patches, dim): the unit embedding of each patch's surroundings
+    affinity: torch.Tensor  # (images, patches, patches): how alike two patches look; 0 for a patch and itself
+    plainness: torch.Tensor  # (images, patches): how much a patch looks like all the others
+    rgb: torch.Tensor  # (images, 3, size, size): the pixels, from 0 to 1
+    # A patch encoder's features, (images, patches, dim), by its fingerprint and their grid. Added on first use.
+    dense: dict[tuple[str, int], torch.Tensor] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of_trace(cls, trace: ImageTrace) -> "ImageFeatures":
+        """Enough for CHILI's own maps, and for nothing else."""
+        nothing = trace.embedding[:, :0]
+        return cls(trace, nothing, nothing, nothing, nothing, nothing)
+
+    def __getitem__(self, row: int) -> "ImageFeatures":
+        """A batch of one of the images."""
+        one = slice(row, row + 1)
+        trace = ImageTrace(self.embedding[one], self.trace.messages[one])
+        views = self.patches, self.regions, self.affinity, self.plainness, self.rgb
+        patches, regions, affinity, plainness, rgb = (view[one] for view in views)
+        dense = {key: features[one] for key, features in self.dense.items()}
+        return ImageFeatures(trace, patches, regions, affinity, plainness, rgb, dense)
+
+    @property
+    def embedding(self) -> torch.Tensor:
+        return self.trace.embedding
+
+    @property
+    def grid(self) -> int:
+        return isqrt(self.patches.shape[1])
+
+    @cached_property
+    def colours(self) -> torch.Tensor:
+        return colour_shares(self.rgb, self.grid)
+
+    def matches(self, texts: torch.Tensor) -> torch.Tensor:
+        """Of texts with the unit patches, (images, texts, patches)."""
+        return texts @ normalize(self.patches, dim=-1).mT
+
+
+def encode_images(backbone: Backbone, pixel_values: torch.Tensor) -> ImageFeatures:
+    trace, views = backbone.trace_patches(pixel_values, blur(backbone.grid, 0.8, backbone.device))
+    appearance = normalize(layer_norm(views.appearance, views.appearance.shape[-1:]), dim=-1)
+    usual = appearance.mean(1, keepdim=True)
+    distinct = normalize(appearance - usual, dim=-1)
+    affinity = distinct @ distinct.mT * (1 - torch.eye(distinct.shape[1], device=distinct.device))
+    plainness = standardised((appearance * usual).sum(-1))
+    mean, std = (pixel_values.new_tensor(backbone.image_settings[name])[:, None, None] for name in ("mean", "std"))
+    rgb = (pixel_values * std + mean).float()
+    return ImageFeatures(trace, views.patches, normalize(views.regions, dim=-1), affinity, plainness, rgb)

@@ -1,0 +1,286 @@
+"""`ConceptLocalizer`: is this concept in the photo, and where?"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import nn
+from torch.nn.functional import interpolate
+
+from modeling_common.backbone import Backbone
+from modeling_common.errors import InputError, ResourceError
+from modeling_common.hub_upload import logger
+from modeling_common.images import ImagePreparation
+from modeling_common.limits import checked_concepts
+from modeling_common.precision import precision_of
+from modeling_localizer.background_vocabulary import NEUTRAL_CONCEPTS, BackgroundVocabulary
+from modeling_localizer.compressed_features import CompressedFeatures, merged_patches, pack
+from modeling_localizer.concept_parser import Embed, ParsedConcepts
+from modeling_localizer.configuration_localizer import LocalizerConfig
+from modeling_localizer.few_shot_probes import PRESENCE_GRID, FewShotProbes, probe_logits
+from modeling_localizer.image_features import ImageFeatures, encode_images
+from modeling_localizer.map_methods import MAP_METHODS, QUICK_METHOD, Drawing, MapMethod, checked_method
+from modeling_localizer.patch_encoder import PatchEncoder, pinned_patch_encoder
+from modeling_localizer.patch_grids import as_squares, resized
+from modeling_localizer.presence import composed_presence
+from modeling_localizer.presence_head import CueInputs, Cues, Features, logits_of, presence_cues, ranking_logits
+from modeling_localizer.refined_maps import location_cues
+from modeling_localizer.sharp_maps import SharpMaps
+from modeling_localizer.sharpening import Sharpener
+
+_PARTS = {"background": BackgroundVocabulary, "sharpener": Sharpener, "probes": FewShotProbes}
+_TEXT_BATCH = 32
+_CELLS = 2**21  # the most photos × concepts × patches at a time
+_FOCUS = 30  # how sharply a described thing picks among compressed regions
+
+
+class ConceptLocalizer(nn.Module):
+    """It shares its owner's config and backbone, and holds all that calibration and teaching fit.
+
+    >>> features, concepts = localizer.encode_images(pixel_values), localizer.parse(["beak", "red wing"])
+    >>> localizer.presence(features, concepts).shape
+    torch.Size([1, 2])
+    >>> heatmap, mask = next(localizer.heatmaps(photo, features, concepts))
+    """
+
+    backbone: Backbone
+    background: BackgroundVocabulary | None
+    sharpener: Sharpener | None
+    probes: FewShotProbes | None
+
+    def __init__(self, config: LocalizerConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.background = self.sharpener = self.probes = None
+        self.head_weights = nn.Buffer(torch.ones(config.traced_layers, config.traced_heads))
+        self.set_parts({name: torch.zeros(shape) for name, shape in (config.tensor_shapes or {}).items()})
+        self.hub_options: dict[str, Any] = {}  # for fetching the patch encoder
+        self.loaded_patch_encoder: PatchEncoder | None = None
+        self._neutral: dict[tuple[str, torch.dtype], list[float]] = {}
+
+    def attach(self, backbone: Backbone) -> None:
+        vars(self)["backbone"] = backbone  # not as a sub-module, or its weights would be listed twice
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "ConceptLocalizer":
+        """Move with the model, but stay in float32."""
+
+        def moved(tensor: torch.Tensor) -> torch.Tensor:
+            result = fn(tensor)
+            return result if result.dtype == tensor.dtype else tensor.to(result.device)
+
+        return super()._apply(moved, recurse)
+
+    def set_parts(self, tensors: Mapping[str, torch.Tensor]) -> None:
+        """Adopt whole parts, from tensors that are named as in the `state_dict`."""
+        parts = defaultdict[str, dict[str, torch.Tensor]](dict)
+        for key, tensor in tensors.items():
+            part, name = key.split(".")
+            parts[part][name] = tensor.detach().float().contiguous().to(self.head_weights.device)
+            self.config.tensor_shapes = {**(self.config.tensor_shapes or {}), key: list(tensor.shape)}
+        for part, own in parts.items():
+            setattr(self, part, _PARTS[part](**own))
+
+    def set_head_weights(self, weights: Any, calibration: dict[str, Any]) -> None:
+        """Adopt (layers, heads) weights, with the record of how they were made."""
+        weights = torch.as_tensor(weights, dtype=torch.float32)
+        same_backbone = calibration["backbone_fingerprint"] == self.config.backbone_fingerprint
+        if not same_backbone or weights.shape != self.head_weights.shape:
+            raise InputError(
+                f"These head weights were fitted on another checkpoint than '{self.config.backbone_id}'. "
+                "Run `conceptlens calibrate` with this backbone."
+            )
+        self.head_weights = weights.to(self.head_weights.device)
+        self.config.calibration = calibration
+
+    # The text side
+
+    @torch.no_grad()
+    def embed_tokens(self, input_ids: torch.Tensor) -> torch.Tensor:
+        return torch.cat([self.backbone.embed_tokens(batch) for batch in input_ids.split(_TEXT_BATCH)])
+
+    def embed_prompts(self, prompts: list[str]) -> torch.Tensor:
+        return self.embed_tokens(self.backbone.tokenize(self.backbone.tokenizer, prompts, self.backbone.window))
+
+    def embed(self, concepts: Iterable[str], template: str | None = None) -> torch.Tensor:
+        """Unit embeddings of the concepts' prompts, (concepts, dim)."""
+        return self.embed_prompts(self.config.prompts(concepts, template))
+
+    def parse(
+        self, concepts: str | Iterable[str], embed: Embed | None = None, embeddings: torch.Tensor | None = None
+    ) -> ParsedConcepts:
+        """`embed` may have a cache or another template. `embeddings` are the concepts' own, where those are known."""
+        names, embed = checked_concepts(concepts), embed or self.embed
+        return ParsedConcepts.of(names, embed(names) if embeddings is None else embeddings, embed, self.taught)
+
+    @property
+    def neutral(self) -> torch.Tensor:
+        """An uncalibrated model encodes it on first use. It stays out of the config, which inference never changes."""
+        stored, key = self.config.fitted.neutral, (self.config.prompt_template, self.backbone.model.dtype)
+        if not stored and key not in self._neutral:
+            self._neutral[key] = [round(value, 7) for value in self.embed(NEUTRAL_CONCEPTS).mean(0).tolist()]
+        return self.head_weights.new_tensor(stored or self._neutral[key])
+
+    @property
+    def taught(self) -> list[str]:
+        return self.config.taught or []
+
+    def probe_column(self, name: str) -> int:
+        return self.taught.index(name)
+
+    # The image side
+
+    def encode_images(self, pixel_values: torch.Tensor) -> ImageFeatures:
+        return encode_images(self.backbone, pixel_values)
+
+    def encode_view(self, view: Image.Image) -> ImageFeatures:
+        """All of a tile or a crop, however the model prepares whole photos."""
+        return self.encode_images(ImagePreparation.of(self.backbone.image_settings).pixels(view)[None])
+
+    def compress(self, features: ImageFeatures) -> torch.Tensor:
+        """A row of bytes for each photo, for `decompress`."""
+        patches, clusters = merged_patches(features)
+        if self.background is None:
+            return pack(features, patches, clusters, patches.new_ones(len(patches), 2, patches.shape[1]))
+        return pack(features, patches, clusters, self.background.levels(patches, self.neutral))
+
+    def decompress(self, rows: torch.Tensor) -> CompressedFeatures:
+        backbone = self.backbone
+        return CompressedFeatures.unpack(rows.to(backbone.device), backbone.grid, backbone.embedding_size)
+
+    @property
+    def patch_encoder(self) -> PatchEncoder:
+        """It loads on first use, so that whoever draws no sharp map never fetches it."""
+        if self.loaded_patch_encoder is None:
+            self.loaded_patch_encoder = pinned_patch_encoder(self.config.guide, **self.hub_options)
+        return self.loaded_patch_encoder
+
+    def encode_patches(self, rgb: torch.Tensor, grid: int) -> torch.Tensor:
+        """The patch encoder's features on a grid, in the backbone's precision."""
+        size = self.patch_encoder.preparation(grid).size
+        if rgb.shape[-1] != size:
+            rgb = interpolate(rgb.cpu(), size, mode="bilinear", antialias=True)
+        return self.patch_encoder.features(rgb, self.backbone.device, precision_of(self.backbone.model))
+
+    def dense_features(self, features: ImageFeatures, rgb: torch.Tensor, grid: int) -> torch.Tensor:
+        """`encode_patches`, kept with the photos' features so that further concepts do not run it again."""
+        key = self.patch_encoder.identity.fingerprint, grid
+        if key not in features.dense:
+            features.dense[key] = self.encode_patches(rgb, grid)
+        return features.dense[key]
+
+    def cues(self, features: ImageFeatures, texts: torch.Tensor) -> tuple[Cues, Cues]:
+        """What calibration fits weights to: the cues to where texts are, and to whether they are there."""
+        inputs = CueInputs(features, texts, self.neutral, self.background)
+        return location_cues(features, texts - self.neutral), presence_cues(inputs)
+
+    # Whether
+
+    def presence(self, features: Features, concepts: ParsedConcepts, ranking: bool = False) -> torch.Tensor:
+        """The probability that each concept is there, (images, concepts). None depends on the others.
+
+        `ranking` is for search: it also weighs the photo as a whole, and asks for more evidence.
+        """
+        return self.presence_with_subjects(features, concepts, ranking)[..., 0]
+
+    def presence_with_subjects(
+        self, features: Features, concepts: ParsedConcepts, ranking: bool = False
+    ) -> torch.Tensor:
+        """(images, concepts, 2): `presence`, and that of the thing which each concept speaks of."""
+        columns, results = range(len(concepts.parses)), []
+        step = max(_CELLS // (len(features.regions) * self.backbone.grid**2), 1)
+        certain = features.regions.new_ones(len(features.regions))
+        for start in columns[::step]:
+            block = concepts.select(columns[start : start + step])
+            things, places = self._things(features, block, ranking)
+            subjects = [things[parse.subject.thing] if parse.subject else certain for parse in block.parses]
+            composed = composed_presence(features, block, things, places)
+            results.append(torch.stack([composed, torch.stack(subjects, 1)], -1))
+        return torch.cat(results, 1)
+
+    def _things(self, features: Features, concepts: ParsedConcepts, ranking: bool) -> tuple[dict, dict]:
+        """Each thing's probability, (images,), and each described one's place, (images, regions)."""
+        things, fitted = concepts.things, self.config.fitted
+        described = list(dict.fromkeys(phrase.thing for phrase in concepts.phrases if phrase.attributes))
+        inputs = CueInputs(features, concepts.stacked(things), self.neutral, self.background)
+        shift = -float(torch.tensor(float(fitted.present_from)).logit(1e-7))
+        logits = logits_of(presence_cues(inputs), fitted.presence_weights) + shift
+        logits = logits + ranking_logits(inputs) if ranking else logits
+        if isinstance(features, CompressedFeatures):
+            logits = logits + features.logit_offset
+        probabilities = dict(zip(things, logits.sigmoid().unbind(1), strict=True))
+        located = self._places(features, concepts.stacked(described)).unbind(1) if described else ()
+        places = dict(zip(described, located, strict=True))
+
+        taught = [thing for thing in things if thing in concepts.taught]
+        probed = self.probe_presence_logits(features) if taught else torch.empty(0)
+        for thing in taught:
+            patches = probed[:, self.probe_column(concepts.taught[thing])]
+            probabilities[thing] = patches.amax(-1).sigmoid()
+            if thing in places:
+                places[thing] = resized(patches.softmax(-1), self.backbone.grid)
+        return probabilities, places
+
+    def _places(self, features: Features, texts: torch.Tensor) -> torch.Tensor:
+        if isinstance(features, CompressedFeatures):
+            return (_FOCUS * (texts - self.neutral) @ features.regions.mT).softmax(-1)
+        return self.text_maps(features, texts)
+
+    def probe_presence_logits(self, features: Features) -> torch.Tensor:
+        """(images, taught names, the patch encoder's patches)."""
+        if isinstance(features, CompressedFeatures):
+            raise InputError("Compressed features do not show what was taught. Give those of `encode_images`.")
+        assert self.probes is not None
+        return probe_logits(self.dense_features(features, features.rgb, PRESENCE_GRID), self.probes.presence).mT
+
+    # Where
+
+    def text_maps(self, features: ImageFeatures, texts: torch.Tensor) -> torch.Tensor:
+        """The probability that a patch shows a text, taken as a whole: (images, texts, patches)."""
+        return logits_of(location_cues(features, texts - self.neutral), self.config.fitted.cue_weights).sigmoid()
+
+    def refined_maps(self, features: ImageFeatures, concepts: ParsedConcepts) -> torch.Tensor:
+        """Of the concepts' subjects, (images, concepts, rows, columns). That of one which only negates is blank."""
+        pairs = zip(concepts.names, concepts.parses, strict=True)
+        texts = [parse.subject.text if parse.subject else name for name, parse in pairs]
+        drawn = features.plainness.new_tensor([bool(parse.subject) for parse in concepts.parses])
+        return as_squares(self.text_maps(features, concepts.stacked(texts)) * drawn[:, None])
+
+    @cached_property
+    def _default_method(self) -> str:
+        try:
+            SharpMaps(self).load()
+        except ResourceError as error:
+            if self.taught:
+                raise
+            logger.warning("The maps are refined ones, not sharp. %s", error)
+            return QUICK_METHOD
+        return SharpMaps.name
+
+    def map_method(self, name: str | None = None) -> MapMethod:
+        """Ready to run. The default is "sharp", or "refined" with a warning if the patch encoder cannot be had."""
+        method = MAP_METHODS[self._default_method if name is None else checked_method(name)](self)
+        method.load()
+        return method
+
+    def map_methods(self) -> list[MapMethod]:
+        """All that can run here, the default first."""
+        default = self.map_method()
+        others = [name for name in MAP_METHODS if name not in (default.name, SharpMaps.name)]
+        return [default, *map(self.map_method, others)]
+
+    def heatmaps(
+        self,
+        image: Image.Image,
+        features: ImageFeatures,
+        concepts: ParsedConcepts,
+        method: str | None = None,
+        onto: Image.Image | None = None,
+    ) -> Iterator[Drawing]:
+        """Each concept's heatmap and mask in one upright photo, at its size or at that of its thumbnail `onto`."""
+        chosen = self.map_method(method)
+        with torch.no_grad():
+            maps = chosen.maps(image, features, concepts)
+        return chosen.draw(maps, onto or image)

@@ -1,0 +1,103 @@
+"""The patch encoder, DINOv2: self-supervised, it knows no words, but its patches group by object and by part."""
+
+import os
+import warnings
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from torch.nn.functional import interpolate, normalize
+from transformers import AutoModel, PreTrainedModel
+from transformers.utils import cached_file
+
+from modeling_common.backbone import BackboneIdentity, finite
+from modeling_common.backbone_loading import fingerprint
+from modeling_common.errors import InputError, ResourceError
+from modeling_common.images import ImagePreparation
+from modeling_common.offline import NO_HUB_KERNELS, how_to_get, one_download, reachable_copy
+from modeling_common.precision import in_precision
+
+DEFAULT_PATCH_ENCODER = "facebook/dinov2-small"
+_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_TRIAL_GRID, _LEAST_COSINE = 8, 0.98
+
+
+@dataclass
+class PatchEncoder:
+    """Not a module, so that it stays out of the weights of the model that uses it."""
+
+    model: PreTrainedModel
+    identity: BackboneIdentity
+    _faithful: dict[torch.dtype, bool] = field(default_factory=lambda: {torch.float32: True})
+
+    def preparation(self, grid: int) -> ImagePreparation:
+        """For `grid` patches a side, with values from 0 to 1."""
+        return ImagePreparation(grid * self.model.config.patch_size, (0, 0, 0), (1, 1, 1))
+
+    @cached_property
+    def _in_integers(self) -> PreTrainedModel:
+        return in_precision(self.model, torch.int8)
+
+    def _features(self, rgb: torch.Tensor, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+        mean, std = torch.tensor([_MEAN, _STD], device=device)[..., None, None]
+        model, halved = self._in_integers if dtype == torch.int8 else self.model, dtype.itemsize == 2
+        with torch.autocast(device.type, dtype if halved else None, enabled=halved):
+            tokens = model.to(device)((rgb.to(device) - mean) / std).last_hidden_state
+        return normalize(tokens[:, 1:].float(), dim=-1)
+
+    def _is_faithful(self, device: torch.device, dtype: torch.dtype) -> bool:
+        """Tried on fixed blots of colour, so that the answer does not depend on which photo comes first."""
+        colours = torch.rand(1, 3, 5, 5, generator=torch.Generator().manual_seed(0))
+        blots = interpolate(colours, self.preparation(_TRIAL_GRID).size, mode="bilinear")
+        ours, exact = (self._features(blots, device, each) for each in (dtype, torch.float32))
+        if not (faithful := bool((ours * exact).sum(-1).mean() >= _LEAST_COSINE)):
+            warnings.warn(f"{dtype} changes '{self.identity.id}' too much, so it runs in float32.", stacklevel=2)
+        return faithful
+
+    @torch.no_grad()
+    def features(self, rgb: torch.Tensor, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+        """Unit features, (images, patches, dim), of (images, 3, size, size) from 0 to 1."""
+        if dtype not in self._faithful:
+            self._faithful[dtype] = self._is_faithful(device, dtype)
+        return finite(self._features(rgb, device, dtype if self._faithful[dtype] else torch.float32))
+
+
+@one_download()
+def load_patch_encoder(source: str | os.PathLike, **hub: Any) -> PatchEncoder:
+    """A DINOv2 from a Hub id or a folder. `hub` takes `revision`, `subfolder`, `token` and the like."""
+    source, local = str(source), Path(source).is_dir()
+    place = reachable_copy(source, **hub)
+    try:
+        config_file = Path(cached_file(place, "config.json", **hub) or "")
+        model, report = AutoModel.from_pretrained(
+            place, dtype=torch.float32, output_loading_info=True, trust_remote_code=False, **NO_HUB_KERNELS, **hub
+        )
+    except (OSError, ValueError, SafetensorError, RuntimeError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise ResourceError(
+            f"Cannot load '{source}', which outlines sharp maps: {cause} {how_to_get(source)}"
+        ) from error
+    if model.config.model_type != "dinov2" or report["missing_keys"]:
+        raise InputError(
+            f"'{source}' is not a whole DINOv2, so it cannot outline sharp maps. Use '{DEFAULT_PATCH_ENCODER}'."
+        )
+    revision = None if local else config_file.parents[len(Path(hub.get("subfolder", "")).parts)].name
+    return PatchEncoder(model.requires_grad_(False).eval(), BackboneIdentity(source, revision, fingerprint(model)))
+
+
+_shared = lru_cache(maxsize=2)(load_patch_encoder)
+
+
+def checked_against(pin: dict[str, Any] | None, encoder: PatchEncoder) -> PatchEncoder:
+    if pin and pin["fingerprint"] != encoder.identity.fingerprint:
+        raise InputError(f"This model was taught on other weights than '{encoder.identity.id}' has. Teach it again.")
+    return encoder
+
+
+def pinned_patch_encoder(pin: dict[str, Any] | None, **hub: Any) -> PatchEncoder:
+    """The one that a model was taught on, or else the default."""
+    source = pin or {"id": os.environ.get("CONCEPTLENS_GUIDE") or DEFAULT_PATCH_ENCODER, "revision": None}
+    return checked_against(pin, _shared(source["id"], revision=source["revision"], **hub))

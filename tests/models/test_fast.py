@@ -1,0 +1,132 @@
+"""The trial of `--dtype fast`, with made-up times."""
+
+import itertools
+import logging
+
+import pandas as pd
+import pytest
+import torch
+
+from conceptlens import fit, load_chili, predict, search
+from conceptlens.cli import main
+from conceptlens.encoding import Scorer
+from conceptlens.localization.discovery import words
+from conceptlens.models import fast
+from conceptlens.storage.tensors import TensorCache
+from modeling_common import precision
+from modeling_common.precision import precision_of
+from tests import tiny
+
+pytestmark = pytest.mark.skipif(torch.int8 not in fast._candidates(torch.device("cpu")), reason="needs AVX2")
+
+
+@pytest.fixture
+def seconds(monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "conceptlens")
+    times = {torch.float32: 3.0, torch.int8: 1.0, torch.bfloat16: 2.0}
+    monkeypatch.setattr(fast, "_LEAST_WIDTH", 0)
+    monkeypatch.setattr(fast, "_candidates", lambda device: [torch.bfloat16, torch.int8])
+    monkeypatch.setattr(fast, "_layer_seconds", lambda backbone: times[precision_of(backbone.model)])
+    return times
+
+
+def chosen(model):
+    return precision_of(load_chili(model, dtype="fast", device="cpu").backbone.model)
+
+
+def test_the_fastest_is_chosen_and_remembered(backbone, seconds, caplog):
+    assert chosen(backbone) == torch.int8
+    assert "int8: 3.0 times as fast" in caplog.text
+    seconds.clear()
+    assert chosen(backbone) == torch.int8
+
+
+@pytest.mark.parametrize("busy_call", range(9))
+def test_a_busy_moment_does_not_make_the_choice(siglip, seconds, monkeypatch, caplog, busy_call):
+    calls, timed = itertools.count(), fast._layer_seconds
+    monkeypatch.setattr(fast, "_layer_seconds", lambda backbone: timed(backbone) + 5 * (next(calls) == busy_call))
+    assert chosen(siglip) == torch.int8
+    assert "int8: 3.0 times as fast" in caplog.text
+
+
+def test_a_slower_precision_is_not_used(siglip, seconds, caplog):
+    seconds.update({torch.int8: 200.0, torch.bfloat16: 2.9})
+    assert chosen(siglip) == torch.float32
+    assert "runs in float32" in caplog.text
+
+
+@pytest.mark.parametrize("damage", [torch.neg, lambda sums: sums * torch.nan])
+def test_a_wrong_kernel_gives_way_to_the_next_precision(siglip, seconds, monkeypatch, caplog, damage):
+    product, _ = precision._product, precision.largest_weight()
+    monkeypatch.setattr(precision, "_product", lambda *given: damage(product(*given)) * 30)
+    assert chosen(siglip) == torch.bfloat16
+    assert "int8 would be faster here, but changes" in caplog.text
+
+
+def test_a_missing_kernel_is_passed_over(siglip, seconds, monkeypatch):
+    def timed(backbone):
+        if precision_of(backbone.model) == torch.int8:
+            raise RuntimeError("could not create a primitive")
+        return seconds[backbone.model.dtype]
+
+    monkeypatch.setattr(fast, "_layer_seconds", timed)
+    assert chosen(siglip) == torch.bfloat16
+
+
+def test_a_callers_model_stays_as_it_is(siglip, seconds):
+    plain, halved = load_chili(siglip), load_chili(siglip, dtype="float16")
+    assert (chosen(plain), chosen(halved)) == (torch.int8, torch.float16)
+    assert precision_of(plain.backbone.model) == torch.float32
+
+
+def test_runs_that_try_at_once_agree():
+    def slower_run():
+        TensorCache().agreed("choice", lambda: torch.tensor(1))
+        return torch.tensor(2)
+
+    assert TensorCache().agreed("choice", slower_run) == 1
+
+
+def test_search_is_fast_unless_told_otherwise(siglip, seconds, tmp_path):
+    for seed in range(3):
+        tiny.noise(seed=seed).save(tmp_path / f"{seed}.png")
+    default, named, exact = (
+        search(tmp_path, "red bird", model=siglip, **options)
+        for options in ({}, {"dtype": "fast"}, {"dtype": "float32"})
+    )
+    pd.testing.assert_frame_equal(default, named)
+    assert not default.equals(exact)
+    pd.testing.assert_frame_equal(search(tmp_path, "red bird", model=load_chili(siglip)), exact)
+
+
+def test_the_built_in_words_are_encoded_fast_and_once_for_both_precisions(siglip, seconds, monkeypatch):
+    monkeypatch.setattr(words, "kinds", lambda: {"bird": "thing", "wing": "part"})
+    first = words.word_embeddings(Scorer(load_chili(siglip)))
+    model = load_chili(siglip, dtype="fast")
+    monkeypatch.setattr(type(model.backbone), "embed_tokens", None)
+    assert torch.equal(words.word_embeddings(Scorer(model)), first)
+
+
+def test_a_model_fitted_fast_runs_in_float32(siglip, seconds, tmp_path):
+    rows = []
+    for number in range(40):
+        colour = ("red", "blue")[number % 2]
+        photo = tiny.noise(seed=number)
+        photo.paste(colour, (5, 5, 75, 55))
+        photo.save(tmp_path / f"{number}.png")
+        rows.append({"image": f"{number}.png", "caption": f"A {colour} square.", "label": f"kind {number % 2}"})
+    pd.DataFrame(rows).to_csv(table := tmp_path / "photos.csv", index=False)
+    fitted = fit(table, tmp_path / "model", backbone=siglip, preset="trial", dtype="fast")
+    assert all((fitted.folder / stage).is_dir() for stage in ("extractor", "retriever", "classifier"))
+    for dtype in ("fast", "float32"):
+        answers = predict(table, fitted.folder, dtype=dtype)
+        assert list(answers.label) == [row["label"] for row in rows]
+
+
+@pytest.mark.parametrize(("taken", "warned"), [(9.0, True), (0.5, False)])
+def test_a_slow_dtype_of_ones_own_is_named(siglip, tmp_path, monkeypatch, caplog, taken, warned):
+    monkeypatch.setattr(fast, "_seconds", lambda job: taken if job().dtype == torch.bfloat16 else 1.0)
+    tiny.noise().save(tmp_path / "photo.png")
+    options = ["--model", str(siglip), "--dtype", "bfloat16", "--device", "cpu"]
+    assert main(["search", str(tmp_path / "photo.png"), "bird", "--out", str(tmp_path / "found.csv"), *options]) == 0
+    assert ("bfloat16 takes 9.0 times as long as float32" in caplog.text) == warned
