@@ -14,12 +14,12 @@ from conceptlens.bottleneck.concepts import usable_concepts
 from conceptlens.bottleneck.heads import Head
 from conceptlens.bottleneck.labels import LabelledData, labelled_data
 from conceptlens.bottleneck.training import Training
-from conceptlens.celf.labelling.default import english_lexicon
 from conceptlens.celf.lists import read_concepts
 from conceptlens.celf.vocabulary import Vocabulary
 from conceptlens.data import read_data
 from conceptlens.data.splits import assign_splits
 from conceptlens.encoding import Scorer
+from conceptlens.english import english_lexicon
 from conceptlens.measures.classification import label_matrix
 from conceptlens.models.resolving import load_chili
 from conceptlens.workflows.fitting.fit import fit

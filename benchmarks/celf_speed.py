@@ -6,7 +6,7 @@ import torch
 
 from benchmarks.common import celf_parser, median_seconds, save_result
 from conceptlens import read_data
-from conceptlens.celf.labelling.default import english_lexicon
+from conceptlens.english import english_lexicon
 from modeling_celf import CelfExtractor, CelfRetriever
 from modeling_common.backbone_loading import load_backbone
 

@@ -58,7 +58,7 @@ def measured(*arguments: Any) -> dict[str, float]:
 
 def prepare(work: Path) -> None:
     """A backbone and two models on it; distinct photos and captions; concept lists."""
-    from conceptlens.celf.labelling.default import english_lexicon
+    from conceptlens.english import english_lexicon
     from modeling_celf import CelfExtractor, CelfRetriever
 
     tiny = importlib.import_module("tests.tiny")

@@ -5,7 +5,7 @@ import random
 
 from benchmarks.common import peak_bytes, save_result
 from conceptlens import build_vocabulary
-from conceptlens.celf.labelling.default import english_lexicon
+from conceptlens.english import english_lexicon
 
 
 def main() -> None:

@@ -6,13 +6,16 @@ MATLAB 7.3 files are HDF5: a cell is a reference to another array, and every arr
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-import h5py
 import numpy as np
+
+from dataset_scripts.extras import from_extra
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[h5py.File]:
+def _opened(path: Path) -> Iterator[Any]:
+    h5py = from_extra("h5py", "matlab", "Reading a .mat file")
     try:
         with h5py.File(path, "r") as file:
             yield file
@@ -30,7 +33,7 @@ def photo_count(path: Path) -> int:
         return file["value/img"].size
 
 
-def _cell(file: h5py.File, field: str, index: int) -> np.ndarray:
+def _cell(file: Any, field: str, index: int) -> np.ndarray:
     cells = file["value"][field]
     array = file[cells[np.unravel_index(index, cells.shape)]][()]
     while array.dtype == object:  # a photo's masks are a cell again, and the benchmark scores the first

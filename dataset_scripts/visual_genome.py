@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ijson
 import numpy as np
+
+from dataset_scripts.extras import from_extra
 
 
 class GenomeObject(NamedTuple):
@@ -81,6 +82,7 @@ def merged_caption(regions: Sequence[Region]) -> str:
 
 def _entries(path: Path) -> Iterator[tuple[int, Any]]:
     """The entries of a JSON list one at a time, since the real files run to gigabytes; or a file's only entry."""
+    ijson = from_extra("ijson", "visual-genome", "Reading Visual Genome")
     with path.open("rb") as file:
         head = file.read(256)
         start = 3 if head.startswith(b"\xef\xbb\xbf") else 0

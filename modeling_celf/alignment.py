@@ -2,10 +2,11 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from modeling_celf.denials import Stances
-from modeling_celf.words import NEGATIONS, STOP_WORDS, Phrase, Word, plain_words, stem
+from modeling_celf.words import STOP_WORDS, Phrase, Word, plain_words
+from modeling_common.lexicon import NEGATIONS, lemma
 
 
 def as_said(phrase: Phrase, stances: Stances) -> Phrase | None:
@@ -22,7 +23,7 @@ def _nearest(options: list[int], anchor: int) -> int:
 
 
 def _locate(
-    text: str, stances: Stances, by_stem: Mapping[str, list[int]], region_words: frozenset[str]
+    text: str, stances: Stances, places_of: Callable[[str], list[int]], region_words: frozenset[str]
 ) -> Phrase | None:
     """The phrase at its tightest place in the caption, or None if the caption does not support it.
 
@@ -34,7 +35,7 @@ def _locate(
     for end in (0, -1):
         while wanted and (wanted[end] in STOP_WORDS or wanted[end] in region_words):
             wanted.pop(end)
-    places = [by_stem[stem(word)] for word in wanted if word not in STOP_WORDS]
+    places = [places_of(word) for word in wanted if word not in STOP_WORDS]
     if not places or not all(places):
         return None
     candidates = []
@@ -60,11 +61,13 @@ def locate_all(
     region_words: frozenset[str] = frozenset(),
     lexicon: Mapping[str, str] | None = None,
 ) -> list[Phrase]:
-    """The `lexicon` tells how far a denial reaches. Without it, words are judged by their endings."""
-    by_stem, stances = defaultdict(list), Stances(words, lexicon or {})
+    """The `lexicon` gives lemmas, and tells how far a denial reaches. Without it, words are judged by their endings."""
+    tags, by_lemma = lexicon or {}, defaultdict(list)
     for position, word in enumerate(words):
-        by_stem[stem(word.text)].append(position)
-    return [phrase for text in texts if (phrase := _locate(text, stances, by_stem, region_words))]
+        by_lemma[lemma(word.text, tags)].append(position)
+    stances = Stances(words, tags)
+    located = (_locate(text, stances, lambda word: by_lemma[lemma(word, tags)], region_words) for text in texts)
+    return list(filter(None, located))
 
 
 def spans_of(phrase: Phrase, words: Sequence[Word]) -> list[list[int]]:

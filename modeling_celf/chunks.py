@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 
 from modeling_celf.denials import CUE, Stances
-from modeling_celf.tagging import COLOURS, MATERIALS, NOUNS
-from modeling_celf.words import FILLERS, with_plurals, word_set
+from modeling_celf.tagging import NOUNS
+from modeling_celf.words import FILLERS, with_plurals
+from modeling_common.lexicon import COLOURS, MATERIALS, word_set
 
 # "a lot of people": only what follows counts.
 COLLECTIVES = with_plurals(

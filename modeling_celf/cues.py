@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from modeling_celf.words import Word
+from modeling_common.lexicon import SIGN_TEXT
 
 _BE = "(?:is|are|was|were|been|be|being|appears?|seems?|remains?)"
 _ADVERBS = r"(?:(?:\w+ly|yet|even|now|well|also|all|both|quite) ){0,2}"
@@ -24,7 +25,7 @@ _PATTERNS = {
         rf"(?:not|never) {_ADVERBS}(?:missing|absent|lacking|lack)|nothing (?:but|except)|none other than",
         r"no (?:doubt|wonder|matter|(?:more|less|\w+er) than|\.(?= \d))|no(?= \d+ )",
         r"(?:no|without) (?:\w+ ){0,2}(?:change|increase|decrease|improvement|progression)s?(?= (?:in|of|to) )",
-        r"no(?= (?:\w+ing|entry|entrance|exit|turn|u-turn) signs? )|do not(?= \w+ signs? )",
+        SIGN_TEXT,
         r"(?:(?<=\ba )|(?<=\bthe )|(?<=\bsays )|(?<=\breads )|(?<=\w [\"“] ))(?:no|do not)",
         rf"{_ANSWER}(?:yes|y|true|present|positive|found|seen){_ANSWER_END}",
     ),

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from modeling_celf.cues import Cue, find_cues
 from modeling_celf.tagging import NOUNS, Tagger
-from modeling_celf.words import Word, word_set
+from modeling_celf.words import Word
+from modeling_common.lexicon import word_set
 
 CUE = "CUE"  # the tag of a word that only denies, doubts or answers, such as "free" in "free of rust"
 _REACH = 60  # words; so that a very long caption costs no more for each word

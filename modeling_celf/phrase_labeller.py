@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from modeling_celf.chunks import COLLECTIVES, DIMENSIONS, DIRECTIONS, MEASURES, REPORTING, Chunk, Parse
 from modeling_celf.denials import Stance, Stances
-from modeling_celf.tagging import COLOURS, MATERIALS, NOUNS
-from modeling_celf.words import PORTIONS, Phrase, Word, caption_words, with_plurals, word_set
+from modeling_celf.tagging import NOUNS
+from modeling_celf.words import PORTIONS, Phrase, Word, caption_words, with_plurals
+from modeling_common.lexicon import COLOURS, MATERIALS, word_set
 from modeling_common.region_words import REGION_WORDS
 
 # Alone, these name a place, a dimension or a comparison, and nothing in it.

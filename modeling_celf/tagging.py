@@ -5,19 +5,11 @@ Open classes are N, NS (plural), ADJ, ADV, V, VS (third person), ING and ED; the
 
 from collections.abc import Mapping
 
-from modeling_celf.words import CLOSED_CLASSES, Word, word_set
+from modeling_celf.words import CLOSED_CLASSES, Word
+from modeling_common.lexicon import COLOURS, MATERIALS, word_set
 
 NOUNS = ("N", "NS")
 _CLOSED = {word: tag for tag, words in CLOSED_CLASSES.items() for word in words}
-# Colour names coordinate like adjectives ("orange and black beak"), though many are nouns first.
-COLOURS = word_set(
-    "black white grey gray red orange yellow green blue purple pink brown tan beige cream gold silver teal turquoise "
-    "violet maroon navy olive rust buff ivory crimson scarlet lavender indigo cyan magenta"
-)
-MATERIALS = word_set(
-    "wood metal glass stone brick plastic leather paper steel iron concrete cement ceramic porcelain marble chrome "
-    "wicker cardboard rubber cloth cotton wool clay brass copper granite"
-)
 # The lexicon comes from newspapers, where these are mostly something else.
 _IN_CAPTIONS = {
     **dict.fromkeys(
@@ -94,7 +86,7 @@ class Tagger:
             return "COMMA" if text == "," else "QUOTE" if text in "\"'“”*" else "STOP"
         if text.replace(".", "").replace(",", "").isdigit():
             return "NUM"
-        if text in COLOURS:
+        if text in COLOURS:  # they coordinate like adjectives ("orange and black beak"), though many are nouns first
             return "ADJ"
         if text in self.lexicon or text in _IN_CAPTIONS:
             return _IN_CAPTIONS.get(text) or self.lexicon[text]

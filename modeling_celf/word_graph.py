@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from itertools import combinations, pairwise
 from typing import TYPE_CHECKING
 
-from modeling_celf.words import CLOSED_CLASSES, NEGATIONS, STOP_WORDS, Phrase, Word
+from modeling_celf.words import CLOSED_CLASSES, STOP_WORDS, Phrase, Word
+from modeling_common.lexicon import NEGATIONS
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -4,10 +4,10 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import pairwise
 
 from modeling_celf.web_text import BREAK, Edit, readable
+from modeling_common.lexicon import NEGATIONS, SIGN_TEXT, word_set
 from modeling_common.limits import check_caption
 
 _TOKEN = re.compile(
@@ -17,18 +17,9 @@ _TOKEN = re.compile(
 _ACCENT = re.compile(r"[\u0300-\u036f]")
 _PLAIN = str.maketrans("’‘`´‐‑", "''''--")  # noqa: RUF001
 _SPELT_OUT = {"n't": "not", "w/o": "without", "w/": "with"}
-SINGULARS = {
-    "feet": "foot", "teeth": "tooth", "men": "man", "women": "woman", "children": "child", "people": "person",
-    "mice": "mouse", "geese": "goose", "leaves": "leaf", "knives": "knife", "shelves": "shelf", "wolves": "wolf",
-}  # fmt: skip
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 
 
-def word_set(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-NEGATIONS = word_set("no not never without neither nor lack lacks lacking lacked absence absent devoid")
 CLOSED_CLASSES = {
     "DET": word_set(
         "a an the this these those some any each every either another several many few both all its his her their "
@@ -131,25 +122,12 @@ PORTIONS = with_plurals(
 )
 
 
-@lru_cache(maxsize=2**14)
-def stem_line(phrase: str) -> str:
-    """A phrase's stems between spaces, so that `in` finds whole words in any inflection."""
-    return f" {' '.join(stem(word.text) for word in plain_words(phrase.replace('-', ' ')) if word.is_word)} "
-
-
 def without_negation(phrase: str) -> tuple[str, bool]:
     """A phrase's concept, and whether the phrase says that it is absent: "no stripes" gives ("stripes", True)."""
     words = phrase.lower().split()
-    if not words or words[0] not in NEGATIONS:
+    if not words or words[0] not in NEGATIONS or re.match(SIGN_TEXT, " ".join(words)):
         return " ".join(words), False
     rest = words[1:]
     while rest and rest[0] in STOP_WORDS:
         rest = rest[1:]
     return " ".join(rest), True
-
-
-@lru_cache(maxsize=50_000)
-def stem(word: str) -> str:
-    """A crude stem, enough to see that "flips" and "flipped" or "tile" and "tiled" are one word."""
-    root = re.sub(r"(?<=\w{3})(?:ies|es|ed|ings?|ly|(?<!s)s)$", "", SINGULARS.get(word, word))
-    return re.sub(r"(\w)\1$", r"\1", re.sub(r"(?<=\w{3})[ey]$", "", root))

@@ -1,6 +1,7 @@
 """The English that both grammars share, that of captions and that of typed concepts. The lists are model-written."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Mapping
 
 
 def word_set(text: str) -> frozenset[str]:
@@ -38,63 +39,61 @@ _IRREGULAR_PLURALS = {
     "feet": "foot", "teeth": "tooth", "children": "child", "people": "person", "mice": "mouse", "geese": "goose",
     "oxen": "ox", "lice": "louse", "leaves": "leaf", "bacteria": "bacterium", "vertices": "vertex", "axes": "axis",
 }  # fmt: skip
-# As plurals these name another thing than their singular does, or have none.
-_PLURAL_ONLY = word_set(
+# These only look inflected, or name another thing than their base does.
+_UNINFLECTED = word_set(
     "glasses spectacles shorts pants trunks tights overalls briefs slacks sweats clothes woods goods remains scissors "
-    "jeans species series news lens"
+    "jeans species series news lens rugged ragged wicked crooked"
 )
 # An ending and what takes its place, the likeliest first.
 _PLURAL_ENDINGS = (
-    ("sses", "ss"), ("shes", "sh"), ("ches", "ch"), ("xes", "x"), ("ies", "y"), ("s", ""), ("es", ""), ("ves", "f"),
-    ("ves", "fe"), ("men", "man"), ("ses", "sis"), ("ae", "a"), ("i", "us"),
+    ("sses", "ss"), ("shes", "sh"), ("ches", "ch"), ("xes", "x"), ("ies", "y"), ("uses", "us"), ("s", ""),
+    ("oes", "o"), ("ses", "s"), ("zes", "z"), ("ves", "f"), ("ves", "fe"), ("men", "man"), ("ses", "sis"), ("ae", "a"),
+    ("i", "us"),
 )  # fmt: skip
 _ADVERB_ENDINGS = (("ily", "y"), ("ly", ""), ("ly", "le"), ("ally", ""), ("lly", "ll"))
+_TAKES_AN_E = re.compile(r".*(?:[^aeiourw]l|[cuvz]|[dnr]g|(?<![aeiou])[aeiou][^aeiouwxy])")  # "speckl", "cap"
 
 
 def _replaced(word: str, endings: tuple[tuple[str, str], ...]) -> list[str]:
-    return [word.removesuffix(old) + new for old, new in endings if word.endswith(old) and len(word) > len(old) + 1]
+    bases = (word.removesuffix(old) + new for old, new in endings if word.endswith(old))
+    return [base for base in bases if len(base) > 2]
 
 
 def singulars(word: str) -> list[str]:
     """What a word may be the plural of, the likeliest first."""
     if word in _IRREGULAR_PLURALS:
         return [_IRREGULAR_PLURALS[word]]
-    return [] if word in _PLURAL_ONLY or word.endswith("ss") else _replaced(word, _PLURAL_ENDINGS)
+    return [] if word in _UNINFLECTED or word.endswith("ss") else _replaced(word, _PLURAL_ENDINGS)
 
 
-def _infinitives(participle: str) -> Iterator[str]:
-    """Spelling tells "capped" from "caped": only the first doubles its consonant."""
-    root = participle.removesuffix("ed") if participle.endswith("ed") else participle.removesuffix("ing")
+def _infinitives(participle: str) -> list[str]:
+    """The likeliest first. Spelling tells "capped" from "caped": only the first doubles its consonant."""
+    root = re.sub("(?:ed|ing)$", "", participle)
     if root == participle or len(root) < 2:
-        return
+        return []
     if root[-1] == root[-2]:
-        yield from (root, root[:-1]) if root[-1] in "flsz" else (root[:-1], root)
-    elif root[-1] == "i":
-        yield from (root[:-1] + "y", root + "e", root)
-    elif root[-1] == "y" and len(root) == 2:
-        yield root[:-1] + "ie"
-    elif root[-2] in "aeiou" and root[-3:-2] not in tuple("aeiou") and root[-1] not in "wxy":
-        yield from (root + "e", root)
-    else:
-        yield from (root, root + "e")
+        return [root, root[:-1], root + "e"] if root[-1] in "eflsz" else [root[:-1], root]
+    if root[-1] in "iy":
+        return [root[:-1] + "y", root[:-1] + "ie", root + "e", root]
+    return [root + "e", root] if _TAKES_AN_E.fullmatch(root) else [root, root + "e"]
 
 
 def lemma(word: str, tags: Mapping[str, str]) -> str:
     """A word's dictionary form, by WordNet's method: undo the inflection that its part of speech has, and look up.
 
-    `tags` is the dictionary, with each word's commonest part of speech. So "belly" and "building", being nouns, stay.
+    `tags` is the dictionary, with each word's commonest part of speech. So "belly" and "crossing", being nouns, stay.
     """
-    tag = tags.get(word)
-    if word in _IRREGULAR_PLURALS:
-        return _IRREGULAR_PLURALS[word]
+    tag, is_countable = tags.get(word), word.endswith("ing") and tags.get(word + "s") == "NS"
+    if word in _IRREGULAR_PLURALS or word in _UNINFLECTED:
+        return _IRREGULAR_PLURALS.get(word, word)
     if tag == "ADV":
         return next((base for base in _replaced(word, _ADVERB_ENDINGS) if tags.get(base) in ("ADJ", "N")), word)
-    if tag in ("ED", "ING") or (tag in ("ADJ", None) and word.endswith(("ed", "ing")) and len(word) > 5):
-        return next((base for base in _infinitives(word) if base in tags), word)
-    if tag not in ("NS", "VS", None):
-        return word
-    candidates = singulars(word)
-    known = [base for base in candidates if base in tags]
-    # A specialist's word is in no dictionary, and is taken for a regular plural if it looks like one.
-    regular = candidates if word.endswith("s") and not word.endswith(("us", "is")) else []
-    return next(iter([base for base in known if tags[base] == "N"] or known or regular), word)
+    if word.endswith(("ed", "ing")):
+        candidates = _infinitives(word) if tag in ("ED", "ING", "ADJ", None) and not is_countable else []
+        is_regular = word.endswith("ed") and len(word) > 5
+    else:
+        candidates = singulars(word) if tag in ("NS", "VS", None) or (tag == "N" and word.endswith("s")) else []
+        is_regular = tag != "N" and word.endswith("s") and not word.endswith(("us", "is"))
+    known = [base for base in candidates if base in tags and len(base) > 2]
+    # A specialist's word is in no dictionary, and is taken to be regular if it looks so.
+    return known[0] if known else candidates[0] if candidates and is_regular else word

@@ -15,7 +15,7 @@ QUIET_CHROMIUM = [
 ]  # fmt: skip
 WITHOUT_OUR_PACKAGES = """
 import sys
-for package in ("conceptlens", "modeling_common", "modeling_localizer", "modeling_chili", "modeling_celf", "dataset_scripts"):
+for package in "conceptlens modeling_common modeling_localizer modeling_chili modeling_celf dataset_scripts".split():
     sys.modules[package] = None
 """
 

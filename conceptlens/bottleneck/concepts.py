@@ -7,9 +7,9 @@ from collections.abc import Collection, Sequence
 import torch
 
 from conceptlens.bottleneck.detectors import WeakLabels, subject
+from conceptlens.english import lemma, lemma_line
 from conceptlens.measures.detection import concept_check, often_enough
 from conceptlens.messages import InputError, logger
-from modeling_celf.words import stem, stem_line
 from modeling_chili.modeling_bottleneck import position_of
 from modeling_localizer.concept_grammar import parse_concept
 
@@ -21,13 +21,13 @@ _TELLING_AUC = 0.85
 def _runs(concept: str) -> set[str]:
     """Its neighbouring words written as one, as a folder's name may have them."""
     words = re.findall(r"[^\W_]+", concept.lower())
-    return {stem("".join(words[start:stop])) for stop in range(len(words) + 1) for start in range(stop - 1)}
+    return {lemma("".join(words[start:stop])) for stop in range(len(words) + 1) for start in range(stop - 1)}
 
 
 def naming_a_class(concepts: Sequence[str], classes: Sequence[str]) -> list[str]:
     """Those that hold a class's whole name, or are its ending: "albatross", but not "sooty", for "Sooty Albatross"."""
-    names = [line for name in classes if (line := stem_line(name.replace("_", " "))).strip()]
-    lines, bare = [stem_line(concept.replace("_", " ")) for concept in concepts], {name.strip() for name in names}
+    names = [line for name in classes if (line := lemma_line(name.replace("_", " "))).strip()]
+    lines, bare = [lemma_line(concept.replace("_", " ")) for concept in concepts], {name.strip() for name in names}
     return [
         concept
         for concept, line in zip(concepts, lines, strict=True)
@@ -72,7 +72,7 @@ def bare_parts(concepts: Sequence[str], checks: Checks) -> list[str]:
     return [
         name
         for name in concepts
-        if described[stem_line(name).strip()] > 1 and checks.get(name, {}).get("auc", 0) < _TELLING_AUC
+        if described[lemma_line(name).strip()] > 1 and checks.get(name, {}).get("auc", 0) < _TELLING_AUC
     ]
 
 

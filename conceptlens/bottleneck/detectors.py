@@ -8,8 +8,8 @@ import torch
 from torch.nn.functional import pad
 
 from conceptlens.bottleneck.regressions import Learner, Linear, joined
+from conceptlens.english import lemma_line
 from conceptlens.measures.detection import LEAST_CASES, often_enough
-from modeling_celf.words import stem_line
 from modeling_localizer.concept_grammar import Parse
 from modeling_localizer.concept_parser import ParsedConcepts
 from modeling_localizer.detectors import Detectors, OutOfDistributionDetector, evidence
@@ -50,14 +50,14 @@ def subject(parse: Parse) -> str | None:
     if parse.negated:
         return None
     phrase = parse.affirmed[0]
-    return stem_line(phrase.thing if phrase.attributes else phrase.text.partition(" ")[2]).strip() or None
+    return lemma_line(phrase.thing if phrase.attributes else phrase.text.partition(" ")[2]).strip() or None
 
 
 def sibling_groups(parses: Sequence[Parse], things: Mapping[int, str] | None = None) -> list[list[int]]:
     """The concepts that describe one subject in different ways. `things` has those that a vocabulary knows."""
     groups = defaultdict(list)
     for at, parse in enumerate(parses):
-        groups[stem_line(things[at]).strip() if things and at in things else subject(parse)].append(at)
+        groups[lemma_line(things[at]).strip() if things and at in things else subject(parse)].append(at)
     return [group for name, group in groups.items() if name and len(group) > 1]
 
 

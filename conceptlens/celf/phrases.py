@@ -7,9 +7,9 @@ from tqdm.auto import tqdm
 
 from conceptlens.celf.labelling import Labeller
 from conceptlens.celf.labelling.choice import label_all
-from conceptlens.celf.labelling.default import english_lexicon
 from conceptlens.data import Data
 from conceptlens.encoding.identity import model_identity
+from conceptlens.english import english_lexicon
 from conceptlens.messages import InputError
 from conceptlens.storage.journal import Chunk, Journal
 from conceptlens.storage.keys import digest

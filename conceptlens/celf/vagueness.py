@@ -1,7 +1,7 @@
 """Single words that make no reason until one adds of what, such as "larger"."""
 
-from conceptlens.celf.labelling.default import english_lexicon
 from conceptlens.celf.labelling.things import DEGREES, is_comparative, says_nothing
+from conceptlens.english import english_lexicon
 from modeling_common.lexicon import BASIC_ATTRIBUTE
 
 

@@ -11,9 +11,9 @@ from tqdm.auto import tqdm
 from conceptlens.bottleneck.fitting import stated_reasons
 from conceptlens.celf.vocabulary.meaning import phrase_key
 from conceptlens.data import Data, Sample
+from conceptlens.english import lemma_line
 from conceptlens.evaluation.pointing import RADIUS, peak_place, visible_parts
 from conceptlens.measures.reasons import reason_figures
-from modeling_celf.words import stem_line
 from modeling_chili import ChiliClassifier
 
 
@@ -32,7 +32,7 @@ def true_reasons(data: Data, concepts: Sequence[str], stated: list[list[int]]) -
 
 def _named(concept: str, places: Iterable[str]) -> str | None:
     """The place that a reason speaks of: "wing" for "black wings". Of several, the longest name."""
-    return max((name for name in places if stem_line(name) in stem_line(concept)), key=len, default=None)
+    return max((name for name in places if lemma_line(name) in lemma_line(concept)), key=len, default=None)
 
 
 def _hit(sample: Sample, image: Image.Image, place: str, heatmap: np.ndarray) -> bool:

@@ -14,8 +14,9 @@ from jinja2 import TemplateError
 from transformers import pipeline
 from transformers.utils import cached_file
 
-from conceptlens.messages import InputError, ResourceError, logger
+from conceptlens.messages import InputError, ResourceError, as_our_errors, logger
 from conceptlens.storage.processes import pick_device
+from dataset_scripts.extras import from_extra
 from modeling_common.offline import NO_HUB_KERNELS, one_download, reachable_copy
 
 Chat = Callable[[list[dict[str, str]]], str]
@@ -77,8 +78,8 @@ class EndpointChat:
     """
 
     def __init__(self, url: str, model: str, timeout: float = 120.0, retries: int = 5) -> None:
-        import openai  # takes a second
-
+        with as_our_errors():
+            openai = from_extra("openai", "endpoint", "Asking an endpoint")
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise InputError(f"'{url}' is not an endpoint's URL. Give one such as http://localhost:8000/v1.")

@@ -11,7 +11,9 @@ from modeling_common.ownership import file_digest
 
 _ROOT = Path(__file__).parents[2]  # the checkout, or where the wheel is installed
 _LIBRARIES = ("torch", "transformers", "pillow")
-_PARTS = ("data", "models", "encoding", "measures", "celf", "chili", "localization", "bottleneck", "workflows")
+_PARTS = (
+    "english.py", "data", "models", "encoding", "measures", "celf", "chili", "localization", "bottleneck", "workflows",
+)  # fmt: skip
 _COMPUTING = (
     "modeling_common", "modeling_celf", "modeling_chili", "modeling_localizer", "evaluate_metrics",
     *(f"conceptlens/{part}" for part in _PARTS),

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from transformers import BertConfig, BertModel
 
 from conceptlens.app.space import PACKAGES, export_space
-from conceptlens.celf.labelling.default import english_lexicon
+from conceptlens.english import english_lexicon
 from modeling_celf import CelfExtractor, CelfRetriever
 from modeling_chili import ChiliClassifier, ChiliModel
 from tests import tiny

@@ -7,12 +7,12 @@ import torch
 from transformers import AutoModel
 
 import conceptlens
-from conceptlens.celf.labelling.default import english_lexicon
 from conceptlens.celf.labelling.refinement import word_use
 from conceptlens.celf.training import extractor
 from conceptlens.celf.training.gain import gain_over_labeller
 from conceptlens.celf.training.tuning import tuning
 from conceptlens.cli import main
+from conceptlens.english import english_lexicon
 from modeling_celf import CelfExtractor, ConceptExtractionPipeline
 from modeling_celf.alignment import locate_all
 from modeling_celf.modeling_extractor import ScoredCaption

@@ -1,10 +1,14 @@
 """The folder that the command writes, with C-MNIST as the data set."""
 
+import sys
+
 import numpy as np
 import pytest
 from datasets import Image, load_dataset
 
+import conceptlens
 from conceptlens.cli import main
+from conceptlens.models.chat import EndpointChat
 from conceptlens.workflows.building import build_dataset
 from dataset_scripts.base import split_sizes
 from dataset_scripts.cmnist import builder
@@ -165,3 +169,18 @@ def test_bad_input_gets_a_message_and_no_folder(tmp_path, monkeypatch, capsys, a
     assert main(["dataset", *arguments.split(), "--out", "out"]) == 1
     assert message in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("module", "extra"), [("h5py", "matlab"), ("ijson", "visual-genome"), ("openai", "endpoint")])
+def test_a_missing_extra_is_named(module, extra, tmp_path, monkeypatch):
+    (tmp_path / "gtsegs_ijcv.mat").write_bytes(b"MATLAB 7.3")
+    (tmp_path / "region_graphs.json").write_text("[]")
+    (tmp_path / "attributes.json").write_text("[]")
+    uses = {
+        "h5py": lambda: conceptlens.read_data(tmp_path / "gtsegs_ijcv.mat"),
+        "ijson": lambda: conceptlens.build_dataset("visual-genome", tmp_path / "out", source=tmp_path),
+        "openai": lambda: EndpointChat("http://localhost:1/v1", "model"),
+    }
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(conceptlens.ResourceError, match=f"the extra '{extra}'"):
+        uses[module]()

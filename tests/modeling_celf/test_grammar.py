@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 import conceptlens
 from conceptlens import default_labeller
 from conceptlens.app.tabs.extract import extract
-from conceptlens.celf.labelling.default import english_lexicon
 from conceptlens.celf.labelling.labellers import GivenLabels
 from conceptlens.celf.labelling.language import language_remark
+from conceptlens.english import english_lexicon
 from modeling_celf import CelfExtractor
 from modeling_celf.alignment import spans_of
 from modeling_celf.modeling_extractor import ScoredCaption

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from conceptlens.celf.labelling.default import english_lexicon
 from conceptlens.celf.labelling.triplets import parse_triplets, triplet_prompt
+from conceptlens.english import english_lexicon
 from conceptlens.messages import ResourceError
 from conceptlens.models.chat import Chat, without_thoughts
 from conceptlens.storage.cache import cache_folder

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import py3langid
 
-from conceptlens.celf.labelling.default import english_lexicon
 from conceptlens.data import Data
+from conceptlens.english import english_lexicon
 from conceptlens.messages import logger
-from modeling_celf.words import NEGATIONS, STOP_WORDS, split_words
+from modeling_celf.words import STOP_WORDS, split_words
+from modeling_common.lexicon import NEGATIONS
 
 _LOOKED_AT, _LONGEST = 200, 1000
 _FEWEST_WORDS = 3

@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import roc_auc_score
 
-from conceptlens.celf.labelling.default import english_lexicon
 from conceptlens.celf.labelling.things import head
+from conceptlens.english import english_lexicon, lemma
 from modeling_celf.denials import Stances
 from modeling_celf.tagging import NOUNS, Tagger
 from modeling_celf.word_graph import PhraseStatistics, gap_between, is_content, part_of_speech
-from modeling_celf.words import Phrase, Word, plain_words, stem, with_plurals
+from modeling_celf.words import Phrase, Word, plain_words, with_plurals
 
 _LEAST_SUPPORT = 20
 _DESCRIBED_SHARE = 0.5
@@ -126,13 +126,13 @@ def word_use(
     blocklist: Iterable[str] = (),
 ) -> dict[str, list[int]]:
     """How often each word and each part of speech is in a phrase, and is seen. Rare and blocked words stay out."""
-    regions, hidden = with_plurals(region_words), {stem(w.text) for text in blocklist for w in plain_words(text)}
+    regions, hidden = with_plurals(region_words), {lemma(w.text) for text in blocklist for w in plain_words(text)}
     counts: dict[str, list[int]] = defaultdict(lambda: [0, 0])
     images: dict[str, set[Hashable]] = defaultdict(set)
     for image, words, phrases in examples:
         inside, tags = {at for phrase in phrases for at in phrase.words}, Stances(words, english_lexicon()).tags
         for at, word in enumerate(words):
-            if phrases and is_content(word, regions) and stem(word.text) not in hidden:
+            if phrases and is_content(word, regions) and lemma(word.text) not in hidden:
                 for key in (word.text, part_of_speech(tags[at])):
                     counts[key] = [counts[key][0] + (at in inside), counts[key][1] + 1]
                     if len(images[key]) < min_images:

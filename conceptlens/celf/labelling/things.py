@@ -2,10 +2,11 @@
 
 from functools import lru_cache
 
-from conceptlens.celf.labelling.default import english_lexicon
+from conceptlens.english import english_lexicon, lemma
 from modeling_celf.chunks import DIRECTIONS
-from modeling_celf.tagging import COLOURS, MATERIALS, NOUNS, Tagger
-from modeling_celf.words import PORTIONS, Word, plain_words, stem, with_plurals, word_set
+from modeling_celf.tagging import NOUNS, Tagger
+from modeling_celf.words import PORTIONS, Word, plain_words, with_plurals
+from modeling_common.lexicon import COLOURS, MATERIALS, word_set
 
 DEGREES = word_set(
     "large small big little tiny medium long short tall high low wide narrow thick thin dark light bright pale "
@@ -62,7 +63,7 @@ def is_imitation(phrase: str) -> bool:
 
 def modifies(first: str, second: str) -> bool:
     """Whether the first's thing only opens the name of the second's, as an eye does an "eye ring" or "eyelid"."""
-    short, long = (stem((thing_and_description(phrase)[0] or "").replace(" ", "")) for phrase in (first, second))
+    short, long = (lemma(thing_and_description(phrase)[0] or "").replace(" ", "") for phrase in (first, second))
     return bool(short) and long.startswith(short) and len(long) > len(short)
 
 

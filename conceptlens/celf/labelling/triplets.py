@@ -2,7 +2,8 @@
 
 import re
 
-from modeling_celf.words import CLOSED_CLASSES, NEGATIONS, STOP_WORDS, plain_words, with_plurals
+from modeling_celf.words import CLOSED_CLASSES, STOP_WORDS, plain_words, with_plurals
+from modeling_common.lexicon import NEGATIONS
 from modeling_common.region_words import REGION_WORDS
 
 _INSTRUCTION = (

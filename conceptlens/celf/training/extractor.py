@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from conceptlens.celf.labelling.default import english_lexicon
 from conceptlens.celf.labelling.refinement import phrase_statistics, ungrounded_phrases, word_use
 from conceptlens.celf.training.gain import gain_over_labeller
 from conceptlens.celf.training.loop import Objective, Schedule, train
@@ -19,6 +18,7 @@ from conceptlens.celf.training.tuning import LORA_RANK, ImageEncoder, contrastiv
 from conceptlens.celf.vocabulary.building import is_blocked
 from conceptlens.data import Sample
 from conceptlens.encoding import Encoder
+from conceptlens.english import english_lexicon
 from conceptlens.messages import InputError, logger
 from modeling_celf import CelfExtractor
 from modeling_celf.alignment import locate_all

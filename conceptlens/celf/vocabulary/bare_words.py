@@ -4,8 +4,8 @@ from collections import defaultdict
 from itertools import filterfalse
 
 from conceptlens.celf.labelling.things import head, is_imitation, is_property, thing_and_description
-from modeling_celf.tagging import COLOURS
-from modeling_celf.words import stem
+from conceptlens.english import lemma
+from modeling_common.lexicon import COLOURS
 
 Images = dict[str, set[int]]  # for each phrase
 _ONE_SUBJECT = 0.8  # of the images name one and the same thing
@@ -16,11 +16,11 @@ def settle_bare_words(present: Images, absent: Images, total: int) -> None:
     _drop_strays(present)
     naming: dict[str, list[str]] = defaultdict(list)
     for phrase in filterfalse(is_imitation, present):
-        naming[stem(thing_and_description(phrase)[0] or phrase)].append(phrase)
+        naming[lemma(thing_and_description(phrase)[0] or phrase)].append(phrase)
     images = {key: set().union(*map(present.__getitem__, phrases)) for key, phrases in naming.items()}
     one_subject = any(len(rows) >= _ONE_SUBJECT * total and len(naming[key]) > 1 for key, rows in images.items())
     for key, phrases in naming.items():
-        bare = [phrase for phrase in phrases if stem(phrase) == key]
+        bare = [phrase for phrase in phrases if lemma(phrase) == key]
         name = thing_and_description(max(bare or phrases, key=lambda phrase: len(present[phrase])))[0]
         if not one_subject:  # a "small cat" and a "black cat" make a "cat"
             if name and len(phrases) > 1 and not is_property(name):

@@ -14,17 +14,18 @@ from conceptlens.celf.vocabulary.entries import Entry, Vocabulary
 from conceptlens.celf.vocabulary.meaning import DEFAULT_ENCODER, PhraseSemantics, phrase_key
 from conceptlens.celf.vocabulary.mentions import mention_counts
 from conceptlens.celf.vocabulary.synonyms import synonyms
+from conceptlens.english import lemma, lemma_line
 from conceptlens.messages import InputError, logger
-from modeling_celf.words import SINGULARS, stem, stem_line, without_negation
+from modeling_celf.words import without_negation
+from modeling_common.lexicon import singulars
 
 COVERAGE = 0.97
 _ALWAYS_KEPT = 50
-_VARIANT_COSINE = 0.55
 _PARENT_COSINE = 0.6
 
 
 def is_blocked(phrase: str, blocklist: Iterable[str]) -> bool:
-    return any(stem_line(blocked) in stem_line(phrase) for blocked in blocklist)
+    return any(lemma_line(blocked) in lemma_line(phrase) for blocked in blocklist)
 
 
 def build_vocabulary(
@@ -89,7 +90,7 @@ def build_vocabulary(
     points = [[index] for index in range(len(kept))]
     if cluster:
         captions = images if phrases_by_caption is None else phrases_by_caption
-        points = _with_synonyms(_variants(kept, vectors), kept, synonyms(kept, captions, images, semantics))
+        points = _with_synonyms(_variants(kept), kept, synonyms(kept, captions, images, semantics))
     leaders = [point[0] for point in points]
     groups, families = _grouped([kept[i] for i in leaders], vectors[leaders], semantics, cluster, merge_threshold, seed)
 
@@ -109,10 +110,8 @@ def build_vocabulary(
 def _name(members: list[str]) -> str:
     """The commonest, but "short beak" for "very short beak", and a bare thing in the singular."""
     first = members[0]
-    plainer = (
-        [first.removeprefix("very ")] if " " in first else [SINGULARS.get(first, first.removesuffix("s")), first[:-2]]
-    )
-    return next((name for name in plainer if name in members and phrase_key(name) == phrase_key(first)), first)
+    plainer = first.removeprefix("very ") if " " in first else lemma(first)
+    return plainer if plainer in members and (" " in first or plainer in singulars(first)) else first
 
 
 def counted(vocabulary: Vocabulary, mentions: Iterable[Mapping[str, float]]) -> Vocabulary:
@@ -131,15 +130,13 @@ def _without_tail(entries: list[Entry], coverage: float) -> list[Entry]:
     return [entry for entry in entries if entry.images >= least]
 
 
-def _variants(phrases: list[str], vectors: np.ndarray) -> list[list[int]]:
+def _variants(phrases: list[str]) -> list[list[int]]:
     """Variants of one wording count as one point, since HDBSCAN invents clusters among near-duplicates."""
-    points: dict[object, list[int]] = {}
+    points: dict[frozenset[str], list[int]] = {}
     spelt: dict[str, frozenset[str]] = {}
     for index, phrase in enumerate(phrases):
-        key = spelt.setdefault(re.sub("[ -]|s$", "", phrase), phrase_key(phrase))  # "eye ring" is "eyering"
-        first = points.get(key, [index])[0]
-        alike = vectors[first] @ vectors[index] >= _VARIANT_COSINE  # "kit" and "kite" share only a stem
-        points.setdefault(key if alike or {phrase, phrases[first]} & SINGULARS.keys() else index, []).append(index)
+        key = spelt.setdefault(re.sub("[ -]", "", lemma(phrase)), phrase_key(phrase))  # "eye ring" is "eyering"
+        points.setdefault(key, []).append(index)
     return list(points.values())
 
 
@@ -148,7 +145,7 @@ def _with_synonyms(points: list[list[int]], phrases: list[str], commoner: Mappin
     joined: dict[object, list[int]] = {}
     for point in points:
         thing, description = thing_and_description(phrases[point[0]])
-        name = stem(thing or "")
+        name = lemma(thing or "")
         has_synonym = name in commoner or name in commoner.values()
         key = (commoner.get(name, name), phrase_key(description or "")) if has_synonym else point[0]
         joined.setdefault(key, []).extend(point)

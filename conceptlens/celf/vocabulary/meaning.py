@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from conceptlens.celf.labelling.things import is_imitation
+from conceptlens.english import lemma
 from conceptlens.messages import ResourceError
 from evaluate_metrics.scs.opposites import OppositeJudge
-from modeling_celf.tagging import COLOURS
-from modeling_celf.words import CLOSED_CLASSES, NEGATIONS, STOP_WORDS, plain_words, stem
+from modeling_celf.words import CLOSED_CLASSES, STOP_WORDS, plain_words
+from modeling_common.lexicon import COLOURS, NEGATIONS
 from modeling_common.offline import how_to_get, reachable_copy
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
@@ -28,20 +29,20 @@ _VALUES = (
     "north south east west horizontal vertical diagonal inner outer clockwise anticlockwise/counterclockwise "
     "first second third fourth fifth grey/gray"
 )
-_VALUE_OF = {stem(word): stem(word) for word in (*COLOURS, *CLOSED_CLASSES["NUM"])} | {
-    stem(word): group for group in _VALUES.split() for word in group.split("/")
+_VALUE_OF = {lemma(word): lemma(word) for word in (*COLOURS, *CLOSED_CLASSES["NUM"])} | {
+    lemma(word): group for group in _VALUES.split() for word in group.split("/")
 }
 
 
 @lru_cache(maxsize=2**17)
 def _parts(phrase: str) -> tuple[frozenset[str], frozenset[str]]:
-    """A phrase's closed-range values, and the stems of its other words."""
+    """A phrase's closed-range values, and the lemmas of its other words."""
     values, others = set(), set()
     for word in (word.text for word in plain_words(_HYPHEN.sub(" ", phrase)) if word.is_word):
-        if word in NEGATIONS or word.isdigit() or stem(word) in _VALUE_OF:
-            values.add("no" if word in NEGATIONS else _VALUE_OF.get(stem(word), word))
+        if word in NEGATIONS or word.isdigit() or lemma(word) in _VALUE_OF:
+            values.add("no" if word in NEGATIONS else _VALUE_OF.get(lemma(word), word))
         elif word not in STOP_WORDS and word != "very":
-            others.add(stem(word))
+            others.add(lemma(word))
     return frozenset(values), frozenset(others)
 
 

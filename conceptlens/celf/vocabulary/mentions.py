@@ -8,8 +8,8 @@ from conceptlens.celf.labelling.things import head, is_imitation, thing_and_desc
 from conceptlens.celf.vocabulary.entries import Vocabulary
 from conceptlens.celf.vocabulary.meaning import PhraseSemantics, phrase_key
 from conceptlens.celf.vocabulary.synonyms import hypernyms
-from modeling_celf.tagging import COLOURS, MATERIALS
 from modeling_celf.words import without_negation
+from modeling_common.lexicon import COLOURS, MATERIALS
 
 
 class _Matcher:

@@ -9,7 +9,7 @@ import numpy as np
 
 from conceptlens.celf.labelling.things import head, modifies, thing_and_description
 from conceptlens.celf.vocabulary.meaning import Pair, PhraseSemantics, phrase_key
-from modeling_celf.words import stem
+from conceptlens.english import lemma
 
 _MOST_THINGS, _NEIGHBOURS = 300, 3  # the judge takes a hundredth of a second or more for a pair
 _SURE = 0.9
@@ -36,7 +36,7 @@ class _Usage:
         for found in phrases:
             self.total += 1
             for word in filter(None, map(head, found)):
-                self.rows[stem(word)].add(self.total)
+                self.rows[lemma(word)].add(self.total)
 
     def both(self, pair: Pair) -> tuple[int, float]:
         """How many name both things, and how many would by chance."""
@@ -54,7 +54,7 @@ def _alternatives(pair: Pair, captions: _Usage, images: _Usage) -> bool:
 
 def _is_jargon(pair: Pair, commonest: Sequence[str], semantics: PhraseSemantics) -> bool:
     """To the judge, a word that it does not know entails most others."""
-    controls = [name for name in commonest if stem(name) not in map(stem, pair)][:_CONTROLS]
+    controls = [name for name in commonest if lemma(name) not in map(lemma, pair)][:_CONTROLS]
     probabilities = semantics.entailment([(pair[0], name) for name in controls], _PAINTED)
     return len(controls) == _CONTROLS and np.median(probabilities).item() > 0.5
 
@@ -65,7 +65,7 @@ def synonyms(
     images: Iterable[Iterable[str]],
     semantics: PhraseSemantics,
 ) -> dict[str, str]:
-    """For the stem of a thing, that of its commoner synonym. `phrases` come commonest first.
+    """For the lemma of a thing, that of its commoner synonym. `phrases` come commonest first.
 
     Entailment both ways also joins a part with its whole. But writers list those side by side, and never two synonyms.
     """
@@ -73,7 +73,7 @@ def synonyms(
     for phrase in phrases:
         thing, description = thing_and_description(phrase)
         if thing and description and " " not in thing:
-            described[stem(thing)].setdefault(phrase_key(description), phrase)
+            described[lemma(thing)].setdefault(phrase_key(description), phrase)
     things = list(described)[:_MOST_THINGS]
     shared = {
         (thing, other): keys
@@ -114,13 +114,13 @@ def hypernyms(counts: Mapping[str, int], generals: Collection[str], semantics: P
     if not things or not names:
         return {}
     pictured = [semantics.embed([f"a photo of a {word}" for word in words]) for words in (things, _CLASSES)]
-    classes = [stem(_CLASSES[at]) for at in (pictured[0] @ pictured[1].T).argmax(1)]
+    classes = [lemma(_CLASSES[at]) for at in (pictured[0] @ pictured[1].T).argmax(1)]
     needs_one_way: dict[Pair, bool] = {}
     for thing, row, own in zip(things, semantics.embed(things) @ semantics.embed(names).T, classes, strict=True):
         nearest = (at for at in np.argsort(-row)[:_NEIGHBOURS] if row[at] >= _NEAR)
         needs_one_way |= {(thing, names[at]): row[at] < _SURE for at in nearest}
-        needs_one_way |= {(thing, name): False for name in names if stem(name) == own}
-    pairs = [(thing, name) for thing, name in needs_one_way if stem(thing) != stem(name)]
+        needs_one_way |= {(thing, name): False for name in names if lemma(name) == own}
+    pairs = [(thing, name) for thing, name in needs_one_way if lemma(thing) != lemma(name)]
     # Of the sentences tried, this one least often lets a kitchen be a building.
     judged = partial(semantics.entailment, sentence="I drew one {}.")
     pairs = [pair for pair, probability in zip(pairs, judged(pairs), strict=True) if probability >= _SURE]

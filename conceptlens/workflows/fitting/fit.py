@@ -23,6 +23,7 @@ from conceptlens.data import Data, DataLike, Sample, read_data
 from conceptlens.data.short_names import shown_skips
 from conceptlens.data.splits import assign_splits
 from conceptlens.encoding import Encoder, PhotoIndex, PhotoPass, Scorer
+from conceptlens.english import lemma
 from conceptlens.localization.discovery.choosing import LOOKED_AT, Discovery, spread
 from conceptlens.messages import InputError, logger
 from conceptlens.models.resolving import FITTED, Dtype, ModelLike, is_converted, load_chili
@@ -31,7 +32,7 @@ from conceptlens.workflows.fitting.config import FitConfig
 from conceptlens.workflows.fitting.plan import Plan, announce, choose_stages, estimate_seconds, useful
 from conceptlens.workflows.fitting.results import FIT_REPORT, Fitted, conclude
 from conceptlens.workflows.fitting.stages import Stages
-from modeling_celf.words import split_words, stem
+from modeling_celf.words import split_words
 from modeling_chili.score_kinds import DETECTED
 from modeling_common.backbone_loading import DEFAULT_BACKBONE
 from modeling_common.configuration_base import BACKBONE_FOLDER
@@ -59,7 +60,7 @@ def _things(data: Data, plan: Plan) -> list[set[str]] | None:
         return None
     if plan.known_concepts:
         return [set(sample.concepts or ()) for sample in data]
-    return [{stem(word) for word in map(head, found) if word} for found in labelled_phrases(data, default_labeller())]
+    return [{lemma(word) for word in map(head, found) if word} for found in labelled_phrases(data, default_labeller())]
 
 
 def _encode(stages: Stages, plan: Plan, classified: Sequence[Sample]) -> None:
