@@ -52,7 +52,7 @@ JOBS = {
     "explain_cost": "explain_cost --data {data}/coco/val2017 {backbone}",
     "explain_cost_avx2": f"{_AVX2} explain_cost --data {{data}}/coco/val2017 {{backbone}}",
     "first_answer": "first_answer {backbone}",
-    "fit_cost": "fit_cost --data {data}/cub --work {work} {backbone} {baseline}",
+    "fit_cost": "fit_cost --data {data}/cub --work {work} {backbone}",
     "chili_speed": "chili_speed",
     "celf_speed": "celf_speed {backbone}",
     "app_latency": "app_latency {backbone}",
@@ -69,7 +69,7 @@ def command(job: str, args: argparse.Namespace) -> tuple[dict[str, str], list[st
     """The job's variables, and its module with the arguments."""
     places = {"data": args.data, "work": args.work, "triplets": _TRIPLETS, "shape": "a photo of a {} shape."}
     places["spurious"] = args.work / "spurious"
-    for name in ("backbone", "baseline", "llm", "llm_url"):
+    for name in ("backbone", "llm", "llm_url"):
         places[name] = (value := getattr(args, name)) and f"--{name.replace('_', '-')}={value}"
     variables = dict(word.split("=") for word in JOBS[job].split() if "=" in word)
     module, *words = filter(None, (word.format(**places) for word in JOBS[job].split()[len(variables) :]))
@@ -109,7 +109,6 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--tables-only", action="store_true", help="run nothing")
     parser.add_argument("--data", type=Path, help="holds coco, cub and the other data sets (default: the slices)")
     parser.add_argument("--backbone", default="", help="another than SigLIP B/16, such as a pretrained CLIP")
-    parser.add_argument("--baseline", default="", help="a checkout of the first release, for fit_cost to time too")
     parser.add_argument("--llm", default="", help="a chat model, for the LLM's rows in the tables of extraction")
     parser.add_argument("--llm-url", default="", help="an OpenAI-compatible endpoint that serves it")
     parser.add_argument("--out", type=Path, help="for the results and tables.md, instead of the manual")

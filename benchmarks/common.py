@@ -55,12 +55,12 @@ class Cost(NamedTuple):
     said: str
 
 
-def cost_of(*arguments: object, cache: object, folder: Path | None = None) -> Cost:
-    """Of Python with these arguments, on one thread, with the code in `folder`."""
+def cost_of(*arguments: object, cache: object) -> Cost:
+    """Of Python with these arguments, on one thread."""
     environment = {**os.environ, "CONCEPTLENS_CACHE": str(cache), "OMP_NUM_THREADS": "1"}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled, as the libraries are
     command, start = [sys.executable, *map(str, arguments)], time.perf_counter()
-    with subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
         said = "".join(process.stderr or ())
         _, status, usage = os.wait4(process.pid, 0)
     if status:

@@ -21,7 +21,6 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("../shared/data/cub"))
     parser.add_argument("--backbone", default="google/siglip-base-patch16-224")
     parser.add_argument("--dtype", default="fast")
-    parser.add_argument("--baseline", type=Path, help="a checkout of another commit, which fits once, in float32")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="its birds/ is replaced")
     args = parser.parse_args()
 
@@ -29,10 +28,6 @@ def main() -> None:
     shutil.rmtree(out, ignore_errors=True)
     names = [attribute_phrase(name) for name in attribute_names(args.data).values()]
     fit = ["-m", "conceptlens", "fit", args.data.resolve(), "--backbone", args.backbone]
-    if args.baseline:
-        with tempfile.TemporaryDirectory() as scratch:
-            runs["baseline"] = cost_of(*fit, "--out", Path(scratch, "birds"), cache=scratch, folder=args.baseline)
-        print(_figures(runs["baseline"]), flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         (listed := Path(scratch, "attributes.txt")).write_text("\n".join(names), encoding="utf-8")
         fit += ["--dtype", args.dtype, "--out"]

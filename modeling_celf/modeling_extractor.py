@@ -80,7 +80,7 @@ class CelfExtractor(ConceptModel):
         try:
             document = json.loads(Path(cached_file(str(source), LANGUAGE_FILE, **hub)).read_bytes())
             self.lexicon, self.statistics = document["lexicon"], PhraseStatistics(**document["statistics"])
-            self.word_use = document.get("word_use", {})  # the first release has none
+            self.word_use = document.get("word_use", {})
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise ResourceError(
                 f"'{source}' lacks a whole {LANGUAGE_FILE}. Restore it, or fit the model again."

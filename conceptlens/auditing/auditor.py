@@ -28,8 +28,7 @@ def _discovered(index: PhotoIndex, cases: Sequence[Case]) -> list[str]:
     rows, groups = spread(range(len(cases)), LOOKED_AT), defaultdict(list)
     for place, row in enumerate(rows):
         groups[cases[row].label, cases[row].judged].append(place)
-    discovery = Discovery(index, rows)
-    return list(dict.fromkeys([*discovery.by_group(list(groups.values()), _DISCOVERED), *discovery.backdrops()]))
+    return Discovery(index, rows).by_group(list(groups.values()), _DISCOVERED)
 
 
 class Auditor:

@@ -129,7 +129,7 @@ def splits_table(data: Data) -> str:
 
 
 def recorded_splits(path: Path, data: Data) -> list[str | None]:
-    """Each sample's split in a `splits_table`, or None. The first release's tables have only the names to go by."""
+    """Each sample's split in a `splits_table`, or None."""
     rows = [
         {k: from_cell(v or "") for k, v in row.items() if k} for row in csv.DictReader(io.StringIO(read_text(path)))
     ]
@@ -142,7 +142,8 @@ def recorded_splits(path: Path, data: Data) -> list[str | None]:
     def split_of(sample: Sample) -> str | None:
         row = by_name.get(sample.name, {})
         with suppress(UnreadableImageError):
-            if "content" in rows[0] and row.get("content") != (content := _content(sample)):
+            content = _content(sample)
+            if not row or row.get("content", content) != content:
                 row = by_content.get(content, {})
         return row.get("split")
 

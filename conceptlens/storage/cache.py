@@ -13,12 +13,11 @@ from conceptlens.messages import InputError
 
 DEFAULT_CAP_GB = 20.0
 FEATURES = "features.diskcache"
-FIRST_FEATURES = ("tensors/??/*.entry", r"[0-9a-f]{64}\.entry|tmp\w+\.entry")  # of the first release
 # Each kind's paths, as a glob and more exactly. The folder may be one that holds other files too.
 _KINDS = {
-    "features": [(FEATURES, FEATURES), FIRST_FEATURES],
-    "chat answers": [("answers.sqlite*", r"answers\.sqlite(-journal|-wal|-shm)?")],
-    "converted backbones": [("openclip/*", r"[0-9a-f]{16}")],
+    "features": (FEATURES, FEATURES),
+    "chat answers": ("answers.sqlite*", r"answers\.sqlite(-journal|-wal|-shm)?"),
+    "converted backbones": ("openclip/*", r"[0-9a-f]{16}"),
 }
 
 
@@ -35,8 +34,8 @@ def cache_cap() -> int:
     raise InputError(f"CONCEPTLENS_CACHE_GB must be a number of gigabytes, such as 20, not '{given}'.")
 
 
-def our_paths(folder: Path, *patterns: tuple[str, str]) -> list[Path]:
-    return [path for glob, name in patterns for path in folder.glob(glob) if re.fullmatch(name, path.name)]
+def _our_paths(folder: Path, glob: str, name: str) -> list[Path]:
+    return [path for path in folder.glob(glob) if re.fullmatch(name, path.name)]
 
 
 def _size(path: Path) -> int:
@@ -69,7 +68,7 @@ def cache_info() -> CacheInfo:
     >>> conceptlens.cache_info().sizes["features"]
     """
     folder = cache_folder()
-    return CacheInfo(folder, cache_cap(), {kind: sum(map(_size, our_paths(folder, *_KINDS[kind]))) for kind in _KINDS})
+    return CacheInfo(folder, cache_cap(), {kind: sum(map(_size, _our_paths(folder, *_KINDS[kind]))) for kind in _KINDS})
 
 
 def clear_cache() -> CacheInfo:
@@ -78,7 +77,7 @@ def clear_cache() -> CacheInfo:
     >>> print(conceptlens.clear_cache())
     """
     held = cache_info()
-    for path in (path for kind in _KINDS for path in our_paths(held.folder, *_KINDS[kind])):
+    for path in (path for kind in _KINDS for path in _our_paths(held.folder, *_KINDS[kind])):
         with suppress(FileNotFoundError):
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)

@@ -9,7 +9,7 @@ import diskcache
 import torch
 
 from conceptlens.messages import logger
-from conceptlens.storage.cache import FEATURES, FIRST_FEATURES, cache_cap, cache_folder, our_paths
+from conceptlens.storage.cache import FEATURES, cache_cap, cache_folder
 from conceptlens.storage.sealed import seal, unseal
 
 T = TypeVar("T")
@@ -35,8 +35,6 @@ class TensorCache:
     def _try(self, use: Callable[[diskcache.Cache], T]) -> T | None:
         try:
             if self._store is None:
-                for path in our_paths(self.folder.parent, FIRST_FEATURES):  # no key finds them any more
-                    path.unlink(missing_ok=True)
                 limits = {"size_limit": self.cap, "cull_limit": 0, "eviction_policy": "least-recently-used"}
                 self._store = diskcache.Cache(self.folder, disk=_BytesOnly, **limits, **_SQLITE)
             return use(self._store)

@@ -19,7 +19,7 @@ from conceptlens.storage.locks import exclusive
 from conceptlens.storage.processes import Processes
 from conceptlens.storage.tables import table_text
 from modeling_common.cards import CARD
-from modeling_common.ownership import MODEL_OWNER, Ledger, digest_if_file, file_digest, text_digest
+from modeling_common.ownership import MODEL_OWNER, Ledger, file_digest, text_digest
 from modeling_common.staging import output_folder, staged, sweep, write_file
 
 RECORD, SPLITS, PHRASES, VOCABULARY = "stages.json", "splits.csv", "concepts.jsonl", "vocabulary.json"
@@ -83,26 +83,6 @@ def _remove_checkpoints(folder: Path) -> None:
         folder.parent.rmdir()
 
 
-def _migrate_records(folder: Path) -> None:
-    """A folder of 0.1 has its files' hashes in the stages' records alone, where JSON is hashed in another way."""
-    ledger, records = Ledger(folder), read_records(folder)
-    if ledger.lists(RECORD):
-        return
-
-    def if_unchanged(name: str, recorded: str) -> str:
-        current = digest_if_file(path := folder / name)
-        then = digest(path.read_bytes()) if current and path.suffix == ".json" else current
-        return current if current and then == recorded else ""
-
-    for stage, record in records.items():
-        if recorded := record.get("files") or ({VOCABULARY: record["content"]} if "content" in record else {}):
-            files = {name: if_unchanged(name, known) for name, known in recorded.items()}
-            model = {name.partition("/")[2]: files.pop(name) for name in list(files) if name.startswith(f"{stage}/")}
-            if model and (folder / stage).is_dir() and not Ledger(folder / stage).files(MODEL_OWNER):
-                Ledger(folder / stage).record(MODEL_OWNER, model)
-            ledger.record(f"stage {stage}", {**files, RECORD: file_digest(folder / RECORD)})
-
-
 class Workspace:
     """Under `accelerate launch` all processes share the folder, and the main one writes."""
 
@@ -149,8 +129,8 @@ class Workspace:
             return False
         if fresh in (theirs, ledger.files(f"stage {stage}").get(VOCABULARY)):
             return True
-        # The first release recorded no origin.
-        if same_origin := bool(facts.get("origin")) and before.get("origin", facts["origin"]) == facts["origin"]:
+        same_origin = bool(facts.get("origin")) and before.get("origin") == facts["origin"]
+        if same_origin:
             logger.info("Your edited '%s' stays. This version would build another: delete it to get that.", path)
         return same_origin
 
@@ -169,8 +149,6 @@ def workspace(out: str | Path | None, command: str, device: str | None = None) -
         if processes.is_main:
             stack.enter_context(exclusive(journal.root))
             sweep(folder)
-            if command == CONCEPTS:
-                _migrate_records(folder)
         processes.wait()
         try:
             yield Workspace(folder, journal)

@@ -84,7 +84,7 @@ def test_a_result_says_where_it_comes_from(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("job", runner.JOBS)
 def test_each_job_takes_its_arguments(job, monkeypatch):
-    given = {"backbone": "my/clip", "baseline": "old", "llm": "my/chat", "llm_url": "http://localhost:8000/v1"}
+    given = {"backbone": "my/clip", "llm": "my/chat", "llm_url": "http://localhost:8000/v1"}
     options = argparse.Namespace(data=Path("my data"), work=Path("work"), **given)
     _, (module, *words) = runner.command(job, options)
     parse = argparse.ArgumentParser.parse_args

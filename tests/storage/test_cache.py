@@ -124,14 +124,6 @@ def test_a_full_disk_costs_only_the_entry():
     assert "a" not in store
 
 
-def test_the_first_releases_features_give_their_room_back():
-    (old := cache_folder() / "tensors" / "ab" / f"{'0' * 64}.entry").parent.mkdir(parents=True)
-    old.write_bytes(bytes(100))
-    assert conceptlens.cache_info().sizes["features"] == 100
-    TensorCache().get("a")
-    assert not old.exists()
-
-
 def test_the_command_shows_the_cache_and_clears_only_our_entries(capsys):
     store, folder = TensorCache(), cache_folder()
     for name in ("notes.txt", "tensors/ab/mine.entry", "answers.sqlite.bak", "openclip/mine/config.json"):

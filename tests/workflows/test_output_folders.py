@@ -1,7 +1,6 @@
 """What a command does with the files that it finds in its folder. The property is in properties/test_ownership.py."""
 
 import json
-import shutil
 
 import pandas as pd
 import pytest
@@ -10,7 +9,6 @@ import torch
 import conceptlens
 from conceptlens.cli import main
 from conceptlens.report.exports import CocoExport
-from conceptlens.storage.keys import digest
 from modeling_chili import ChiliModel
 from modeling_common.ownership import LEDGER, file_digest
 from tests.faults.harness import contents
@@ -108,19 +106,15 @@ def test_a_ledger_cannot_claim_a_file_outside_its_folder(name, table, siglip, tm
     assert mine.read_text() == "mine"
 
 
-def test_a_refit_of_a_folder_without_ledgers_sets_aside_only_edits(table, siglip, tmp_path):
+def test_a_refit_of_a_folder_without_ledgers_loses_no_file(table, siglip, tmp_path):
     options = {"backbone": siglip, "stage": "classifier"}
     conceptlens.fit(table, tmp_path, concepts=CONCEPTS, self_contained=True, **options)
-    records = json.loads((tmp_path / "stages.json").read_text())
-    for files in (record["files"] for record in records.values()):  # as 0.1 recorded them
-        files |= {name: digest((tmp_path / name).read_bytes()) for name in files if name.endswith(".json")}
-    (tmp_path / "stages.json").write_text(json.dumps(records))
     for ledger in list(tmp_path.rglob(LEDGER)):
         ledger.unlink()
-    shutil.copy(tmp_path / "splits.csv", tmp_path / "classifier" / "views.py")
+    before = set(contents(tmp_path / "classifier").values())
     conceptlens.fit(table, tmp_path, concepts=CONCEPTS[:3], **options)
-    assert [path.name.split(".")[0] for path in (tmp_path / "classifier").glob("*.edited-*")] == ["views"]
-    assert not (tmp_path / "classifier" / "backbone").exists()
+    assert before <= set(contents(tmp_path / "classifier").values())
+    assert len(conceptlens.predict(table, tmp_path)) == len(table)
 
 
 def refused_allocation():

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from conceptlens.celf.labelling.things import is_imitation
-from conceptlens.english import lemma
+from conceptlens.english import english_lexicon, lemma
 from conceptlens.messages import ResourceError
 from evaluate_metrics.scs.opposites import OppositeJudge
 from modeling_celf.words import CLOSED_CLASSES, STOP_WORDS, plain_words
@@ -18,13 +18,13 @@ from modeling_common.offline import how_to_get, reachable_copy
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
 NLI_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
 Pair = tuple[str, str]
+_SAME_ADJECTIVE = 0.75  # the cosine of two bare ones. The NLI model takes any two neighbouring grades for one
+_Swap = frozenset[frozenset[str]]  # the words that only one of two phrases has, for each
 _HYPHEN = re.compile(r"(?<!non)-(?!free\b|less\b)", re.IGNORECASE)  # "rust-free" does not hold "rust"
 
-# Words that pick one value out of a closed range. Embeddings put all values of a range side by side, and NLI models
-# call neighbouring grades compatible. Words joined by "/" are one value.
+# Words that pick one value out of a closed range. Embeddings put all values of a range side by side.
+# Words joined by "/" are one value.
 _VALUES = (
-    "slight/minor/low/small/little/mild/weak/faint/tiny moderate/medium/average/middling "
-    "significant/major/high/large/big/strong/severe/heavy/huge/great "
     "left/leftward right/rightward up/upper/upward/top down/lower/downward/bottom front/forward back/rear/backward "
     "north south east west horizontal vertical diagonal inner outer clockwise anticlockwise/counterclockwise "
     "first second third fourth fifth grey/gray"
@@ -76,9 +76,11 @@ def opposite_judge(name: str, device: str) -> OppositeJudge:
 
 
 class PhraseSemantics:
+    """A sentence encoder for how close phrases are, and an NLI model for what follows from them."""
+
     def __init__(self, encoder: str = DEFAULT_ENCODER, device: str = "cpu") -> None:
         self.encoder, self.device = encoder, device
-        self._opposed: dict[frozenset[frozenset[str]], bool] = {}
+        self._opposed: dict[_Swap, bool] = {}
 
     def embed(self, phrases: Sequence[str]) -> np.ndarray:
         return sentence_encoder(self.encoder, self.device).encode(
@@ -95,6 +97,14 @@ class PhraseSemantics:
         asked = [(sentence.format(first), sentence.format(second)) for first, second in pairs]
         return opposite_judge(NLI_MODEL, self.device).entailment(asked, batch_size=64) if asked else []
 
+    def _unlike_adjectives(self, swaps: Iterable[_Swap]) -> list[_Swap]:
+        """Those that swap one adjective for another which is not its synonym."""
+        words = {swap: tuple(word for side in swap for word in side) for swap in swaps}
+        tags = english_lexicon()
+        pairs = {swap: (two[0], two[1]) for swap, two in words.items() if list(map(tags.get, two)) == ["ADJ", "ADJ"]}
+        cosines = self.cosines(list(pairs.values())) if pairs else []
+        return [swap for swap, cosine in zip(pairs, cosines, strict=True) if cosine < _SAME_ADJECTIVE]
+
     def compatible(self, pairs: Iterable[Pair]) -> set[Pair]:
         """The pairs that name the same values and do not contradict each other."""
         differences = {
@@ -103,11 +113,12 @@ class PhraseSemantics:
             if _parts(a)[0] == _parts(b)[0] and is_imitation(a) == is_imitation(b)
         }
         # Only a swap of words can contradict, and each swap is judged once, in the first pair that has it.
-        asked: dict[frozenset[frozenset[str]], Pair] = {}
+        asked: dict[_Swap, Pair] = {}
         for pair, difference in differences.items():
             if all(difference) and difference not in self._opposed:
                 asked.setdefault(difference, pair)
         if asked:
             opposed = opposite_judge(NLI_MODEL, self.device).opposed(list(asked.values()), batch_size=64)
             self._opposed.update({difference: pair in opposed for difference, pair in asked.items()})
+            self._opposed.update(dict.fromkeys(self._unlike_adjectives(asked), True))
         return {pair for pair, difference in differences.items() if not self._opposed.get(difference)}

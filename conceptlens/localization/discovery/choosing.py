@@ -24,8 +24,6 @@ _NEAR_TOP, _LEADING, _TEMPERATURE, _COVERS = 0.036, 3, 2.0, 0.75
 # Two words are one if their texts are at least so alike and their probabilities correlate at least so much.
 _ALIKE = ((-1.0, 0.92), (0.6, 0.75), (0.78, 0.5))
 _TO_CORRELATE, _FEWEST = 20, 5
-# They lie behind a subject so often that they name no photo, yet a classifier may lean on them.
-_BACKDROPS = ("sky", "water", "grass", "snow", "sand", "road", "indoors", "outdoors", "night")
 
 
 def is_setting(concept: str) -> bool:
@@ -106,11 +104,6 @@ class Discovery:
             columns, evidence, _ = self._evidence(range(len(self.probabilities)), _PRIORS)
             words |= dict.fromkeys(self._covering(columns, evidence, _FEWEST))
         return list(words)[:count]
-
-    def backdrops(self) -> list[str]:
-        return [
-            word for word in _BACKDROPS if (self.probabilities[:, self.words.index(word)] >= _SURE).sum() >= _FEWEST
-        ]
 
     def by_group(self, groups: Sequence[Sequence[int]], count: int) -> list[str]:
         """For telling groups of rows apart: what describes them all, then each, both with its setting."""

@@ -36,7 +36,6 @@ def _has_captions(sample: Sample) -> bool:
 @dataclass
 class Plan:
     stages: list[str]
-    possible: list[str]  # all that the data allows
     known_concepts: bool  # whether DATA's annotations take the captions' place
 
     def describes(self, sample: Sample) -> bool:
@@ -63,7 +62,7 @@ def choose_stages(data: Data, config: FitConfig) -> Plan:
     if celf and all(sample.source is None for sample in data):
         celf.remove("retriever")
     labelled = with_labels(data)
-    possible = allowed = [*celf, "classifier"] if labelled else celf
+    allowed = [*celf, "classifier"] if labelled else celf
     if not allowed:
         raise InputError(
             f"'{data.name}' has nothing to learn from: `fit` needs captions (see --caption-column), or labels (class "
@@ -78,7 +77,7 @@ def choose_stages(data: Data, config: FitConfig) -> Plan:
         allowed = allowed[: allowed.index(stage) + 1]
     if "classifier" in allowed:
         require_classes(labelled)
-    return Plan(allowed, possible, known_concepts)
+    return Plan(allowed, known_concepts)
 
 
 @torch.no_grad()

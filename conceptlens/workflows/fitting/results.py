@@ -95,9 +95,8 @@ def conclude(
     for name in (name for name in plan.stages if name != "vocabulary"):
         result.metrics[name] = {k: v for k, v in records[name].items() if k not in ("key", "files")}
     keys = {name: records.get(name, {}).get("key") for name in FITTED.values() if (space.folder / name).is_dir()}
-    # Without an earlier record of the data, as from the first release, a model counts if this data allows it.
-    earlier = records.get("results", {"data": key, "stages": {name: keys.get(name) for name in plan.possible}})
-    kept = earlier["stages"] if earlier["data"] == key else {}
+    earlier = records.get("results", {})
+    kept = earlier["stages"] if earlier.get("data") == key else {}
     current = {name: known for name, known in keys.items() if name in plan.stages or (name, known) in kept.items()}
     outdated = {name: known for name, known in keys.items() if name not in current}
     facts = {"data": key, "stages": current, "outdated": outdated}
