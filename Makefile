@@ -22,7 +22,7 @@ lint: .venv/installed
 # Remakes the weights that ship.
 head-weights: .venv/installed
 	for name in siglip-base-patch16-224 siglip2-base-patch16-224; do \
-		$(BIN)/conceptlens calibrate $(COCO) --split train --backbone google/$$name --out build/$$name && \
+		$(BIN)/conceptlens calibrate $(COCO) --split train --dtype float32 --backbone google/$$name --out build/$$name && \
 		cp build/$$name/head_weights.json conceptlens/models/head_weights/$$name.json && \
 		cp build/$$name/model.safetensors conceptlens/models/head_weights/$$name.safetensors || exit 1; \
 	done

@@ -14,7 +14,6 @@ _CELF = "--data {data} --work {work} {backbone}"
 _COCO = "--data {data}/coco {backbone}"
 _PEOPLE = "--data {data}/person_parts {backbone}"
 _LLM = "{llm} {llm_url}"
-_SIGLIP2 = "--backbone google/siglip2-base-patch16-224"
 _TRIPLETS = Path(__file__).parent / "data" / "spurious_triplets.csv"
 _AVX2 = "ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2"
 # A job may open with variables, as in a shell. With --backbone, only those run that take one.
@@ -23,18 +22,15 @@ JOBS = {
     "localization_parts": "localization --data {data}/cub --protocol parts --limit 63 --work {work} {backbone}",
     "localization_concepts": f"{SUFFIX_VARIABLE}=_concepts localization {_PEOPLE} --ours-only --work {{work}}",
     "sharp": f"sharp {_COCO}",
-    "sharp_siglip2": f"{SUFFIX_VARIABLE}=_siglip2 sharp --data {{data}}/coco {_SIGLIP2}",
     "refinement": f"refinement {_COCO} --work {{work}}",
     "presence": f"presence {_COCO} --work {{work}}",
     "verdicts": f"verdicts {_COCO}",
-    "verdicts_siglip2": f"{SUFFIX_VARIABLE}=_siglip2 verdicts --data {{data}}/coco {_SIGLIP2}",
     "detection_coco": f"detection {_COCO}",
     "detection_cub": "detection --data {data}/cub {backbone}",
     "detection_spurious": "detection --data {spurious} --triplets {triplets} --template {shape} {backbone}",
     "ablations": f"ablations {_COCO} --other {{data}}/cub",
     "teaching": "teaching --data {data} {backbone}",
-    "teaching_siglip2": f"{SUFFIX_VARIABLE}=_siglip2 teaching --data {{data}} --draws 0 {_SIGLIP2}",
-    "reasons": f"reasons {_CELF} --dtype fast",
+    "reasons": f"reasons {_CELF}",
     "bottleneck": "bottleneck --data {data}/cub --work {work} {backbone}",
     "interventions": "interventions --data {work}/spurious-4500 {backbone}",
     "extraction": f"extraction {_CELF} {_LLM}",
@@ -108,14 +104,16 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of {', '.join(JOBS)} (default: all)")
     parser.add_argument("--tables-only", action="store_true", help="run nothing")
     parser.add_argument("--data", type=Path, help="holds coco, cub and the other data sets (default: the slices)")
-    parser.add_argument("--backbone", default="", help="another than SigLIP B/16, such as a pretrained CLIP")
+    parser.add_argument("--backbone", default="", help="another than SigLIP 2 B/16, such as a pretrained CLIP")
     parser.add_argument("--llm", default="", help="a chat model, for the LLM's rows in the tables of extraction")
     parser.add_argument("--llm-url", default="", help="an OpenAI-compatible endpoint that serves it")
     parser.add_argument("--out", type=Path, help="for the results and tables.md, instead of the manual")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for fitted models and steps")
     args = parser.parse_args(argv)
     if (args.backbone or args.data) and not args.out:
-        parser.error("The manual's figures are SigLIP's on the slices. Name a folder for others with --out.")
+        parser.error(
+            "The manual's figures are the default backbone's on the slices. Name a folder for others with --out."
+        )
     possible = [job for job, line in JOBS.items() if "{backbone}" in line or not args.backbone]
     if unknown := [job for job in args.jobs if job not in possible]:
         parser.error(f"There is no job '{unknown[0]}' for this backbone. Name any of {', '.join(possible)}.")

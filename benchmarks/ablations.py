@@ -10,7 +10,7 @@ from PIL import Image
 from torch.nn.functional import adaptive_avg_pool2d, max_pool2d
 
 from benchmarks.chili_common import CUB, chili_parser, parts_template, rounded, thinned
-from benchmarks.common import save_result
+from benchmarks.common import PAPER_DTYPE, save_result
 from conceptlens import load_chili, read_data
 from conceptlens.data import Data, Sample
 from conceptlens.encoding import Encoder, PhotoPass
@@ -128,7 +128,7 @@ def main() -> None:
     parser.add_argument("--other-triplets", help="the same for --other")
     args = parser.parse_args()
 
-    model = load_chili(args.backbone)
+    model = load_chili(args.backbone, dtype=PAPER_DTYPE)
     main_set, other_set = read_data(args.data), read_data(args.other)
     own, foreign = ious(model, main_set), ious(model, other_set)
 

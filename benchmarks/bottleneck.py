@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.common import cached, save_result, work_folder
+from benchmarks.common import PAPER_DTYPE, cached, save_result, work_folder
 from benchmarks.label_free import elastic_net_heads, projected
 from conceptlens.bottleneck.concepts import usable_concepts
 from conceptlens.bottleneck.heads import Head
@@ -24,6 +24,7 @@ from conceptlens.measures.classification import label_matrix
 from conceptlens.models.resolving import load_chili
 from conceptlens.workflows.fitting.fit import fit
 from dataset_scripts.cub import attribute_names, attribute_phrase
+from modeling_common.backbone_loading import DEFAULT_BACKBONE
 
 SIZES = (5, 10, 20, 30)
 
@@ -79,21 +80,21 @@ class Table:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="../shared/data/cub")
-    parser.add_argument("--backbone", default="google/siglip-base-patch16-224")
+    parser.add_argument("--backbone", default=DEFAULT_BACKBONE)
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for fitted models and steps")
     parser.add_argument("--concepts", type=Path, help="a list, for other data than CUB with its attributes")
     parser.add_argument("--no-captions", action="store_true", help="leave out the table that needs an extractor")
     args = parser.parse_args()
     args.work = work_folder(args.work, args.backbone, args.data, args.concepts)
 
-    scorer, data = Scorer(load_chili(args.backbone)), read_data(args.data)
+    scorer, data = Scorer(load_chili(args.backbone, dtype=PAPER_DTYPE)), read_data(args.data)
     data = assign_splits(data, seed=0)
     names = read_concepts(args.concepts or list(map(attribute_phrase, attribute_names(args.data).values())))
     results = {"attributes": Table(scorer, labelled_data(data), args.work / "attributes").rows(names, control=True)}
 
     if not args.no_captions:
         if not (vocabulary := args.work / "birds" / "vocabulary.json").exists():
-            fit(args.data, vocabulary.parent, backbone=args.backbone, stage="vocabulary")
+            fit(args.data, vocabulary.parent, backbone=args.backbone, stage="vocabulary", dtype=PAPER_DTYPE)
         captioned = labelled_data(data.where(lambda sample: sample.captions))
         names, _ = usable_concepts(Vocabulary.load(vocabulary).names, captioned.classes, False, [])
         results["captions"] = Table(scorer, captioned, args.work / "captions").rows(names, control=False)

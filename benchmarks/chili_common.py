@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from benchmarks.common import PAPER_DTYPE
 from conceptlens import calibrate, load_chili
 from conceptlens.data import Data
 from modeling_chili import ChiliModel
@@ -32,7 +33,7 @@ def parts_template(data: Data) -> str | None:
 
 def calibrated_model(args: argparse.Namespace) -> ChiliModel:
     """A backbone that has no weights is calibrated first, without masks unless `--calibrate-on` names some."""
-    model = load_chili(args.backbone)
+    model = load_chili(args.backbone, dtype=PAPER_DTYPE)
     return calibrate(args.calibrate_on, backbone=model) if args.calibrate_on or not model.config.calibration else model
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 RESULTS_VARIABLE, SUFFIX_VARIABLE = "BENCHMARK_RESULTS", "BENCHMARK_SUFFIX"
+PAPER_DTYPE = "float32"  # of the benchmarks that repeat a paper's table
 RESULTS = Path(os.environ.get(RESULTS_VARIABLE) or Path(__file__).parent / "results")
 
 
@@ -106,7 +107,9 @@ def work_folder(root: Path, backbone: str | None, *data: object) -> Path:
     from conceptlens.encoding import Scorer
     from conceptlens.storage.keys import code_version, digest
 
-    return root / digest(Scorer(load_chili(backbone)).identity, code_version("benchmarks"), list(map(data_stamp, data)))
+    return root / digest(
+        Scorer(load_chili(backbone, dtype="float32")).identity, code_version("benchmarks"), list(map(data_stamp, data))
+    )
 
 
 def data_stamp(source: object) -> object:
@@ -126,11 +129,13 @@ def cached(path: Path, compute: Callable[[], Any]) -> Any:
 
 def celf_parser(description: str | None) -> argparse.ArgumentParser:
     """The options of CELF's benchmarks, which share their fitted models through one work folder."""
+    from modeling_common.backbone_loading import DEFAULT_BACKBONE
+
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for fitted models and steps")
     parser.add_argument("--cmnist", type=Path, help="a built C-MNIST (default: 3,000 complex rows, made in --work)")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="holds coco, cub and visual_genome")
-    parser.add_argument("--backbone", default="google/siglip-base-patch16-224")
+    parser.add_argument("--backbone", default=DEFAULT_BACKBONE)
     return parser
 
 

@@ -66,7 +66,7 @@ def main() -> None:
         memory = peak_gb(folder, args.backbone)
 
     torch.set_num_threads(1)  # so that CPU time is work, and holds on a busy machine
-    plain = load_chili(args.backbone, device="cpu")
+    plain = load_chili(args.backbone, device="cpu", dtype="float32")
     models = {"float32": plain, "fast": load_chili(plain, dtype="fast")}
     chosen = fast_precision(models["fast"])
     pixels = plain.processor(images=photos[:BATCH])["pixel_values"]

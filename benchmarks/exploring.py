@@ -102,7 +102,7 @@ def cost(data: Path, scorer: Scorer, count: int = 10_000) -> dict[str, Any]:
     few, compressor = read_data(data / "scenes").samples[:: 150 // 16][:16], Compressor(scorer)
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, CONCEPTLENS_CACHE=f"{folder}/cache"):
         start = time.perf_counter()
-        explain([sample.source for sample in few], model=load_chili(), method="refined")
+        explain([sample.source for sample in few], model=scorer.model)
         figures: dict[str, Any] = {"first_explain_of_16_photos_s": round(time.perf_counter() - start, 1)}
         real, before = Compressor(Scorer(scorer.model)).rows(few, None, keep=True), _cached()
         for number in range(count):
@@ -139,7 +139,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="holds aerial, coco and scenes")
-    args, scorer = parser.parse_args(), Scorer(load_chili(dtype="fast"))
+    args, scorer = parser.parse_args(), Scorer(load_chili())
     for name in args.parts or parts:
         save_result(
             f"exploring_{name}", {"backbone": scorer.model.config.backbone_id, **parts[name](args.data, scorer)}

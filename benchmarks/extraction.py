@@ -17,7 +17,7 @@ from benchmarks import caption_truth
 from benchmarks import extraction_baselines as baselines
 from benchmarks.bertscore import BertScorer
 from benchmarks.chili_common import thinned
-from benchmarks.common import built_cmnist, cached, celf_arguments, celf_parser, percent, save_result
+from benchmarks.common import PAPER_DTYPE, built_cmnist, cached, celf_arguments, celf_parser, percent, save_result
 from benchmarks.significance import lead, match_counts
 from conceptlens import build_dataset, default_labeller, fit, read_data
 from conceptlens.celf.labelling.choice import choose_labeller
@@ -132,7 +132,7 @@ def methods(test: TestSet, args: argparse.Namespace) -> dict[str, Callable[[], l
     """Each method's runs: seeds for CELF, settings for KeyBERT."""
     folder = args.work / ("cmnist" if test.name == "cmnist" else test.source.name)
     if not (folder / "extractor").exists():
-        fit(test.source, folder, backbone=args.backbone, stage="extractor")
+        fit(test.source, folder, backbone=args.backbone, stage="extractor", dtype=PAPER_DTYPE)
     model, data, captions = CelfExtractor.from_pretrained(folder / "extractor"), read_data(test.source), test.captions
     labeller, scored = default_labeller(model.config.region_words), cache(lambda: model(captions))
     untuned = CelfExtractor.from_backbone(model.backbone, region_words=model.config.region_words)
@@ -156,7 +156,7 @@ def methods(test: TestSet, args: argparse.Namespace) -> dict[str, Callable[[], l
 
     def through_vocabulary() -> list[baselines.Phrases]:
         if not (folder / "vocabulary.json").exists():
-            fit(test.source, folder, backbone=args.backbone, stage="vocabulary")
+            fit(test.source, folder, backbone=args.backbone, stage="vocabulary", dtype=PAPER_DTYPE)
         found = baselines.named(model, scored())
         phrases = sorted({phrase for row in found for phrase in row})
         entries = dict(zip(phrases, Vocabulary.load(folder / "vocabulary.json").assign(phrases), strict=True))

@@ -9,6 +9,7 @@ from statistics import median
 from skimage import data_dir
 
 from benchmarks.common import cost_of, save_result
+from modeling_common.backbone_loading import DEFAULT_BACKBONE
 
 BARE = """
 import sys
@@ -27,7 +28,7 @@ with torch.no_grad():
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backbone", default="google/siglip-base-patch16-224")
+    parser.add_argument("--backbone", default=DEFAULT_BACKBONE)
     parser.add_argument("--photo", type=Path, default=Path(data_dir, "chelsea.png"))
     parser.add_argument("--concepts", default="cat,dog,eye")
     parser.add_argument("--rounds", type=int, default=7)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks.common import Cost, cost_of, save_result
 from dataset_scripts.cub import attribute_names, attribute_phrase
+from modeling_common.backbone_loading import DEFAULT_BACKBONE
 
 
 def _figures(cost: Cost) -> dict[str, object]:
@@ -19,7 +20,7 @@ def _figures(cost: Cost) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("../shared/data/cub"))
-    parser.add_argument("--backbone", default="google/siglip-base-patch16-224")
+    parser.add_argument("--backbone", default=DEFAULT_BACKBONE)
     parser.add_argument("--dtype", default="fast")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="its birds/ is replaced")
     args = parser.parse_args()

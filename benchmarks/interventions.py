@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.common import save_result
+from benchmarks.common import PAPER_DTYPE, save_result
 from conceptlens.bottleneck.fitting import ClassifierOptions, fit_classifier
 from conceptlens.bottleneck.inputs import Mentions
 from conceptlens.bottleneck.labels import LabelledData, labelled_data
@@ -17,6 +17,7 @@ from conceptlens.encoding import Scorer
 from conceptlens.models.resolving import load_chili
 from conceptlens.workflows.building import build_dataset
 from modeling_chili import ChiliClassifier
+from modeling_common.backbone_loading import DEFAULT_BACKBONE
 
 USUAL_BACKGROUND = {"red": "wood texture", "green": "stone texture", "blue": "tiles texture"}
 SET_CONCEPTS = (0, 1, 2, 3, 5, 10, 20)
@@ -69,14 +70,14 @@ def figures(model: ChiliClassifier, photos: Data, inputs: torch.Tensor) -> dict[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("build/benchmarks/spurious-4500"), help="built if missing")
-    parser.add_argument("--backbone", default="google/siglip-base-patch16-224")
+    parser.add_argument("--backbone", default=DEFAULT_BACKBONE)
     args = parser.parse_args()
 
     if not (args.data / "README.md").exists():
         build_dataset("c-mnist", args.data, "spurious", size=4500)
     labelled = colour_task(args.data, {"train": 800, "validation": 200})
     concepts = sorted({name for sample in labelled.data for name in sample.concepts or []})
-    scorer = Scorer(load_chili(args.backbone))
+    scorer = Scorer(load_chili(args.backbone, dtype=PAPER_DTYPE))
     test, shares = labelled.where(test=True), [dict.fromkeys(sample.concepts or [], 1.0) for sample in labelled.data]
     results: dict[str, Any] = {"backbone": args.backbone, "concepts": len(concepts)}
     results["photos"] = {split: len(labelled.data.split(split)) for split in sorted(labelled.data.splits)}

@@ -26,6 +26,7 @@ from conceptlens.evaluation.reasons import placed_reasons, reason_heatmaps, true
 from conceptlens.measures.detection import judgeable
 from dataset_scripts.cub import attribute_names, attribute_phrase
 from modeling_chili import ChiliClassifier, ChiliModel
+from modeling_common.backbone_loading import DEFAULT_BACKBONE
 from modeling_localizer.detectors import EXTRA_FEATURES
 
 DRAWN = 100  # test photos whose maps are judged
@@ -161,10 +162,10 @@ def actions(folder: Path, work: Path, backbone: ChiliModel) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="holds cub, coco, aerial and bar")
-    parser.add_argument("--backbone", default="google/siglip-base-patch16-224")
+    parser.add_argument("--backbone", default=DEFAULT_BACKBONE)
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for fitted models and steps")
     parser.add_argument("--only", nargs="+", help="run these cases alone")
-    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--dtype", default="fast")
     args = parser.parse_args()
     cases: dict[str, Callable[..., dict[str, Any]]] = {
         "cub_captions": partial(birds, args.data, captioned=True),

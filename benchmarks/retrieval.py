@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.common import built_cmnist, cached, celf_arguments, celf_parser, save_result
+from benchmarks.common import PAPER_DTYPE, built_cmnist, cached, celf_arguments, celf_parser, save_result
 from benchmarks.judging import judged_by_entries
 from benchmarks.probes import linear_probe
 from conceptlens import build_vocabulary, fit, read_data
@@ -32,7 +32,7 @@ SPLITS = ("train", "validation", "test")
 
 def fitted_retriever(source: Path, folder: Path, backbone: str) -> CelfRetriever:
     if not (folder / "retriever").exists():
-        fit(source, folder, backbone=backbone, stage="retriever")
+        fit(source, folder, backbone=backbone, stage="retriever", dtype=PAPER_DTYPE)
     return CelfRetriever.from_pretrained(folder / "retriever")
 
 

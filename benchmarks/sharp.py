@@ -97,9 +97,11 @@ def tile_figures(scorer: Scorer, data: Data) -> dict[str, Any]:
 
 
 def costs(model: ChiliModel, data: Data) -> dict[str, float]:
-    """CPU time of the pipeline as a multiple of transformers' own image encoding, with the commonest concepts."""
+    """CPU time of the pipeline as a multiple of transformers' float32 image encoding, with the commonest concepts."""
     pipe, said = ConceptLocalizationPipeline(model), [name for sample in data for name in sample.regions]
     names = sorted(set(said), key=lambda name: (-said.count(name), name))[:TIMED_CONCEPTS]
+
+    exact = load_chili(model, dtype="float32").backbone.model
 
     def seconds(job: Callable[[], Any]) -> float:
         start = time.process_time()
@@ -107,7 +109,7 @@ def costs(model: ChiliModel, data: Data) -> dict[str, float]:
         return time.process_time() - start
 
     def plain(image: Image.Image) -> Any:
-        return model.backbone.model.get_image_features(pixel_values=model.config.preparation.pixels(image)[None])
+        return exact.get_image_features(pixel_values=model.config.preparation.pixels(image)[None])
 
     jobs: list[Callable[..., Any]] = [plain, *(partial(pipe, concepts=names, method=method) for method in METHODS)]
     photos = [sample.open() for sample in thinned(data, TIMED_PHOTOS)]

@@ -21,7 +21,7 @@ from conceptlens.evaluation.annotations import held_out
 from conceptlens.evaluation.pointing import visible_parts
 from modeling_chili import ChiliModel
 
-CLICKED, UNMARKED, MASKED, SCORED, UNRELATED = 5, 100, 10, 100, 50
+CLICKED, UNMARKED, MASKED, SCORED, UNRELATED, DRAWS = 5, 100, 10, 100, 50, 3
 
 
 def drawn_by_lot(data: Data, count: int, seed: int) -> Data:
@@ -59,11 +59,11 @@ def bird_figures(base: ChiliModel, folder: Path, seeds: range) -> dict[str, Any]
     models["unmarked"] = teach(bare, model=base, concepts=names)
     others = thinned(held_out(folder / "coco", None).where(lambda sample: "bird" not in sample.regions), UNRELATED)
     visible, said = np.array([[bool(sample.parts()[name]) for name in names] for sample in test]), {}
-    for name in sorted({"clicks, seed 0", "unmarked"} & models.keys()):
+    for name in ("clicks, seed 0", "unmarked"):
         own, unrelated = (claims(models[name], names, photos) for photos in (test, others))
         said[name] = {"visible": own[visible].mean(), "hidden": own[~visible].mean(), "no_bird": unrelated.mean()}
     scorers = {name: Scorer(model) for name, model in models.items()}
-    return {**pointing(scorers, test), "called_present": said, "seconds_for_clicks": max(seconds, default=None)}
+    return {**pointing(scorers, test), "called_present": said, "seconds_for_clicks": max(seconds)}
 
 
 def mask_figures(base: ChiliModel, folder: Path, seeds: range) -> dict[str, Any]:
@@ -89,12 +89,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="holds coco, cub and person_parts")
     parser.add_argument("--backbone", help="a CLIP or SigLIP")
-    parser.add_argument("--draws", type=int, default=3, help="of marked photos; what they teach needs no backbone")
     args = parser.parse_args()
-    base, seeds = load_chili(args.backbone), range(args.draws)
-    figures = {"cub": bird_figures(base, args.data, seeds)}
-    if seeds:
-        figures["person_parts_miou"] = mask_figures(base, args.data, seeds)
+    base, seeds = load_chili(args.backbone), range(DRAWS)
+    figures = {"cub": bird_figures(base, args.data, seeds), "person_parts_miou": mask_figures(base, args.data, seeds)}
     save_result("teaching", {**described(base), **rounded(figures)})
 
 

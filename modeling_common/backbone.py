@@ -92,9 +92,17 @@ class Backbone(nn.Module, ABC):
     def device(self) -> torch.device:
         return self.model.device
 
+    @property
+    def exact_model(self) -> PreTrainedModel:
+        """The weights as they were loaded, which `in_precision` may have rounded. These are what is saved and tuned."""
+        return vars(self).get("_unrounded", self.model)
+
     def in_precision(self, dtype: torch.dtype) -> "Backbone":
         """A frozen copy. This one stays as it is."""
-        twin = type(self)(in_precision(self.model, dtype), self.tokenizer, self.image_settings, replace(self.identity))
+        weights = in_precision(self.exact_model, dtype).to(self.device)
+        twin = type(self)(weights, self.tokenizer, self.image_settings, replace(self.identity))
+        if weights.dtype != torch.float32:
+            vars(twin)["_unrounded"] = self.exact_model  # not as a sub-module, which would be rounded with the rest
         return twin.eval()
 
     @property

@@ -21,7 +21,7 @@ from modeling_common.errors import InputError, MissingFileError, ResourceError
 from modeling_common.offline import NO_HUB_KERNELS, how_to_get, one_download, reachable_copy
 
 DEFAULT_TEMPLATE = "a photo of a {}."
-DEFAULT_BACKBONE = "google/siglip-base-patch16-224"
+DEFAULT_BACKBONE = "google/siglip2-base-patch16-224"
 ADAPTERS: dict[str, type[Backbone]] = {"clip": ClipBackbone, "siglip": SiglipBackbone, "bert-clip": BertClipBackbone}
 _SUPPORTED = (
     f"Use a ViT CLIP, SigLIP or fixed-resolution SigLIP 2 in transformers' format, such as '{DEFAULT_BACKBONE}'; "
@@ -126,7 +126,7 @@ def load_backbone(source: str | Path, dtype: torch.dtype | None = None, **hub: A
 
 def save_backbone(backbone: Backbone, folder: Path) -> None:
     """Write an ordinary transformers checkpoint that `load_backbone` opens."""
-    backbone.model.save_pretrained(folder)
+    backbone.exact_model.save_pretrained(folder)
     backbone.tokenizer.save_pretrained(folder)
     settings = backbone.image_settings
     document = {

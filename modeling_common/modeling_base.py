@@ -23,7 +23,7 @@ from modeling_common.model_card import model_card
 from modeling_common.model_upload import LOCAL_BACKBONE, model_upload
 from modeling_common.offline import NO_HUB_KERNELS
 from modeling_common.ownership import MODEL_OWNER, set_aside_unlisted
-from modeling_common.precision import in_precision, precision_of
+from modeling_common.precision import precision_of
 from modeling_common.staging import staged
 
 Model = TypeVar("Model", bound="ConceptModel")
@@ -117,9 +117,11 @@ class ConceptModel(PreTrainedModel):
     def from_model(cls: type[Model], model: "ConceptModel", dtype: torch.dtype | None = None, **settings: Any) -> Model:
         """A loaded model as this class, in another precision or with other settings. The original stays as it is."""
         old, config = model.backbone, cls.config_class.from_dict(migrated_config(model.config.to_dict()) | settings)
-        weights = old.model if dtype in (None, precision_of(old.model)) else in_precision(old.model, dtype)
-        identity = BackboneIdentity(**vars(old.identity))
-        new = cls(config, ADAPTERS[weights.config.model_type](weights, old.tokenizer, old.image_settings, identity))
+        backbone = old
+        if not isinstance(old, Backbone):  # AutoModel's classes are copies of ours, and may be older
+            adapter, identity = ADAPTERS[old.model.config.model_type], BackboneIdentity(**vars(old.identity))
+            backbone = adapter(old.model, old.tokenizer, old.image_settings, identity)
+        new = cls(config, backbone if dtype in (None, precision_of(old.model)) else backbone.in_precision(dtype))
         own = {name: weight for name, weight in model.state_dict().items() if not name.startswith("backbone.")}
         new.load_state_dict({migrated_name(name): weight for name, weight in own.items()}, strict=False)
         with tempfile.TemporaryDirectory() as extras:
@@ -230,7 +232,7 @@ class ConceptModel(PreTrainedModel):
         own = {name: weight for name, weight in weights.items() if not name.startswith("backbone.")}
         try:
             with staged(out, MODEL_OWNER, "config.json", spare) as folder, self._bundling(folder, self_contained):
-                config.bundled_fingerprint = fingerprint(self.backbone.model) if bundle else None
+                config.bundled_fingerprint = fingerprint(self.backbone.exact_model) if bundle else None
                 super().save_pretrained(folder, state_dict=own, save_original_format=False, **kwargs)
                 if bundle:
                     save_backbone(self.backbone, folder / BACKBONE_FOLDER)

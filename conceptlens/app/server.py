@@ -89,7 +89,7 @@ def launch_app(
         port: The default is the first free one from 7860.
         encoder: The sentence-transformers model of the SCS tab.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
-        dtype: The backbone's precision: "fast", "float32", "float16" or "bfloat16".
+        dtype: The backbone's precision, as in `load_chili`. The default is "fast".
         batch_size: Items in one forward pass.
 
     >>> conceptlens.launch_app("birds").block_thread()
@@ -104,6 +104,8 @@ def launch_app(
     if examples is None and host in _LOOPBACK:  # elsewhere, strangers would see photos that nobody offered them
         examples = fitted_examples(sources)
     offered, data = [] if examples is None else own_examples(examples), None if photos is None else read_data(photos)
+    if is_zero_gpu_space():  # it has no GPU at start, on which to try precisions
+        dtype = dtype or "float32"
     loaded = AppModels(Models(*sources, device=device, dtype=dtype))
     scorer = scs.Scorer(encoder, "cpu" if is_zero_gpu_space() else device, batch_size)  # it spares the visitor's quota
     served = None if data is None else open_collection(data, loaded.chili, batch_size)

@@ -7,7 +7,7 @@ from typing import Any
 import conceptlens
 from conceptlens.messages import InputError, logger
 
-ANY_BACKBONE = "a CLIP, SigLIP or OpenCLIP, or what calibrate, teach or fit wrote (default: SigLIP B/16)"
+ANY_BACKBONE = "a CLIP, SigLIP or OpenCLIP, or what calibrate, teach or fit wrote (default: SigLIP 2 B/16)"
 _ROLES = ("image", "caption", "label", "split", "concept", "mask", "group")
 
 
@@ -52,7 +52,7 @@ def running_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--dtype",
         choices=("fast", "float32", "float16", "bfloat16"),
-        help="the backbone's precision (default: fast for audit, search and demo, else float32)",
+        help="the backbone's precision (default: fast)",
     )
     group.add_argument("--batch-size", type=int, metavar="N", help="items per forward pass")
 

@@ -80,7 +80,9 @@ def _tried(backbone: Backbone) -> torch.dtype:
                 seconds = _layer_seconds(backbone.in_precision(dtype))
                 times[dtype].append(seconds)
     gains = {dtype: min(plain) / min(taken) for dtype, taken in times.items()}
-    quicker = sorted((dtype for dtype in gains if gains[dtype] >= _LEAST_GAIN), key=lambda dtype: -gains[dtype])
+    # A near tie goes to the first candidate, so that noise does not decide the results.
+    merits = {dtype: gain / _LEAST_GAIN**place for place, (dtype, gain) in enumerate(gains.items())}
+    quicker = sorted((dtype for dtype in gains if gains[dtype] >= _LEAST_GAIN), key=lambda dtype: -merits[dtype])
     exact = _readings(backbone) if quicker else ()
     for dtype in quicker:
         if _is_faithful(backbone.in_precision(dtype), exact):

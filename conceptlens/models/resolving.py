@@ -89,7 +89,7 @@ class Models:
 
     def __init__(self, *sources: ModelLike | None, device: str | None = None, dtype: Dtype = None) -> None:
         self.device, self._device_named = pick_device(device), device is not None
-        self._fast, self.dtype = dtype == FAST, None if dtype == FAST else as_dtype(dtype)
+        self._named_dtype, self.dtype = dtype, None if dtype == FAST else as_dtype(dtype)
         warn_if_slow(self.dtype, self.device)
         self._found: dict[type[ConceptModel], tuple[str | ConceptModel, dict[str, Any]]] = {}
         self._loaded: dict[type[ConceptModel], Any] = {}
@@ -126,13 +126,15 @@ class Models:
             wanted = " or ".join(f"{FITTED[each]}/" for each in (kind, *others))
             raise InputError(f"--model holds {held or 'nothing'}. Name the {wanted} folder that `fit` wrote.")
         if chosen not in self._loaded:
-            self._loaded[chosen] = self._sped_up(self._opened(chosen, *self._found[chosen]))
+            self._loaded[chosen] = self._sped_up(self._opened(chosen, *self._found[chosen]), self._found[chosen][0])
         return self._loaded[chosen]
 
-    def _sped_up(self, model: Model) -> Model:
-        if self._fast and (backbone := fastest(model.backbone)) is not model.backbone:
-            if any(model is source for source, _ in self._found.values()):  # the caller's own stays as it is
-                model = type(model).from_model(model)
+    def _sped_up(self, model: Model, source: str | ConceptModel = DEFAULT_BACKBONE) -> Model:
+        """Whoever loaded a model has chosen its precision, and their own object stays as it is."""
+        wanted = self._named_dtype or (FAST if isinstance(source, str) else None)
+        backbone = fastest(model.backbone) if wanted == FAST else model.backbone
+        if backbone is not model.backbone:
+            model = type(model).from_model(model) if model is source else model
             model.attach(backbone)
         return model
 
@@ -199,19 +201,15 @@ def on_backbone(backbone: Backbone) -> ChiliModel:
     return _calibrated(ChiliModel.from_backbone(backbone))
 
 
-def fast_by_default(model: ModelLike | None, dtype: Dtype) -> Dtype:
-    """Whoever loaded a model has chosen its precision."""
-    return dtype or (None if isinstance(model, torch.nn.Module) else FAST)
-
-
 def load_chili(model: ModelLike | None = None, *, device: str | None = None, dtype: Dtype = None) -> ChiliModel:
     """Open a CHILI model, or make one on a backbone.
 
     Args:
         model: A CHILI model; a CLIP, SigLIP or OpenCLIP backbone; or what `fit` wrote, whose backbone then serves.
-            Give a folder, a Hub id or a loaded model. The default is SigLIP B/16.
+            Give a folder, a Hub id or a loaded model. The default is SigLIP 2 B/16.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
-        dtype: "fast", "float32", "float16" or "bfloat16". A loaded model in another precision is copied.
+        dtype: "fast", which is the default, "float32", "float16" or "bfloat16". A loaded model keeps its
+            precision unless you name another, and is then copied.
 
     >>> conceptlens.load_chili().save_pretrained("chili")
     """

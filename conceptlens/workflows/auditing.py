@@ -25,7 +25,7 @@ from conceptlens.encoding import PhotoIndex, PhotoPass, Scorer
 from conceptlens.localization.cards import Cards
 from conceptlens.messages import InputError, amount, logger
 from conceptlens.models.classifiers import ClassifierLike, fit_splits_file, is_our_classifier, load_classifier
-from conceptlens.models.resolving import Dtype, ModelLike, fast_by_default, load_chili
+from conceptlens.models.resolving import Dtype, ModelLike, load_chili
 from conceptlens.report.exports import Export, Photo
 from conceptlens.report.folder import check_folder, staged_run
 from conceptlens.report.formats import chosen_exports
@@ -156,8 +156,7 @@ def audit(
         template: Its prompt, with {} for the concept.
         strict: Stop at an unreadable image instead of skipping it.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
-        dtype: The precision of the model that finds the concepts: "fast", "float32", "float16" or "bfloat16".
-            The default is "fast", unless `model` is a loaded one.
+        dtype: The precision of the model that finds the concepts, as in `load_chili`. The default is "fast".
         batch_size: Items in one forward pass.
 
     >>> conceptlens.audit("predictions.csv", "audit").findings
@@ -187,7 +186,7 @@ def audit(
         if runner:
             cases, meaning = runner.answered(cases, images, notes), runner.interpretation
         cases = list(map(meaning.case, cases))
-        chili = load_chili(model, device=space.processes.device, dtype=fast_by_default(model, dtype))
+        chili = load_chili(model, device=space.processes.device, dtype=dtype)
         result.notes += [] if chili.config.calibration else [chili.config.calibration_note]
         index = PhotoIndex(Scorer(chili, batch_size, template), [case.sample for case in cases], images, space.journal)
         auditor = Auditor(index, cases, names, result.notes)

@@ -46,7 +46,7 @@ def calibrate(
         self_contained: Save the backbone and the sharp maps' DINOv2 too.
         strict: Stop at an unreadable image instead of skipping it.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
-        dtype: The backbone's precision: "fast", "float32", "float16" or "bfloat16".
+        dtype: The backbone's precision, as in `load_chili`. The default is "fast".
         batch_size: Items in one forward pass.
 
     >>> conceptlens.calibrate("coco", "chili", backbone="openai/clip-vit-base-patch16")

@@ -43,7 +43,7 @@ def demo_photos() -> Data:
 
 def run_demo(out: str | Path, *, photos_only: bool = False, backbone: str | None = None, **options: Any) -> None:
     """Explain the photos; then build a small C-MNIST, fit every stage on it, and classify its test images."""
-    out, options = Path(out), {"dtype": "fast", **options}
+    out = Path(out)
     explain(photos := demo_photos(), out, model=backbone, **options)
     with staged(out / "photos", "demo") as folder:  # for the tutorial
         for sample in photos:

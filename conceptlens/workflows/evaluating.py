@@ -35,7 +35,7 @@ def evaluate(
 
     Args:
         data: Annotated photos or captions, in any form that `read_data` takes.
-        model: What `fit` wrote, a CHILI model, or a backbone. The default is SigLIP B/16.
+        model: What `fit` wrote, a CHILI model, or a backbone. The default is SigLIP 2 B/16.
         split: The split to score, or "all". The default is test, then validation, less what the model learnt from.
         protocol: Of segmentation: "aligned", or "gandelsman", which is the default for masks without names.
         classes: For that protocol, a list or a file. The default is ImageNet's.
@@ -45,7 +45,7 @@ def evaluate(
         seed: Of the samplings and the bootstrap.
         strict: Stop at an unreadable image instead of skipping it.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
-        dtype: The backbone's precision: "fast", "float32", "float16" or "bfloat16".
+        dtype: The backbone's precision, as in `load_chili`. The default is "fast".
         batch_size: Items in one forward pass.
 
     >>> conceptlens.evaluate("labelled-photos", "birds")["classifier"]["accuracy"]

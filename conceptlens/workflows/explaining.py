@@ -103,7 +103,7 @@ def explain(
         max_concepts: The most to take from the captions (20 by default), or to discover (40).
         strict: Stop at an unreadable image instead of skipping it.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
-        dtype: The backbone's precision: "fast", "float32", "float16" or "bfloat16".
+        dtype: The backbone's precision, as in `load_chili`. The default is "fast".
         batch_size: Items in one forward pass.
 
     >>> conceptlens.explain("photo.jpg", concepts=["beak", "wing"]).scores

@@ -62,7 +62,7 @@ def extract(
         encoder: The sentence-transformers model that clusters phrases.
         seed: The same seed gives the same result.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
-        dtype: The backbone's precision: "fast", "float32", "float16" or "bfloat16".
+        dtype: The backbone's precision, as in `load_chili`. The default is "fast".
         batch_size: Items in one forward pass.
 
     >>> conceptlens.extract("captions.csv", "concepts").vocabulary.names

@@ -9,7 +9,7 @@ from conceptlens.data import DataLike, read_data
 from conceptlens.encoding import PhotoIndex, PhotoPass, Scorer
 from conceptlens.localization.query import parse_query
 from conceptlens.messages import InputError, logger
-from conceptlens.models.resolving import Dtype, ModelLike, fast_by_default, load_chili
+from conceptlens.models.resolving import Dtype, ModelLike, load_chili
 from conceptlens.storage.workspace import table_workspace
 from modeling_localizer.presence import PRESENT_FROM
 
@@ -39,8 +39,7 @@ def search(
         template: The prompt, with {} for the concept. The default is the model's.
         strict: Stop at an unreadable image instead of skipping it.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
-        dtype: The backbone's precision: "fast", "float32", "float16" or "bfloat16".
-            The default is "fast", unless `model` is a loaded one.
+        dtype: The backbone's precision, as in `load_chili`. The default is "fast".
         batch_size: Items in one forward pass.
 
     >>> conceptlens.search("new-photos", "water AND NOT (boat OR ship)", top=10)
@@ -50,7 +49,7 @@ def search(
         raise InputError(f"top must be 1 or more, not {top}.")
     data, images, names = read_data(data).with_images(), PhotoPass(batch_size, strict), list(wanted.mentions)
     with table_workspace(out, "search", data.sources(), device) as (space, write):
-        chili = load_chili(model, device=space.processes.device, dtype=fast_by_default(model, dtype))
+        chili = load_chili(model, device=space.processes.device, dtype=dtype)
         if space.processes.is_main and not chili.config.calibration:
             logger.warning(chili.config.calibration_note)
         scorer = Scorer(chili, batch_size, template)

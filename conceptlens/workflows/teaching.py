@@ -43,7 +43,7 @@ def teach(
         self_contained: Save the backbone and the sharp maps' DINOv2 too.
         strict: Stop at an unreadable image instead of skipping it.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
-        dtype: The encoders' precision: "fast", "float32", "float16" or "bfloat16".
+        dtype: The encoders' precision, as in `load_chili`. The default is "fast".
         batch_size: Items in one forward pass.
 
     >>> conceptlens.teach("clicks.csv", "parts").config.results

@@ -7,12 +7,12 @@ import conceptlens
 
 @pytest.fixture(scope="session")
 def model():
-    return conceptlens.load_chili("google/siglip2-base-patch16-224", device="cpu", dtype="fast")
+    return conceptlens.load_chili(device="cpu")
 
 
 @pytest.fixture
 def at_least(record_property):
-    """Checks named figures against their floors, which lie a few points below what was measured."""
+    """Checks named figures against their floors, which lie a few points below what any precision gave."""
 
     def check(figures, **floors):
         for name in floors:

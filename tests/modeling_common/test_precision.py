@@ -135,7 +135,7 @@ def test_full_tuning_gets_float32_weights_of_its_own(siglip):
 def test_siglips_patches_stay_faithful():
     from skimage.data import chelsea
 
-    plain = load_chili()
+    plain = load_chili(dtype="float32")
     pixels = plain.processor(images=[chelsea()])["pixel_values"]
     ours, exact = (
         each.embed_patches(each.activations(pixels, each.depth))

@@ -7,12 +7,14 @@ import pandas as pd
 import pytest
 import torch
 
-from conceptlens import fit, load_chili, predict, search
+from conceptlens import explain, fit, load_chili, predict, search
+from conceptlens.celf.training.tuning import trainable_copy
 from conceptlens.cli import main
 from conceptlens.encoding import Scorer
 from conceptlens.localization.discovery import words
 from conceptlens.models import fast
 from conceptlens.storage.tensors import TensorCache
+from modeling_chili import ChiliModel
 from modeling_common import precision
 from modeling_common.precision import precision_of
 from tests import tiny
@@ -74,7 +76,7 @@ def test_a_missing_kernel_is_passed_over(siglip, seconds, monkeypatch):
 
 
 def test_a_callers_model_stays_as_it_is(siglip, seconds):
-    plain, halved = load_chili(siglip), load_chili(siglip, dtype="float16")
+    plain, halved = load_chili(siglip, dtype="float32"), load_chili(siglip, dtype="float16")
     assert (chosen(plain), chosen(halved)) == (torch.int8, torch.float16)
     assert precision_of(plain.backbone.model) == torch.float32
 
@@ -87,21 +89,41 @@ def test_runs_that_try_at_once_agree():
     assert TensorCache().agreed("choice", slower_run) == 1
 
 
-def test_search_is_fast_unless_told_otherwise(siglip, seconds, tmp_path):
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda photos, **options: search(photos, "bird", **options),
+        lambda photos, **options: explain(photos, concepts="bird", **options).scores,
+    ],
+)
+def test_commands_are_fast_unless_told_otherwise_or_given_a_loaded_model(run, siglip, seconds, tmp_path):
     for seed in range(3):
         tiny.noise(seed=seed).save(tmp_path / f"{seed}.png")
-    default, named, exact = (
-        search(tmp_path, "red bird", model=siglip, **options)
-        for options in ({}, {"dtype": "fast"}, {"dtype": "float32"})
-    )
+    default, named, exact = (run(tmp_path, model=siglip, dtype=dtype) for dtype in (None, "fast", "float32"))
     pd.testing.assert_frame_equal(default, named)
     assert not default.equals(exact)
-    pd.testing.assert_frame_equal(search(tmp_path, "red bird", model=load_chili(siglip)), exact)
+    pd.testing.assert_frame_equal(run(tmp_path, model=load_chili(siglip, dtype="float32")), exact)
+
+
+def test_a_near_tie_does_not_change_the_choice(siglip, seconds, monkeypatch):
+    monkeypatch.setattr(fast, "_candidates", lambda device: [torch.int8, torch.bfloat16])
+    seconds[torch.bfloat16] = 0.9
+    assert chosen(siglip) == torch.int8
+
+
+def test_half_precision_by_default_rounds_no_weight_that_is_saved_or_tuned(siglip, seconds, tmp_path):
+    seconds[torch.int8] = 200.0
+    model, exact = load_chili(siglip), load_chili(siglip, dtype="float32").backbone.model.state_dict()
+    assert model.dtype == torch.bfloat16
+    ChiliModel.from_model(model).save_pretrained(tmp_path, self_contained=True)
+    again = [load_chili(source, dtype="float32").backbone for source in (tmp_path, model)]
+    for backbone in (*again, trainable_copy(model.backbone)):
+        torch.testing.assert_close(backbone.model.state_dict(), exact, rtol=0, atol=0)
 
 
 def test_the_built_in_words_are_encoded_fast_and_once_for_both_precisions(siglip, seconds, monkeypatch):
     monkeypatch.setattr(words, "kinds", lambda: {"bird": "thing", "wing": "part"})
-    first = words.word_embeddings(Scorer(load_chili(siglip)))
+    first = words.word_embeddings(Scorer(load_chili(siglip, dtype="float32")))
     model = load_chili(siglip, dtype="fast")
     monkeypatch.setattr(type(model.backbone), "embed_tokens", None)
     assert torch.equal(words.word_embeddings(Scorer(model)), first)

@@ -219,7 +219,7 @@ def fit(
         photos: False leaves the photos out of the report, and keeps no examples for the app.
         strict: Stop at an unreadable image instead of skipping it.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
-        dtype: The backbone's precision: "fast", "float32", "float16" or "bfloat16".
+        dtype: The backbone's precision, as in `load_chili`. The default is "fast".
         batch_size: Items in one forward pass.
 
     >>> conceptlens.fit("labelled-photos", "birds", concepts=["red crown", "long tail"]).metrics["classifier"]["test"]
