@@ -61,7 +61,7 @@ def traced(model: ChiliModel, data: Data) -> Iterator[tuple[Sample, Image.Image,
     """Each photo with its messages, from the cache."""
     encoder = Encoder(model.backbone, model.config.preparation)
     for batch in PhotoPass().batches(data, Sample.open, "Tracing"):
-        for (sample, image), messages in zip(batch, encoder.trace(batch.samples).messages, strict=True):
+        for (sample, image), messages in zip(batch, encoder.whole(batch.samples).trace.messages, strict=True):
             yield sample, image, messages.cpu()
 
 

@@ -50,6 +50,8 @@ def peak_bytes(usage: resource.struct_rusage | None = None) -> int:
 
 
 class Cost(NamedTuple):
+    """What one run of a command took, and what it printed."""
+
     seconds: float  # of the processor's time, which other work on the machine hardly stretches
     waited: float
     peak_gb: float

@@ -17,6 +17,8 @@ _AREAS = (0.02, 0.4)  # a larger object leaves no context
 
 @dataclass
 class Edit:
+    """Three variants of a photo that part an object from its context."""
+
     concept: str
     removed: Image.Image  # the context without the object
     swapped: Image.Image  # the object on another photo

@@ -37,6 +37,8 @@ OTHER_SETS = "cub_attributes, visual_genome, coco and cub"
 
 @dataclass
 class TestSet:
+    """Captions with the concepts that they should give."""
+
     name: str
     source: Path | Data  # what CELF is fitted on
     captions: list[str]

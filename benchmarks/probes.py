@@ -13,6 +13,8 @@ from conceptlens.measures.detection import fit_thresholds, per_concept
 
 @dataclass
 class Probe:
+    """A fitted linear probe, with its answers on the test rows."""
+
     weights: np.ndarray  # (labels, features), on standardised features
     thresholds: np.ndarray
     test_scores: np.ndarray

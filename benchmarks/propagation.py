@@ -12,6 +12,8 @@ _TINY = 1e-12
 
 
 class Gradients:
+    """The plain operations, through which gradients flow. Relevance propagation overrides them."""
+
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return linear(inputs, weight, bias)
 

@@ -57,6 +57,8 @@ class CaptionReader(nn.Module):
 
 
 class CrossModalBottleneck(Tuned):
+    """XCB: a classifier whose visual concepts are tied to those of the caption."""
+
     def __init__(self, resnet: CutResNet, training_ids: Tensor, labels: int) -> None:
         super().__init__()
         self.looker, self.reader = (

@@ -47,6 +47,8 @@ class CocoRegion:
 
 @dataclass
 class CocoImage:
+    """One image's entries in a COCO file."""
+
     id: int | str
     file_name: str
     width: int

@@ -10,17 +10,23 @@ from dataset_scripts.extras import from_extra
 
 
 class GenomeObject(NamedTuple):
+    """An object with its attributes."""
+
     name: str
     attributes: tuple[str, ...]
 
 
 class Region(NamedTuple):
+    """A described part of an image."""
+
     id: int
     phrase: str
     objects: tuple[GenomeObject, ...]
 
 
 class GenomeImage(NamedTuple):
+    """An image with its described regions."""
+
     id: int
     url: str | None
     regions: list[Region]

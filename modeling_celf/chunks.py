@@ -45,6 +45,8 @@ _PREDICATE = {"BE", "REL", "NEG", CUE, "ADV", "AUX", "HAVE", "DET"}
 
 @dataclass
 class Chunk:
+    """A noun phrase, or a description that stands apart from its noun."""
+
     words: list[int]
     end: int  # the position after the chunk
     has_noun: bool
@@ -56,6 +58,8 @@ class Chunk:
 
 
 class Parse:
+    """A caption's chunks, with each description joined to what it describes."""
+
     def __init__(self, stances: Stances) -> None:
         self.texts, self.tags, self.stances = stances.texts, stances.tags, stances.of
         self.chunks: list[Chunk] = []

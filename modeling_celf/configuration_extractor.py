@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, ClassVar
 
 from modeling_common.configuration_base import ConceptConfig
-from modeling_common.region_words import REGION_WORDS
+from modeling_common.lexicon import REGION_WORDS
 
 if TYPE_CHECKING:
     # transformers fetches only the files that this one names, and saving a loaded model needs them all.

@@ -74,7 +74,8 @@ class Cue:
 def find_cues(words: Sequence[Word]) -> list[Cue]:
     line = f" {' '.join(word.text for word in words)} "
     position = {match.start(): index for index, match in enumerate(re.finditer(r"(?<= )[^ ]", line))}
-    return [
-        Cue(str(match.lastgroup), start := position[match.start()], start + len(match[0].split()))
-        for match in _CUE.finditer(line)
-    ]
+    cues = []
+    for match in _CUE.finditer(line):
+        start = position[match.start()]
+        cues.append(Cue(str(match.lastgroup), start, start + len(match[0].split())))
+    return cues

@@ -7,8 +7,7 @@ from modeling_celf.chunks import COLLECTIVES, DIMENSIONS, DIRECTIONS, MEASURES, 
 from modeling_celf.denials import Stance, Stances
 from modeling_celf.tagging import NOUNS
 from modeling_celf.words import PORTIONS, Phrase, Word, caption_words, with_plurals
-from modeling_common.lexicon import COLOURS, MATERIALS, word_set
-from modeling_common.region_words import REGION_WORDS
+from modeling_common.lexicon import COLOURS, MATERIALS, REGION_WORDS, word_set
 
 # Alone, these name a place, a dimension or a comparison, and nothing in it.
 _EMPTY_ALONE = with_plurals(

@@ -75,6 +75,8 @@ def _mark_modifiers(texts: list[str], tags: list[str]) -> None:
 
 
 class Tagger:
+    """A part-of-speech tagger, on a lexicon of each word's commonest tag."""
+
     def __init__(self, lexicon: Mapping[str, str]) -> None:
         self.lexicon = lexicon
 

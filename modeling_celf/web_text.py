@@ -97,7 +97,9 @@ class _Markup(HTMLParser):
 
 
 def _unescaped(text: str) -> Iterator[Edit]:
-    return ((*match.span(), new) for match in _ENTITY.finditer(text) if (new := html.unescape(match[0])) != match[0])
+    for match in _ENTITY.finditer(text):
+        if html.unescape(match[0]) != match[0]:
+            yield *match.span(), html.unescape(match[0])
 
 
 def readable(caption: str) -> Readable:

@@ -24,6 +24,8 @@ class Window:
 
 
 class WindowCutter:
+    """Cuts a caption into windows that fit the text encoder."""
+
     def __init__(self, backbone: Backbone) -> None:
         tokenizer = backbone.tokenizer
 
@@ -57,6 +59,8 @@ class WindowCutter:
 
 @dataclass
 class WordAttention:
+    """The text encoder's attention in one window, by word."""
+
     received: torch.Tensor  # (words,): summed over layers, heads and attending tokens, averaged over sub-words
     mutual: torch.Tensor  # (words, words): between words, in the first four and last three layers
 

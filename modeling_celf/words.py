@@ -58,6 +58,8 @@ STOP_WORDS = frozenset().union(*CLOSED_CLASSES.values(), FILLERS) - NEGATIONS
 
 @dataclass(frozen=True)
 class Word:
+    """A word or a punctuation mark, with its character offsets in the caption."""
+
     text: str  # lower case
     start: int
     end: int

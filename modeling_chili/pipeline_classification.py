@@ -21,8 +21,8 @@ class ConceptClassificationPipeline(ImagePipeline):
     `base_value`, the listed contributions and `other_concepts` sum to `logit`. `labels` are all that apply, and
     `probabilities` covers every class. `top_k` is the number of concepts, `label` explains another class,
     `interventions` is as in `ChiliClassifier.classify`, and `heatmaps=False` leaves the maps out. `unsure`,
-    `missing` and `against` are as in `Attribution`, `rival` is its `runner_up`, and
-    `unfamiliar` marks a photo unlike the training photos.
+    `missing` and `against` are as in `Attribution`, `rival` is its `runner_up`, and `unfamiliar` marks a photo
+    unlike the training photos.
     """
 
     model: ChiliClassifier

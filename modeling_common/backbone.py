@@ -133,11 +133,6 @@ class Backbone(nn.Module, ABC):
     def trace(self, pixel_values: torch.Tensor) -> ImageTrace:
         """Encode images and keep each patch's direct contribution (CHILI, equation 2)."""
 
-    def trace_with_activations(self, pixel_values: torch.Tensor, layer: int) -> tuple[ImageTrace, torch.Tensor]:
-        """`trace` and `activations(..., layer)` in one pass."""
-        with self.watching(layer) as seen:
-            return self.trace(pixel_values), seen[0]
-
     @contextmanager
     def watching(self, layer: int) -> Iterator[list[torch.Tensor]]:
         """A list to which each pass adds its `activations(..., layer)`."""
@@ -156,8 +151,12 @@ class Backbone(nn.Module, ABC):
     def trace_patches(self, pixel_values: torch.Tensor, window: torch.Tensor) -> tuple[ImageTrace, PatchViews]:
         """`trace` and the patches' views in one pass. Row i of `window` weights the surroundings of patch i."""
         outputs: list[torch.Tensor] = []
-        with observed(dict.fromkeys(self._patch_sources(), outputs.append)):
-            trace, middle = self.trace_with_activations(pixel_values, self.depth * 5 // 12)
+        with (
+            observed(dict.fromkeys(self._patch_sources(), outputs.append)),
+            self.watching(self.depth * 5 // 12) as seen,
+        ):
+            trace = self.trace(pixel_values)
+        middle = seen[0]
         patches, regions = self._read_patches(outputs, window.to(middle.dtype))
         return trace, PatchViews(middle[:, -len(window) :].float(), patches.float(), regions.float())
 
@@ -292,14 +291,3 @@ class Backbone(nn.Module, ABC):
         return tokenizer(
             texts, padding="max_length", padding_side="right", truncation=True, max_length=length, return_tensors="pt"
         )["input_ids"]
-
-
-class PoolingBackbone(Backbone):
-    """A family whose traced heads all lie above the encoder, so that a trace can start from cached activations."""
-
-    @abstractmethod
-    def trace_activations(self, hidden: torch.Tensor, layer: int) -> ImageTrace:
-        """`trace` from `activations(..., layer)`."""
-
-    def trace(self, pixel_values: torch.Tensor) -> ImageTrace:
-        return self.trace_activations(self.activations(pixel_values, 0), 0)

@@ -11,10 +11,14 @@ from modeling_common.backbone_clip import ClipBackbone
 
 
 class BertClipConfig(CLIPConfig):
+    """CLIP's config, under a type that only our code opens."""
+
     model_type = "bert-clip"
 
 
 class _BertEmbeddings(CLIPTextEmbeddings):
+    """BERT normalises its embeddings."""
+
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         self.layer_norm = nn.LayerNorm(config.hidden_size, eps=config.layer_norm_eps)
@@ -24,6 +28,8 @@ class _BertEmbeddings(CLIPTextEmbeddings):
 
 
 class _BertLayer(CLIPEncoderLayer):
+    """BERT normalises after each block, where CLIP does before."""
+
     def forward(self, hidden: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         hidden = self.layer_norm1(hidden + self.self_attn(hidden, mask)[0])
         return self.layer_norm2(hidden + self.mlp(hidden))
@@ -52,6 +58,8 @@ class BertClipModel(CLIPModel):
 
 
 class BertClipBackbone(ClipBackbone):
+    """The adapter of a ViT with BERT, such as BiomedCLIP."""
+
     model_class = BertClipModel
     causal_text = False
 

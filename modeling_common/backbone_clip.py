@@ -11,6 +11,8 @@ from modeling_common.hooks import observed
 
 
 class ClipBackbone(Backbone):
+    """The adapter of CLIP, whose every layer writes into the class token."""
+
     pixel_mean = (0.48145466, 0.4578275, 0.40821073)
     pixel_std = (0.26862954, 0.26130258, 0.27577711)
     causal_text = True

@@ -31,7 +31,8 @@ _SUPPORTED = (
 
 def fingerprint(model: torch.nn.Module) -> str:
     """A hash of all weights. It ignores their names, which change between transformers releases."""
-    digests = [hashlib.sha256(p.detach().float().cpu().contiguous().numpy().data).digest() for p in model.parameters()]
+    arrays = (weight.detach().float().cpu().contiguous().numpy() for weight in model.parameters())
+    digests = [hashlib.sha256(array.data).digest() for array in arrays]
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()
 
 

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from modeling_common.backbone import ImageTrace, PoolingBackbone
+from modeling_common.backbone import Backbone, ImageTrace
 
 
-class SiglipBackbone(PoolingBackbone):
+class SiglipBackbone(Backbone):
+    """The adapter of SigLIP, of which only the pooling head is traced."""
+
     pixel_mean = pixel_std = (0.5, 0.5, 0.5)
     causal_text = False
 
@@ -52,9 +54,9 @@ class SiglipBackbone(PoolingBackbone):
     def _pooled_position(self, lengths: torch.Tensor) -> torch.Tensor:
         return torch.full_like(lengths, self.window - 1)
 
-    def trace_activations(self, hidden: torch.Tensor, layer: int) -> ImageTrace:
+    def trace(self, pixel_values: torch.Tensor) -> ImageTrace:
         vision = self.model.vision_model
-        tokens = vision.post_layernorm(self.finish(hidden, layer))
+        tokens = vision.post_layernorm(self.activations(pixel_values, self.depth))
         embedding = vision.head(tokens).float()
 
         tokens = tokens.float()

@@ -31,6 +31,11 @@ BASIC_ATTRIBUTE = _by_word(_COLOURS | _MATERIALS | _PATTERNS)
 COLOURS = frozenset(_by_word(_COLOURS)) | word_set("cream olive rust ivory lavender")
 MATERIALS = frozenset(_by_word(_MATERIALS)) - {"wooden", "metallic"} | word_set("wicker rubber cotton clay")  # nouns
 
+# Words for the picture and its regions, not for what is in it. They are never part of a concept.
+REGION_WORDS = (
+    "image", "photo", "photograph", "picture", "view", "scene", "shot", "frame", "close-up", "closeup", "background",
+    "backdrop", "foreground", "object", "thing", "item", "subject",
+)  # fmt: skip
 NEGATIONS = word_set("no not never without neither nor lack lacks lacking lacked absence absent devoid")
 # A pattern for the negations that deny nothing, as they are what a sign says.
 SIGN_TEXT = r"no(?= (?:\w+ing|entry|entrance|exit|turn|u-turn) signs?\b)|do not(?= \w+ signs?\b)"

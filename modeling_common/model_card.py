@@ -7,9 +7,9 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from modeling_common.cards import SOURCE_LINE, as_text, join_card, sealed
+from modeling_common.lexicon import REGION_WORDS
 from modeling_common.migration import migrated_config
 from modeling_common.model_kinds import KINDS, ModelKind
-from modeling_common.region_words import REGION_WORDS
 
 _LISTED = 40
 _BACKBONE_TERMS = dict.fromkeys(

@@ -10,6 +10,8 @@ _COARSE_MAPS = "Heatmaps have one value per patch, and often cling to the most s
 
 @dataclass(frozen=True)
 class ModelKind:
+    """The texts of one kind of model's card, and its further files."""
+
     title: str
     task: str
     about: str

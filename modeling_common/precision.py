@@ -57,6 +57,8 @@ def _in_steps(rows: torch.Tensor, largest: int) -> tuple[torch.Tensor, torch.Ten
 
 
 class _IntegerMatrix:
+    """A weight matrix in int8, packed for oneDNN."""
+
     def __init__(self, weight: torch.Tensor) -> None:
         rows, steps = _in_steps(weight.detach(), largest_weight())
         self.packed, self.steps = torch.ops.onednn.qlinear_prepack(rows.round_().to(torch.int8), None), steps[:, 0]

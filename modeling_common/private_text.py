@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from modeling_common.region_words import REGION_WORDS
+from modeling_common.lexicon import REGION_WORDS
 
 LANGUAGE_FILE = "language.json"
 

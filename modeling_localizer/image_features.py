@@ -25,12 +25,6 @@ class ImageFeatures:
     # A patch encoder's features, (images, patches, dim), by its fingerprint and their grid. Added on first use.
     dense: dict[tuple[str, int], torch.Tensor] = field(default_factory=dict, repr=False)
 
-    @classmethod
-    def of_trace(cls, trace: ImageTrace) -> "ImageFeatures":
-        """Enough for CHILI's own maps, and for nothing else."""
-        nothing = trace.embedding[:, :0]
-        return cls(trace, nothing, nothing, nothing, nothing, nothing)
-
     def __getitem__(self, row: int) -> "ImageFeatures":
         """A batch of one of the images."""
         one = slice(row, row + 1)

@@ -32,7 +32,8 @@ _WEB_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 def own_examples(folder: str | os.PathLike) -> list[str]:
     """As many photos as we have examples, spread over a folder and its sub-folders."""
     paths = sorted(Path(folder).expanduser().rglob("[!.]*"))
-    if not (photos := [str(path) for path in paths if path.suffix.lower() in _WEB_SUFFIXES and path.is_file()]):
+    photos = [str(path) for path in paths if path.suffix.lower() in _WEB_SUFFIXES and path.is_file()]
+    if not photos:
         raise InputError(f"'{folder}' holds no example photos. Name a folder with JPEG, PNG or WebP files.")
     return photos[:: max(len(photos) // len(EXAMPLES), 1)][: len(EXAMPLES)]
 

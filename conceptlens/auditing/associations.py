@@ -16,6 +16,8 @@ _MOST_MISTAKEN_FOR = 50  # classes; each of these tests reads all photos
 
 
 class _Tests(NamedTuple):
+    """One comparison for every concept, and which differences are large enough to report."""
+
     label: str | None
     condition: str
     result: Comparison

@@ -21,7 +21,9 @@ class Scale:
 
     @classmethod
     def of(cls, scores: Collection[float]) -> "Scale":
-        return cls(None if min(scores) < 0 else 1 if max(scores) <= 1 else 100 if max(scores) > 50 else None)
+        if min(scores) < 0 or 1 < max(scores) <= 50:
+            return cls(None)
+        return cls(1 if max(scores) <= 1 else 100)
 
     def __call__(self, score: float) -> float:
         return float(expit(score)) if self.top is None else min(max(score / self.top, 0), 1)

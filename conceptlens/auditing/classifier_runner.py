@@ -52,14 +52,12 @@ class ClassifierRunner:
         self.classifier, self.journal, self._cache, self._classes = classifier, journal, TensorCache(), classes
         by_number = sorted(labels, key=lambda label: (label.isdecimal() and len(label), label))
         self.columns = list(classes.names or classifier.classes or by_number)  # of a row of scores
-        if (model := classifier.model) is None:  # nothing tells whether a function is still the same
+        if classifier.model is None:  # nothing tells whether a function is still the same
             weights = journal.processes.gather(uuid.uuid4().hex)[0]
+        elif isinstance(classifier.model, ConceptModel):
+            weights = model_identity(classifier.model)
         else:
-            weights = (
-                model_identity(model)
-                if isinstance(model, ConceptModel)
-                else tensors_digest(model.state_dict().values())
-            )
+            weights = tensors_digest(classifier.model.state_dict().values())
         self.identity = digest(weights, classifier.settings, self.columns, code_version())
 
     def __call__(self, images: list[Image.Image]) -> list[Probabilities]:

@@ -18,6 +18,8 @@ _DRAWN, _DRAWN_PER_CLASS = 18, 3
 
 
 class Example(NamedTuple):
+    """A photo under a finding, with its caption."""
+
     picture: Picture
     name: str
     text: str

@@ -10,6 +10,7 @@ from conceptlens.auditing.cases import Evidence
 
 FAILS, LEANS, HIDES = "fails", "leans", "hides"
 ABSENT, FALSE_POSITIVES, SWAP, REMOVAL = "absent", "lure", "swap", "removal"
+_PRESENCE, _ABSENCE = ("presence", "with", "without"), ("absence", "without", "with")
 COLUMNS = (
     "concept", "class", "kind", "condition", "effect", "low", "high", "q", "share", "photos", "other_share",
     "other_photos", "also", "finding",
@@ -23,9 +24,7 @@ class Finding:
     kind: str
     label: str | None  # None for all classes
     concept: str
-    condition: (
-        str  # "present" or "absent"; "lure" if it is present in what is taken for the class; how photos were changed
-    )
+    condition: str  # "present" or "absent"; "lure" if it goes with the class's false positives; how photos were changed
     effect: float
     low: float
     high: float
@@ -49,9 +48,10 @@ class Finding:
                 f"and to {second} without it."
             )
         if self.kind == FAILS:
-            with_it, without = ("with", "without") if self.condition == "present" else ("without", "with")
+            scope = "" if self.label is None else f" on {label}"
+            state, with_it, without = _ABSENCE if self.condition == ABSENT else _PRESENCE
             return (
-                f"Errors{f' on {label}' * (self.label is not None)} go with the {self.condition[:-1]}ce of {name}: "
+                f"Errors{scope} go with the {state} of {name}: "
                 f"{first} photos {with_it} it are wrong, and {second} {without} it."
             )
         if self.kind == HIDES:

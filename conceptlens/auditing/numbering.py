@@ -106,8 +106,8 @@ def choose_numberings(
     chosen = best if _is_clearly_better(pairs, agreeing[best], agreeing[0]) else 0
 
     if classes and of_predictions[1:] and not of_predictions[0].names:  # they may be names or places
-        rivals = (each for each in agreeing if each != agreeing[chosen])
-        if not all(_is_clearly_better(pairs, agreeing[chosen], each) for each in rivals):
+        others = (each for each in agreeing if each != agreeing[chosen])
+        if not all(_is_clearly_better(pairs, agreeing[chosen], each) for each in others):
             raise InputError(
                 "The classes are named by numbers, so a prediction may be a class's name or its place. Write the "
                 "names and leave out --classes, or write the places as LABEL_0, LABEL_1 and so on."

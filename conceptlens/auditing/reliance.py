@@ -90,7 +90,8 @@ class Experiment:
 
     def run(self, trials: Sequence[Trial], batch_size: int) -> list[Reliance]:
         ways = [(trial, way) for trial in trials if (way := self._way(trial))]
-        if not (steps := [(trial, way, at) for trial, way in ways for at in range(len(trial.rows))]):
+        steps = [(trial, way, at) for trial, way in ways for at in range(len(trial.rows))]
+        if not steps:
             return []
 
         def compute(places: list[int], _hashes: list[str]) -> Results:

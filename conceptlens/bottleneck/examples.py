@@ -9,7 +9,6 @@ from conceptlens.data.pictures import Picture, thumbnail
 from conceptlens.encoding import Scorer
 from modeling_chili import ChiliClassifier
 from modeling_chili.attribution import attribute
-from modeling_localizer.image_features import ImageFeatures
 
 _SHOWN, _CLASSES, _REASONS = 4, 30, 5
 
@@ -19,7 +18,7 @@ def explained_answers(
     model: ChiliClassifier, test: Sequence[Sample], scorer: Scorer, pictures: bool
 ) -> dict[str, list[dict[str, object]]]:
     """A right answer of middling confidence for each class, and the surest wrong ones."""
-    config, encoder = model.config, scorer.encoder
+    config = model.config
     if config.detects:
         inputs = (part.to(model.device) for part in scorer.detector_inputs(test, config.concepts))
         output = model.classify(model.detectors(*inputs))
@@ -39,8 +38,7 @@ def explained_answers(
         )
         drawn: list[Picture | None] = [None] * len(columns)
         if image and columns:
-            features = encoder.views([sample]) if config.detects else ImageFeatures.of_trace(encoder.trace([sample]))
-            drawings = model.heatmaps(sample.open(), features, columns, image)
+            drawings = model.heatmaps(sample.open(), scorer.encoder.whole([sample]), columns, image)
             drawn = [Picture(image, heatmap) for heatmap, _ in drawings]
         cards = list(zip(attribution.reasons, drawn, strict=True))
         scale = max([1e-9, *(abs(reason.contribution) for reason in attribution.reasons)])

@@ -51,6 +51,8 @@ def stated_reasons(model: ChiliClassifier, scores: torch.Tensor) -> list[list[in
 
 @dataclass
 class _Fit:
+    """A fitted classifier, with all that went into it."""
+
     inputs: Inputs
     recipe: Recipe
     left_out: dict[str, list[str]]

@@ -10,6 +10,8 @@ _IMAGINED_ROWS = 6000
 
 @dataclass
 class Head:
+    """A linear map from features to the classes' logits."""
+
     weight: torch.Tensor  # (classes, features)
     bias: torch.Tensor
 
@@ -19,6 +21,8 @@ class Head:
 
 @dataclass
 class Task:
+    """The rows from which a head learns."""
+
     features: torch.Tensor  # (rows, features)
     targets: torch.Tensor  # (rows, classes), 0 or 1
     multi_label: bool

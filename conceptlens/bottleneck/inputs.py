@@ -73,6 +73,7 @@ def read_inputs(
         scores = ConceptScores(labelled, concepts, [kind], values[: len(labelled), :, None])
         embeddings = features[:, :-EXTRA_FEATURES]
     else:
-        scores, embeddings = scorer.scores(photos, concepts), scorer.encoder.embeddings(photos)
+        scores, batches = scorer.scores(photos, concepts), scorer.encoder.batches(photos, "Reading embeddings")
         values = scores[kind]
+        embeddings = torch.cat([scorer.encoder.views(batch).embedding.cpu().clone() for batch in batches])
     return Inputs(kind, scores, embeddings[: len(labelled)], concept_checks(concepts, values, said), detectors)

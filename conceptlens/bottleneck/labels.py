@@ -14,6 +14,8 @@ _STRAY_SHARE = 0.1  # up to here, rows that add a second label are mistakes rath
 
 @dataclass
 class LabelledData:
+    """The photos for a classifier, with its classes."""
+
     data: Data
     classes: list[str]
     multi_label: bool

@@ -103,6 +103,8 @@ def _trust(training: Training, recipe: Recipe, checks: Checks, mentions: Mention
 
 @dataclass
 class FittedHead:
+    """A head with the scale of its inputs, and the levels that interventions set."""
+
     chosen: ChosenHead
     mean: torch.Tensor
     deviation: torch.Tensor

@@ -25,6 +25,8 @@ Candidates = Callable[[Task, str | None], dict[str, Head]]  # by name; given a n
 
 @dataclass
 class ChosenHead:
+    """The candidate that validation chose, fitted on all rows."""
+
     head: Head  # calibrated
     thresholds: torch.Tensor  # for several labels: the logits at which the balanced head is undecided
     regularisation: str

@@ -61,7 +61,8 @@ def caption_phrases(
         if done is None or done.inputs != inputs:
             journal.put(index, Chunk(inputs, refined(chunks[index], labels)))
     journal.join()
-    found = dict(zip(distinct, (row for i in range(len(chunks)) for row in journal.read(i).facts), strict=True))
+    rows = (row for index in range(len(chunks)) for row in journal.read(index).facts)
+    found = dict(zip(distinct, rows, strict=True))
     return [found[caption] for caption in captions]
 
 

@@ -72,7 +72,8 @@ def texts(cell: Any, separators: str = "") -> list[str]:
         elif isinstance(item, bytes):
             found.append(tidy(item.decode(errors="replace")))
         else:
-            found.append(tidy(str(int(item) if isinstance(item, float | np.floating) and item.is_integer() else item)))
+            is_whole = isinstance(item, float | np.floating) and item.is_integer()
+            found.append(tidy(str(int(item) if is_whole else item)))
     return found
 
 

@@ -38,7 +38,8 @@ class ClassList:
 
 
 def _number(cell: Any) -> int | None:
-    return int(match[1]) if (match := re.fullmatch(r"(\d{1,9})(?:\.0+)?", str(cell).strip())) else None
+    match = re.fullmatch(r"(\d{1,9})(?:\.0+)?", str(cell).strip())
+    return int(match[1]) if match else None
 
 
 def _class_list(entries: Sequence[Any], numbers: Sequence[Any] = ()) -> ClassList:

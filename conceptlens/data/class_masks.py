@@ -22,7 +22,8 @@ from dataset_scripts.voc import read_own_classes
 
 def _mask_of(photo: Path, masks: Path, resolver: FileResolver) -> Path | None:
     names = (f"{photo.stem}.png", *(photo.stem + ending for ending in ("", "_mask", "_segmentation", "_gt")))
-    return next((path for name in names if (path := resolver.image(masks, name)) and is_image_name(path.name)), None)
+    paths = (resolver.image(masks, name) for name in names)
+    return next((path for path in paths if path and is_image_name(path.name)), None)
 
 
 def read_class_masks(root: Path) -> list[Sample] | None:

@@ -25,6 +25,8 @@ Rating = Callable[[Sequence[Any]], int]  # how many cells of a line are known he
 
 
 class Table(NamedTuple):
+    """One sheet or file, parted into its header and rows."""
+
     header: list[Any]
     rows: Iterable[tuple[str, dict[Any, Any]]]  # where each stands, for messages, and its cells by heading
     split: str | None = None

@@ -17,6 +17,8 @@ from conceptlens.messages import InputError
 
 
 class _Picture(Embedded):
+    """An image in a data set's column, read when it is needed."""
+
     __slots__ = ("column", "index", "locate", "position", "store")
 
     def __init__(

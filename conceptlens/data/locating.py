@@ -84,7 +84,8 @@ class ImageLocator:
 
     def within(self, folder: str, text: str) -> Path:
         """For a name whose folder is given apart, and may mean something else."""
-        return joined if folder and os.path.isfile(joined := self(f"{folder}/{text}")) else self(text)  # noqa: PTH113
+        joined = self(f"{folder}/{text}") if folder else None
+        return joined if joined and os.path.isfile(joined) else self(text)  # noqa: PTH113
 
     def __call__(self, text: str) -> Path:
         """The file if it is found, and else the path as written, for the message that names it."""

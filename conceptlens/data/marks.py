@@ -20,6 +20,8 @@ def mark_form(headings: Iterable[str]) -> tuple[str, ...]:
 
 
 class Mark(NamedTuple):
+    """A table's point or box for one concept, as it was written."""
+
     concept: str
     form: tuple[str, ...]
     cells: tuple[Any, ...]

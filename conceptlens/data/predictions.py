@@ -18,6 +18,8 @@ _NUMBER = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?) ?(%?)", re.I
 
 
 class Headings(NamedTuple):
+    """The columns that hold a table's labels and a classifier's answers."""
+
     truth: Any  # None where the label column holds it
     prediction: Any
     confidence: Any
@@ -25,13 +27,16 @@ class Headings(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """What a classifier said of one photo."""
+
     label: str | None
     confidence: float | None = None
 
 
 def _heading(data: Data, headings: Sequence[Any], named: str | None, usual: str, flag: str) -> Any:
     for name in [] if named == "none" else [named] if named else usual.split():
-        if len(found := [heading for heading in headings if plain(heading) == plain(name)]) == 1 or name in found:
+        found = [heading for heading in headings if plain(heading) == plain(name)]
+        if len(found) == 1 or name in found:
             return name if name in found else found[0]
         if found:
             raise InputError(f"'{data.name}' has the columns {found}, which differ too little. Rename one.")

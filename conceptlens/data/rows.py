@@ -29,6 +29,8 @@ _unused: ContextVar[dict[Any, None] | None] = ContextVar("unused", default=None)
 
 
 class Row(NamedTuple):
+    """One row of a table, on its way to a sample."""
+
     place: str  # where it stands, for messages
     cells: Mapping[str, Any]  # by role
     split: str | None = None  # that of its sheet or file

@@ -52,6 +52,8 @@ def _stamp(path: Path) -> tuple[Any, ...] | None:
 
 @dataclass(slots=True)
 class Caption:
+    """One of a photo's captions."""
+
     text: str
     concepts: list[str] | None = None  # the user's own concepts for this caption
     row: int = 0  # its place in a table, whose order outputs keep
@@ -151,6 +153,8 @@ class Sample:
 
 @dataclass
 class Data(Sequence[Sample]):
+    """The samples of DATA, whatever its form."""
+
     name: str
     samples: list[Sample]
     files: set[str] = field(default_factory=set)  # the tables and annotations that it was read from

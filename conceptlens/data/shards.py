@@ -26,6 +26,8 @@ _MAPS = ("depth", "disparity", "normal", "normals", "mask", "seg", "label", "edg
 
 
 class _Member(Embedded):
+    """A file in a tar shard, read when it is needed."""
+
     __slots__ = ("shard", "size", "start")
 
     def __init__(self, shard: Path, member: tarfile.TarInfo) -> None:

@@ -130,9 +130,8 @@ def splits_table(data: Data) -> str:
 
 def recorded_splits(path: Path, data: Data) -> list[str | None]:
     """Each sample's split in a `splits_table`, or None."""
-    rows = [
-        {k: from_cell(v or "") for k, v in row.items() if k} for row in csv.DictReader(io.StringIO(read_text(path)))
-    ]
+    table = csv.DictReader(io.StringIO(read_text(path)))
+    rows = [{heading: from_cell(cell or "") for heading, cell in row.items() if heading} for row in table]
     if not rows or not {"image", "split"} <= rows[0].keys():
         raise InputError(f"'{path}' is not as `fit` wrote it. Run `fit` again, or delete it to score every photo.")
     by_name = {row["image"]: row for row in rows}

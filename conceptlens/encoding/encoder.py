@@ -14,7 +14,7 @@ from conceptlens.encoding.photos import PhotoPass
 from conceptlens.messages import logger
 from conceptlens.storage.keys import digest
 from conceptlens.storage.tensors import TensorCache
-from modeling_common.backbone import Backbone, ImageTrace, PoolingBackbone, finite
+from modeling_common.backbone import Backbone, ImageTrace, finite
 from modeling_common.images import ImagePreparation
 from modeling_localizer.image_features import ImageFeatures, encode_images
 
@@ -63,8 +63,8 @@ class Encoder:
     def _texts(self, ids: torch.Tensor, compute: Callable[[list[int]], torch.Tensor]) -> torch.Tensor:
         """Kept by their tokens without the padding, whose length may depend on the batch."""
         padding = self.backbone.tokenizer.pad_token_id
-        keys = [repr(list(dropwhile(lambda token: token == padding, reversed(row)))) for row in ids.tolist()]
-        return self.cached("text", keys, compute)
+        unpadded = (dropwhile(lambda token: token == padding, reversed(row)) for row in ids.tolist())
+        return self.cached("text", [repr(list(tokens)) for tokens in unpadded], compute)
 
     def read_text(self, ids: torch.Tensor, lengths: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """`Backbone.read_text`, which spares `texts` another pass."""
@@ -120,40 +120,12 @@ class Encoder:
         """Unit image embeddings of any number of photos, (photos, dim)."""
         return torch.cat([self._embeddings(batch) for batch in self.batches(samples, "Encoding images")])
 
-    def _keep_embeddings(self, samples: Sequence[Sample], trace: ImageTrace) -> None:
-        for sample, embedding in zip(samples, trace.embedding.cpu(), strict=True):
-            self.cache.put(self._key("embedding", sample), embedding)
-
-    def trace(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None) -> ImageTrace:
-        """CHILI's messages, from which any concept list is scored without the backbone."""
-
-        def compute(rows: list[int]) -> Iterable[torch.Tensor]:
-            some, prepared = [samples[row] for row in rows], None if pixels is None else pixels[rows]
-            if isinstance(self.backbone, PoolingBackbone):
-                trace = self.backbone.trace_activations(self.activations(some, prepared), self.layer)
-            else:
-                prepared = self.pixels(some) if prepared is None else prepared
-                trace, hidden = self.backbone.trace_with_activations(prepared, self.layer)
-                self.cached("activations", some, lambda missing: map(compact, hidden[missing]))
-            self._keep_embeddings(some, trace)
-            return map(compact, trace.messages * _MESSAGE_SCALE)
-
-        messages = self.cached("messages", samples, compute).to(self.backbone.device).float() / _MESSAGE_SCALE
-        return ImageTrace(self._embeddings(samples, pixels).to(messages.device), messages)
-
-    @property
-    def _shares(self) -> str:
-        """Where one whole pass leaves its messages. Those that `trace` makes of rounded activations differ a little."""
-        return "shares" if isinstance(self.backbone, PoolingBackbone) else "messages"
-
     def _encode(self, samples: Sequence[Sample], pixels: torch.Tensor) -> ImageFeatures:
         """What the pass yields beside the views is kept at once, so that no other pass follows."""
         with self.backbone.watching(self.layer) as hidden:
             images = encode_images(self.backbone, pixels)
         self.cached("activations", samples, lambda rows: map(compact, hidden[0][rows]))
-        if not isinstance(self.backbone, PoolingBackbone):
-            self._keep_embeddings(samples, images.trace)
-        self.cached(self._shares, samples, lambda rows: map(compact, images.trace.messages[rows] * _MESSAGE_SCALE))
+        self.cached("messages", samples, lambda rows: map(compact, images.trace.messages[rows] * _MESSAGE_SCALE))
         return images
 
     def _unpacked(self, rows: torch.Tensor) -> ImageFeatures:
@@ -174,10 +146,8 @@ class Encoder:
     @property
     def photo_bytes(self) -> int:
         """What `whole` keeps of a photo."""
-        backbone = self.backbone
-        return 2 * (
-            sum(map(math.prod, self._view_shapes)) + backbone.grid**2 * backbone.width * (1 + backbone.traced_layers)
-        )
+        layer = self.backbone.grid**2 * self.backbone.width
+        return 2 * (sum(map(math.prod, self._view_shapes)) + layer * (1 + self.backbone.traced_layers))
 
     def has_room_for(self, photos: int) -> bool:
         """A pass over more would push out what it had just stored, and all else with it."""
@@ -189,11 +159,9 @@ class Encoder:
         @cache  # one pass gives both, even if the cache keeps nothing
         def passed(*rows: int) -> ImageFeatures:
             prepared = self.pixels(samples, rows) if pixels is None else pixels[list(rows)]
-            return (
-                self._encode([samples[row] for row in rows], prepared)
-                if keep
-                else encode_images(self.backbone, prepared)
-            )
+            if keep:
+                return self._encode([samples[row] for row in rows], prepared)
+            return encode_images(self.backbone, prepared)
 
         def read(kind: str, part: Callable[[ImageFeatures], torch.Tensor]) -> torch.Tensor:
             if keep or all(self.has(kind, sample) for sample in samples):
@@ -201,7 +169,7 @@ class Encoder:
             return _rounded(part(passed(*range(len(samples)))))
 
         images = self._unpacked(read("views", _packed))
-        messages = read(self._shares, lambda encoded: encoded.trace.messages * _MESSAGE_SCALE)
+        messages = read("messages", lambda encoded: encoded.trace.messages * _MESSAGE_SCALE)
         images.trace = ImageTrace(images.trace.embedding, messages.to(self.backbone.device).float() / _MESSAGE_SCALE)
         return images
 
@@ -210,15 +178,11 @@ class Encoder:
         patches, dim, size = self.backbone.grid**2, self.backbone.embedding_size, self.preparation.size
         return [(dim,), (patches, dim), (patches, dim), (patches, patches), (patches,), (3, size, size)]
 
-    def lacking(
-        self, traced: Sequence[Sample], embedded: Sequence[Sample], kind: str = "messages"
-    ) -> tuple[list[Sample], list[Sample]]:
-        """Of the photos that need "messages" or "views", and of those that need less, the ones to `fill`."""
-        known = {id(sample) for sample in traced}
-        others, backbone = [sample for sample in embedded if id(sample) not in known], self.backbone
-        layer = 2 * backbone.grid**2 * backbone.width
-        size = len(traced) * (self.photo_bytes if kind == "views" else layer * (1 + backbone.traced_layers))
-        size += len(others) * layer
+    def lacking(self, traced: Sequence[Sample], embedded: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
+        """Of the photos that need their `whole` features, and of those that need an embedding, the ones to `fill`."""
+        known = set(map(id, traced))
+        others = [sample for sample in embedded if id(sample) not in known]
+        size = len(traced) * self.photo_bytes + len(others) * 2 * self.backbone.grid**2 * self.backbone.width
         if size > self.cache.cap:
             logger.warning(
                 "These photos need %.1f GB of cache, more than its cap, so they pass the backbone whenever they are "
@@ -226,10 +190,10 @@ class Encoder:
                 size / 1e9,
             )
             return [], []
-        return [s for s in traced if not self.has(kind, s)], [s for s in others if not self.has("embedding", s)]
+        return [s for s in traced if not self.has("views", s)], [s for s in others if not self.has("embedding", s)]
 
-    def fill(self, traced: Sequence[Sample], embedded: Sequence[Sample], kind: str = "messages") -> None:
+    def fill(self, traced: Sequence[Sample], embedded: Sequence[Sample]) -> None:
         """Encode photos ahead of their use, decoding each batch while the one before is encoded."""
-        for samples, encode in ((traced, self.views if kind == "views" else self.trace), (embedded, self._embeddings)):
+        for samples, encode in ((traced, self.views), (embedded, self._embeddings)):
             for batch, pixels in self.photos.pixels(samples, self.preparation, "Encoding images"):
                 encode(batch, pixels)

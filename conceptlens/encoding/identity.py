@@ -17,7 +17,8 @@ _INCIDENTAL = {"_name_or_path", "architectures", "dtype", "transformers_version"
 
 
 def tensors_digest(tensors: Iterable[torch.Tensor]) -> str:
-    return digest([hashlib.sha256(each.detach().cpu().double().numpy().tobytes()).hexdigest() for each in tensors])
+    contents = (tensor.detach().cpu().double().numpy().tobytes() for tensor in tensors)
+    return digest([hashlib.sha256(content).hexdigest() for content in contents])
 
 
 def _tokenizer_rules(tokenizer: PreTrainedTokenizerBase) -> list[object]:

@@ -1,6 +1,6 @@
 """Concept scores with named axes, and the CHILI model that gives them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -27,12 +27,6 @@ class ConceptScores:
     concepts: Sequence[str]
     kinds: Sequence[str]
     values: torch.Tensor
-
-    @classmethod
-    def of(
-        cls, photos: Sequence[Sample], concepts: Sequence[str], kinds: Mapping[str, torch.Tensor]
-    ) -> "ConceptScores":
-        return cls(photos, concepts, list(kinds), torch.stack([part.float().cpu() for part in kinds.values()], -1))
 
     def __getitem__(self, kind: str) -> torch.Tensor:
         return self.values[..., self.kinds.index(kind)].contiguous()
@@ -119,8 +113,9 @@ class Scorer:
 
         def compute(_rows: list[int]) -> list[torch.Tensor]:
             encoded, batches = self.concepts(concepts), self.encoder.batches(samples, "Scoring concepts")
-            outputs = (self.model.decompose(self.encoder.trace(batch), encoded) for batch in batches)
-            return [torch.cat([torch.stack([read(parts) for read in readers.values()], -1).cpu() for parts in outputs])]
+            outputs = (self.model.decompose(self.encoder.whole(batch).trace, encoded) for batch in batches)
+            kinds = ([read(parts) for read in readers.values()] for parts in outputs)
+            return [torch.cat([torch.stack(batch, -1).cpu() for batch in kinds])]
 
         key = digest(list(readers), list(concepts), [sample.content_hash() for sample in samples])
         [values] = self.encoder.cached(f"scores {self.identity}", [key], compute)

@@ -53,7 +53,8 @@ def placed_reasons(model: ChiliClassifier, data: Data, stated: list[list[int]]) 
     hits: list[bool] = []
     for sample, columns in zip(tqdm(data, "Placing reasons", delay=2, disable=None), stated, strict=True):
         places = [*visible_parts(sample), *sample.regions]
-        if named := {at: place for at in columns if (place := _named(model.config.concepts[at], places))}:
+        spoken_of = {at: _named(model.config.concepts[at], places) for at in columns}
+        if named := {at: place for at, place in spoken_of.items() if place}:
             image = sample.open()
             pairs = zip(named.values(), reason_heatmaps(model, image, list(named)), strict=True)
             hits += [_hit(sample, image, place, heatmap) for place, heatmap in pairs]

@@ -17,6 +17,8 @@ NO_REGIONS = "There are no masks or boxes. Give instance annotations, palette PN
 
 
 class AlignedSegmentation:
+    """Scores each region's heatmap, asked for by its name, against its mask."""
+
     def __init__(self, min_area: float = MIN_AREA) -> None:
         if not 0 <= min_area <= 1:
             raise InputError(f"min_area is a share of the image, from 0 to 1, not {min_area}.")
@@ -28,7 +30,8 @@ class AlignedSegmentation:
         regions = {}
         for name in sample.regions:
             coverage = squared(sample.mask(name, image.size), Image.Resampling.BOX)
-            if (area := coverage.mean()) >= self.min_area and (truth := coverage >= 0.5).any():
+            area, truth = coverage.mean(), coverage >= 0.5
+            if area >= self.min_area and truth.any():
                 regions[name] = truth, next(size for size, bound in _SIZES.items() if area < bound)
         if not regions:
             return

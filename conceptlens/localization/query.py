@@ -43,7 +43,9 @@ class Query:
         if not self.parts:
             return probabilities[self.text]
         parts = torch.stack([part.holds(probabilities) for part in self.parts])
-        return parts.prod(0) if self.text == "AND" else (1 - parts).prod(0) if self.text == "NOT" else _any(parts)
+        if self.text == "OR":
+            return -(-parts).log1p().sum(0).expm1()  # keeps the order of tiny probabilities
+        return parts.prod(0) if self.text == "AND" else 1 - parts[0]
 
     def probability(self, probabilities: Mapping[str, torch.Tensor]) -> torch.Tensor:
         """Concepts count as independent. One that is named twice is still one event: `a AND NOT a` never holds."""
@@ -56,10 +58,6 @@ class Query:
             return probability * there + (1 - probability) * missing
 
         return given([name for name, count in self.mentions.items() if count > 1], dict(probabilities))
-
-
-def _any(probabilities: torch.Tensor) -> torch.Tensor:
-    return -(-probabilities).log1p().sum(0).expm1()  # keeps the order of tiny probabilities
 
 
 def _with_plain_exclusions(text: str) -> str:

@@ -44,6 +44,8 @@ class Selection:
 
 
 class LabelRow(NamedTuple):
+    """The concepts that set one label apart, as the report lists them."""
+
     label: str
     photos: int
     concepts: list[tuple[str, float, float]]  # each with its share of these photos, and of the others
@@ -62,9 +64,6 @@ def concepts_by_label(photos: Iterable[tuple[list[str], torch.Tensor]], names: l
     for label, count in counts.most_common():
         own, others = holding[label] / count, (everywhere - holding[label]) / max(total - count, 1)
         best = (own - others).argsort(descending=True, stable=True)[:_CONCEPTS_PER_LABEL].tolist()
-        rows.append(
-            LabelRow(
-                label, count, [(names[at], float(own[at]), float(others[at])) for at in best if own[at] > others[at]]
-            )
-        )
+        telling = [(names[at], float(own[at]), float(others[at])) for at in best if own[at] > others[at]]
+        rows.append(LabelRow(label, count, telling))
     return rows

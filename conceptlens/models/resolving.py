@@ -79,9 +79,8 @@ def is_ours(source: object) -> bool:
     if not isinstance(source, str | os.PathLike):
         return getattr(getattr(source, "config", None), "model_type", None) in _CLASSES
     name = os.path.expanduser(source)  # noqa: PTH111
-    return (
-        any(Path(name, stage).is_dir() for stage in FITTED.values()) or _located(name)[1].get("model_type") in _CLASSES
-    )
+    is_fit_folder = any(Path(name, stage).is_dir() for stage in FITTED.values())
+    return is_fit_folder or _located(name)[1].get("model_type") in _CLASSES
 
 
 class Models:

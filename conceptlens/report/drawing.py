@@ -43,7 +43,9 @@ def figure_of(panels: list[tuple[str, Picture, bool]]) -> "Figure":
     from matplotlib.figure import Figure
 
     class Shown(Figure):
-        def _repr_png_(self) -> bytes:  # a notebook shows other figures only once pyplot is in use
+        """A notebook shows other figures only once pyplot is in use."""
+
+        def _repr_png_(self) -> bytes:
             self.savefig(buffer := io.BytesIO(), format="png")
             return buffer.getvalue()
 

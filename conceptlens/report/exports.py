@@ -19,6 +19,8 @@ from conceptlens.storage.tables import table_text
 
 
 class Photo(NamedTuple):
+    """All that an export is told of one photo."""
+
     sample: Sample
     image: Image.Image
     probabilities: list[float]  # of every concept
@@ -29,6 +31,8 @@ class Photo(NamedTuple):
 
 
 class Found(NamedTuple):
+    """A concept that is present in a photo, with its map."""
+
     concept: int  # its place in the list
     probability: float
     heatmap: np.ndarray  # from 0 to 1
@@ -60,6 +64,8 @@ class Export(ABC):
 
 
 class CocoExport(Export):
+    """Instances with polygons and boxes, in COCO's format."""
+
     entry = "coco.json"
     _INFO: ClassVar = {"description": "Model-labelled by conceptlens"}
 
@@ -108,6 +114,8 @@ def _file_name(text: str, taken: set[str]) -> str:
 
 
 class PngExport(Export):
+    """Masks, heatmaps and label maps as files, with an index."""
+
     entry = "png"
 
     def __init__(self, folder: Path, concepts: list[str]) -> None:

@@ -24,6 +24,8 @@ def _picture(photo: Photo) -> dict[str, Any]:
 
 
 class ParquetExport(Export):
+    """One table of photos, embeddings, concepts, labels and predictions."""
+
     entry, draws = "photos.parquet", False
 
     def __init__(self, folder: Path, concepts: list[str]) -> None:

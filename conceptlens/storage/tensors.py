@@ -19,6 +19,8 @@ _SQLITE = {"sqlite_journal_mode": "truncate", "sqlite_mmap_size": 0, "sqlite_syn
 
 
 class _BytesOnly(diskcache.Disk):
+    """A store that never loads a pickle."""
+
     def fetch(self, mode: int, filename: str, value: object, read: bool) -> bytes:
         found = None if mode == diskcache.core.MODE_PICKLE else super().fetch(mode, filename, value, read)
         return found if isinstance(found, bytes) else b""

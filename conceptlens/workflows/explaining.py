@@ -28,12 +28,7 @@ from conceptlens.storage.workspace import workspace
 from conceptlens.workflows.explanation import Explanation
 from modeling_localizer.map_methods import checked_method
 
-
-class _Unset(int):
-    """A default that can be told from the same number given on purpose."""
-
-
-_FROM_CAPTIONS = _Unset(20)
+_FROM_CAPTIONS = 20
 
 
 def _export(explainer: Explainer, exports: list[Export], headings: Headings) -> None:
@@ -60,13 +55,13 @@ def _export(explainer: Explainer, exports: list[Export], headings: Headings) -> 
         logger.info("Exported %d masks: one for each concept that is present in a photo.", count)
 
 
-def _named(data: Data, concepts: Concepts | None, most: int, device: str | None) -> list[str]:
+def _named(data: Data, concepts: Concepts | None, most: int | None, device: str | None) -> list[str]:
     """The user's concepts, or those of the captions. Without any, they are to be discovered."""
-    if most < 1:
+    if most is not None and most < 1:
         raise InputError(f"max_concepts must be 1 or more, not {most}.")
     if concepts is None:
-        return commonest_concepts(data, most, device)
-    if most is not _FROM_CAPTIONS:
+        return commonest_concepts(data, most or _FROM_CAPTIONS, device)
+    if most is not None:
         logger.warning("All the concepts that you named are used: --max-concepts limits only those that are found.")
     return read_concepts(concepts)
 
@@ -81,7 +76,7 @@ def explain(
     method: str | None = None,
     export: str | Iterable[str] | None = None,
     template: str | None = None,
-    max_concepts: int = _FROM_CAPTIONS,
+    max_concepts: int | None = None,
     strict: bool = False,
     device: str | None = None,
     dtype: Dtype = None,
@@ -129,7 +124,7 @@ def explain(
         result.bind(data, scorer, method)
         if discovered := not names:
             index = PhotoIndex(scorer, spread(data, LOOKED_AT), images, space.journal)
-            result.concepts = names = discover(index, USUAL_COUNT if max_concepts is _FROM_CAPTIONS else max_concepts)
+            result.concepts = names = discover(index, max_concepts or USUAL_COUNT)
             if space.processes.is_main:
                 logger.info("Discovered %d concepts: %s.", len(names), ", ".join(names))
         explainer = Explainer(scorer, names, method, ResumablePass(images, data, space.journal))

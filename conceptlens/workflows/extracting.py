@@ -18,7 +18,7 @@ from conceptlens.models.resolving import Dtype, ModelLike, Models
 from conceptlens.storage.processes import pick_device
 from conceptlens.storage.workspace import CONCEPTS, PHRASES, VOCABULARY, Products, refuse_to_replace, workspace
 from modeling_celf import CelfExtractor
-from modeling_common.region_words import REGION_WORDS
+from modeling_common.lexicon import REGION_WORDS
 
 
 @dataclass

@@ -28,6 +28,8 @@ class Alignment(NamedTuple):
 
 @dataclass(frozen=True)
 class _Figure:
+    """A digit or a template, in the forms that matching needs."""
+
     points: np.ndarray  # complex, about the centroid, y upwards
     canvas: np.ndarray
     distance: np.ndarray

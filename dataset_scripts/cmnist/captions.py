@@ -23,6 +23,8 @@ _USER = (
 
 
 class _Clause(NamedTuple):
+    """The ways in which a caption can say one concept."""
+
     predicate: str
     bare: str | None  # the noun phrase alone, where it can follow "with"
     adjective: str | None  # where it can stand before the noun

@@ -147,8 +147,9 @@ class SCS(evaluate.Metric):
         if judge is not None:
             links = strict_links(samples, links, partial(judge.opposed, batch_size=batch_size))
 
-        precision = _share(sum(len({i for i, _ in pairs}) for pairs in links), sum(map(len, predictions)))
-        recall = _share(sum(len({j for _, j in pairs}) for pairs in links), sum(map(len, references)))
+        right = sum(len({prediction for prediction, _ in pairs}) for pairs in links)
+        found = sum(len({reference for _, reference in pairs}) for pairs in links)
+        precision, recall = _share(right, sum(map(len, predictions))), _share(found, sum(map(len, references)))
         result: dict[str, Any] = {
             "precision": precision,
             "recall": recall,

@@ -65,7 +65,7 @@ def test_taking_a_thing_away_is_measured_against_a_region_elsewhere(farm, model)
         (lambda t: t.rename(columns={"prediction": "Predicted Label"}), {}),
         (lambda t: t.rename(columns={"label": "true_label", "prediction": "label"}).assign(score="0,75"), {}),
         (lambda t: t.rename(columns={"label": "y_true", "prediction": "y_pred"}), {}),
-        (lambda t: t.rename(columns={"prediction": "said"}), {"prediction_column": "WeakLabels"}),
+        (lambda t: t.rename(columns={"prediction": "said"}), {"prediction_column": "Said"}),
         (lambda t: t.assign(prediction=" " + t.prediction.str.upper(), confidence="75 %"), {}),
         (lambda t: t.assign(prediction=(t.prediction == "hen") * 1.0), {"classes": "duck,hen"}),
         (lambda t: t.assign(label=(t.label == "hen") * 1), {"classes": np.array(["duck", "hen"])}),

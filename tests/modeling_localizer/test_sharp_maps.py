@@ -146,7 +146,7 @@ print([found["probability"], float(found["heatmap"].mean())])
 @pytest.mark.pretrained
 def test_the_default_model_outlines_a_small_thing_and_a_large_one():
     pipe = ConceptLocalizationPipeline(conceptlens.load_chili(device="cpu"), device="cpu")
-    cat, nose = pipe(photos.chelsea(), ["cat", "nose"], method="sharp")
+    cat, nose, eyes = pipe(photos.chelsea(), ["cat", "nose", "eye"])
     assert cat["mask"][20:280, 60:360].mean() > 0.95
-    assert nose["mask"][240, 262]
-    assert nose["mask"].mean() < 0.04
+    assert nose["mask"][240, 262] and nose["mask"].mean() < 0.1  # it takes in the muzzle
+    assert eyes["mask"][112, 172] and eyes["mask"][135, 318] and eyes["mask"].mean() < 0.06

@@ -161,7 +161,7 @@ def test_another_tokenizer_gets_nothing_from_the_cache_or_a_stage(shapes, siglip
     torch.testing.assert_close(second, first[[1, 0, 2, 3]])
 
 
-def test_newer_code_redoes_a_released_folder_and_its_edits_stay(tmp_path, monkeypatch, caplog):
+def test_newer_code_redoes_a_released_folder_and_keeps_edits_of_unknown_origin_beside_it(tmp_path, monkeypatch, caplog):
     with tarfile.open(Path(__file__).parents[1] / "compatibility" / "format-1-trained.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
@@ -169,8 +169,8 @@ def test_newer_code_redoes_a_released_folder_and_its_edits_stay(tmp_path, monkey
     assert conceptlens.evaluate(shapes, "fitted/classifier")["left_out"] == {"train": 34, "validation": 7}
     Path("fitted/vocabulary.json").write_text(EDITED)
     assert kept_stages(caplog, lambda: conceptlens.fit(shapes, "fitted", backbone="clip")) == []
-    assert Path("fitted/vocabulary.json").read_text() == EDITED
-    assert conceptlens.predict(shapes, "fitted").concepts.explode().dropna().str.contains("warm|blue crown").all()
+    assert [path.read_text() for path in Path("fitted").glob("vocabulary.edited-*")] == [EDITED]
+    assert len(conceptlens.predict(shapes, "fitted")) == 48
 
 
 def test_edits_outlast_code_that_builds_another_vocabulary(shapes, siglip, tmp_path, monkeypatch):

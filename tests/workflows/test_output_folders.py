@@ -25,7 +25,7 @@ def explain(data, out, siglip, **options):
     return conceptlens.explain(data, out, concepts="beak", model=siglip, method="raw", **options)
 
 
-@pytest.mark.parametrize("name", ["errors.py", "views.py", "model.safetensors", "backbone/a.bin", "guide/a.bin"])
+@pytest.mark.parametrize("name", ["errors.py", "localizer.py", "model.safetensors", "backbone/a.bin", "guide/a.bin"])
 @pytest.mark.parametrize("command", ["teach", "calibrate"])
 def test_a_model_is_refused_a_folder_with_the_users_files_before_any_loads(command, name, coco, tmp_path, capsys):
     (path := tmp_path / "out" / name).parent.mkdir(parents=True)

@@ -23,6 +23,8 @@ _KEPT_AUDITS = 4
 
 
 class Auditing:
+    """Runs the tab's audits, and keeps the latest."""
+
     def __init__(self, model: ChiliModel, photos: Data, classifier: ClassifierLike | None) -> None:
         self.model, self.photos, self.classifier = model, photos, classifier
         self._audit = lru_cache(_KEPT_AUDITS)(self._run)

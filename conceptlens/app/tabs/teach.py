@@ -40,6 +40,8 @@ _MARKED = """(part, text) => {
 
 
 class Click(NamedTuple):
+    """A visitor's mark on one photo."""
+
     photo: str  # its digest
     concept: str
     x: float  # as shares of the photo's sides
@@ -71,6 +73,8 @@ def _clicks(text: Any, photos: tuple[Photo, ...]) -> dict[int, Click]:
 
 
 class Teacher:
+    """Teaches a model from a visitor's clicks, and keeps the latest few."""
+
     def __init__(self, models: AppModels) -> None:
         # Not the app's own model: what its owner taught or calibrated is not for visitors to download.
         self.base, self._taught = on_backbone(models.chili.backbone), lru_cache(_KEPT_MODELS)(self._teach)

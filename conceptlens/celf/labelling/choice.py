@@ -12,7 +12,7 @@ from conceptlens.celf.labelling.labellers import ChatLabeller, GivenLabels
 from conceptlens.data import Data
 from conceptlens.messages import InputError, logger
 from conceptlens.models.chat import load_chat
-from modeling_common.region_words import REGION_WORDS
+from modeling_common.lexicon import REGION_WORDS
 
 
 def all_region_words(extra: str | Iterable[str] | None, base: Iterable[str] = REGION_WORDS) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from conceptlens.english import english_lexicon
 from modeling_celf.phrase_labeller import PhraseLabeller
-from modeling_common.region_words import REGION_WORDS
+from modeling_common.lexicon import REGION_WORDS
 
 
 def default_labeller(region_words: Iterable[str] = REGION_WORDS) -> PhraseLabeller:

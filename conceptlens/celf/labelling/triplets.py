@@ -3,8 +3,7 @@
 import re
 
 from modeling_celf.words import CLOSED_CLASSES, STOP_WORDS, plain_words, with_plurals
-from modeling_common.lexicon import NEGATIONS
-from modeling_common.region_words import REGION_WORDS
+from modeling_common.lexicon import NEGATIONS, REGION_WORDS
 
 _INSTRUCTION = (
     "Turn the text below into a knowledge graph, in five steps. "

@@ -17,6 +17,8 @@ _MOST_DOUBT = 0.1  # among a few concepts, even a large and real gain is uneven
 
 @dataclass
 class Examples:
+    """The photos of one split, with the concepts that the retriever should find in them."""
+
     samples: list[Sample]
     concepts: list[list[int]]  # for each sample, positions in the vocabulary
     count: int  # the vocabulary's size

@@ -34,6 +34,8 @@ _OVERRULED_SHARE = 0.01
 
 @dataclass(frozen=True)
 class ExtractorRecipe:
+    """The extractor's hyperparameters under one preset."""
+
     schedule: Schedule
     contrastive_weight: float = 1.0
     keyphrase_weights: tuple[float, ...] = (3.0,) * 9 + (1.5,)  # β by epoch; the last one holds from then on
@@ -59,6 +61,8 @@ PRESETS = {
 
 @dataclass
 class LabelledCaption:
+    """A caption with its pseudo-labels."""
+
     sample: Sample
     text: str
     words: list[Word]
@@ -68,6 +72,8 @@ class LabelledCaption:
 
 @dataclass
 class _Example:
+    """One window of a caption, as the extractor trains on it."""
+
     caption: LabelledCaption
     window: Window
     targets: torch.Tensor  # for each word of the window: 1, 0, or -1 where either will do
@@ -96,6 +102,8 @@ def _examples(model: CelfExtractor, captions: Sequence[LabelledCaption]) -> list
 
 
 class _ExtractorObjective(Objective):
+    """The extractor's contrastive and keyphrase losses."""
+
     def __init__(
         self,
         backbone: Backbone,

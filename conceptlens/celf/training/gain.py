@@ -17,7 +17,8 @@ def _f1(found: Phrases, references: Phrases) -> float:
     pairs = [
         ({*map(phrase_key, ours)}, {*map(phrase_key, theirs)}) for ours, theirs in zip(found, references, strict=True)
     ]
-    return 2 * sum(len(a & b) for a, b in pairs) / max(sum(len(a) + len(b) for a, b in pairs), 1)
+    shared = sum(len(first & second) for first, second in pairs)
+    return 2 * shared / max(sum(len(first) + len(second) for first, second in pairs), 1)
 
 
 def gain_over_labeller(

@@ -120,6 +120,8 @@ class _EarlyStopping(TrainerCallback):
 
 
 class _Progress(ProgressCallback):
+    """The Trainer's bar without its logs."""
+
     def on_log(self, *args: Any, **kwargs: Any) -> None:
         """Keep the bar, and drop the dictionaries that the Trainer prints."""
 
@@ -140,6 +142,8 @@ class _Arguments(TrainingArguments):
 
 
 class _Trainer(Trainer):
+    """A Trainer that says why a checkpoint could not be written."""
+
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         try:
             super()._save_checkpoint(*args, **kwargs)

@@ -28,6 +28,8 @@ _WARM_UP_IMAGES, _STATISTICS_IMAGES = 8000, 128
 
 @dataclass(frozen=True)
 class RetrieverRecipe:
+    """The retriever's hyperparameters under one preset."""
+
     alignment: Schedule
     head: Schedule
     graph_weight: float = 0.25
@@ -79,6 +81,8 @@ class TunedFeatures:
 
 
 class _HeadObjective(Objective):
+    """The loss of the retriever's cross-attention head."""
+
     def __init__(self, features: TunedFeatures, training: Examples, validation: Examples) -> None:
         super().__init__()
         self.head, self.features, self.examples, self.held_out = features.model.head, features, training, validation

@@ -13,6 +13,8 @@ from modeling_common.lexicon import COLOURS, MATERIALS
 
 
 class _Matcher:
+    """Finds the entries of a vocabulary that a phrase affirms or denies."""
+
     def __init__(self, vocabulary: Vocabulary, phrases: Sequence[Sequence[str]]) -> None:
         self.vocabulary = vocabulary
         self.by_word: dict[str, list[tuple[str, frozenset[str], str | None]]] = defaultdict(list)
@@ -79,6 +81,8 @@ def mention_counts(phrases: Sequence[Sequence[str]], vocabulary: Vocabulary) -> 
 
     counts = []
     for found in phrases:
-        yes, no = (Counter(name for phrase in found for name in sorted(said(phrase)[side])) for side in (0, 1))
+        stances = list(map(said, found))
+        yes = Counter(name for affirmed, _ in stances for name in sorted(affirmed))
+        no = Counter(name for _, denied in stances for name in sorted(denied))
         counts.append(Counter({**{name: -count for name, count in no.items()}, **yes}))
     return counts

@@ -22,6 +22,8 @@ _SLACK = 0.5  # tools let a box reach a little past the photo
 
 
 class Classes(NamedTuple):
+    """The names of a YOLO set's class numbers."""
+
     names: dict[int, Any]
     poses: bool = False  # whether key points follow each box
 

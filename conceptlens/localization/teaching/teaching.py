@@ -31,7 +31,8 @@ UNCHECKED = "not checked, as no mark could be held out"
 def refuse_to_forget(out: str | Path, kept: Iterable[str]) -> None:
     """Stop if the model in `out` was taught more than the one that is to replace it."""
     known = {name.casefold() for name in kept}
-    if lost := [name for name in saved_config(out).get("taught") or () if name.casefold() not in known]:
+    taught = saved_config(out).get("taught") or ()
+    if lost := [name for name in taught if name.casefold() not in known]:
         raise InputError(
             f"The model in '{out}' was taught {lost[:5]}, which would be lost. Name another --out, or to teach it "
             "more, run `teach` with that folder as --model."

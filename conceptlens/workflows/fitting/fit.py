@@ -66,9 +66,8 @@ def _things(data: Data, plan: Plan) -> list[set[str]] | None:
 def _encode(stages: Stages, plan: Plan, classified: Sequence[Sample]) -> None:
     """Say what is ahead, and pass each photo through the backbone."""
     encoder, processes = stages.scorer.encoder, stages.space.processes
-    kind = "views" if stages.config.scores == DETECTED else "messages"
     retrieved = stages.described.samples if "retriever" in plan.stages else []
-    traced, embedded = encoder.lacking(classified, retrieved, kind)
+    traced, embedded = encoder.lacking(classified, retrieved)
     seconds = estimate_seconds(
         encoder.backbone, stages.config, stages.described, classified, len(traced) + len(embedded)
     )
@@ -76,7 +75,7 @@ def _encode(stages: Stages, plan: Plan, classified: Sequence[Sample]) -> None:
 
     def fill(traced: list[Sample], embedded: list[Sample]) -> None:
         processes.wait()  # all have looked into the cache before any adds to it
-        encoder.fill(traced[processes.index :: processes.count], embedded[processes.index :: processes.count], kind)
+        encoder.fill(traced[processes.index :: processes.count], embedded[processes.index :: processes.count])
         processes.wait()
 
     fill(traced, embedded)
@@ -89,8 +88,12 @@ def _learn_concepts(stages: Stages, plan: Plan, listed: Vocabulary | None, resul
     config, data, named = stages.config, stages.described, stages.config.region_words
     phrases, by_caption = [sample.concepts or [] for sample in data], []
     if "extractor" in plan.stages:
-        if named is None and (named := subject_words([split_words(c.text) for _, c in data.split("train").captions()])):
-            logger.info("The captions all describe: %s. These are no concepts (see --region-words).", ", ".join(named))
+        if named is None:
+            named = subject_words([split_words(caption.text) for _, caption in data.split("train").captions()])
+            if named:
+                logger.info(
+                    "The captions all describe: %s. These are no concepts (see --region-words).", ", ".join(named)
+                )
         named, device = all_region_words(named), str(stages.scorer.model.device)
         labeller = choose_labeller(config.labeller, data, named, config.labeller_url, device)
         result.extractor = stages.extractor(labeller, named)

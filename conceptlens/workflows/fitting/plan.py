@@ -35,6 +35,8 @@ def _has_captions(sample: Sample) -> bool:
 
 @dataclass
 class Plan:
+    """The stages that one `fit` runs."""
+
     stages: list[str]
     known_concepts: bool  # whether DATA's annotations take the captions' place
 
