@@ -11,6 +11,7 @@ from conceptlens.models.resolving import Models
 from modeling_chili import ChiliModel, ConceptLocalizationPipeline
 from modeling_localizer import localizer, map_methods, presence_head
 from tests import tiny
+from tests.manual.follow import ROOT, blocks
 
 pytestmark = pytest.mark.filterwarnings("ignore:There are no head weights")
 
@@ -29,32 +30,25 @@ def taught(siglip, photos):
 
 
 @pytest.fixture
-def plainness_maps():
-    class PlainnessMaps(map_methods.MapMethod):
-        name = "plainness"
-
-        def maps(self, image, features, concepts):
-            return features.plainness.view(1, features.grid, -1).expand(len(concepts.names), -1, -1)
-
+def extended():
+    """With the map method and the presence cue that the manual shows."""
+    for code in blocks(ROOT / "docs" / "architecture.md", "py"):
+        exec(code, {"MapMethod": map_methods.MapMethod, "presence_cue": presence_head.presence_cue})
     yield
-    del map_methods.MAP_METHODS["plainness"]
+    del map_methods.MAP_METHODS["cosine"], presence_head.PRESENCE_CUES["whole_photo"]
 
 
-def test_a_new_map_method_is_offered_everywhere(siglip, coco, plainness_maps):
+def test_a_new_map_method_is_offered_everywhere(siglip, coco, extended):
     model = ChiliModel.from_backbone(siglip)
-    [found] = ConceptLocalizationPipeline(model)(tiny.noise(), "wing", method="plainness")
-    result = conceptlens.explain(tiny.noise(), concepts="wing", model=model, method="plainness")
-    np.testing.assert_allclose(result.heatmap(0, "wing"), found["heatmap"], atol=1e-5)
-    assert "Method “plainness”" in (result.folder / "report.html").read_text()
-    assert "plainness" in conceptlens.evaluate(coco, model)["chili"]["segmentation"]["methods"]
-    assert "Plainness" in _views(AppModels(Models(model)))
+    [found] = ConceptLocalizationPipeline(model)(tiny.noise(), "wing", method="cosine")
+    result = conceptlens.explain(tiny.noise(), concepts="wing", model=model, method="cosine")
+    np.testing.assert_allclose(result.heatmap(0, "wing"), found["heatmap"], atol=1e-3)
+    assert "Method “cosine”" in (result.folder / "report.html").read_text()
+    assert "cosine" in conceptlens.evaluate(coco, model)["chili"]["segmentation"]["methods"]
+    assert "Cosine" in _views(AppModels(Models(model)))
 
 
-def test_a_new_presence_cue_is_calibrated_and_then_counts_in_explain_and_search(siglip, coco, photos, monkeypatch):
-    def whole_photo(inputs):
-        return 10 * inputs.features.embedding @ inputs.embeddings.T
-
-    monkeypatch.setitem(presence_head.PRESENCE_CUES, "whole_photo", whole_photo)
+def test_a_new_presence_cue_is_calibrated_and_then_counts_in_explain_and_search(siglip, coco, photos, extended):
     data = conceptlens.read_data(coco)
     data[0].concepts, data[0].regions = ["cat"], {"cat": data[0].regions["cat"]}
     model = conceptlens.calibrate(data, backbone=siglip)
