@@ -1,7 +1,6 @@
 """All that decides a model's numbers, as one hash. Every key of a cache, a journal or a stage starts from one."""
 
 import hashlib
-import json
 from collections.abc import Iterable
 
 import torch
@@ -23,10 +22,12 @@ def tensors_digest(tensors: Iterable[torch.Tensor]) -> str:
 
 def _tokenizer_rules(tokenizer: PreTrainedTokenizerBase) -> list[object]:
     if backend := getattr(tokenizer, "backend_tokenizer", None):
-        rules = {**json.loads(backend.to_str()), "truncation": None, "padding": None}  # each call sets those two
+        # Parsing a large vocabulary takes seconds. What comes first is truncation and padding, which each call sets.
+        text = backend.to_str()
+        rules = hashlib.sha256(text[text.index('"added_tokens"') :].encode()).hexdigest()
     else:
-        rules = {**tokenizer.get_vocab(), "": getattr(tokenizer, "do_lower_case", None)}
-    return [type(tokenizer).__name__, sorted(rules.items()), tokenizer.pad_token_id, tokenizer.all_special_ids]
+        rules = digest(sorted(tokenizer.get_vocab().items()), getattr(tokenizer, "do_lower_case", None))
+    return [type(tokenizer).__name__, rules, tokenizer.pad_token_id, tokenizer.all_special_ids]
 
 
 def encoder_identity(backbone: Backbone, preparation: ImagePreparation) -> str:
