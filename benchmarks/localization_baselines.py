@@ -19,7 +19,7 @@ _unit = partial(nn.functional.normalize, dim=0)
 
 
 class Pass:
-    """One photo's forward pass with its attention written out, which all rivals and concepts share."""
+    """One photo's forward pass with its attention written out, which all baselines and concepts share."""
 
     @torch.enable_grad()
     def __init__(self, backbone: Backbone, pixels: torch.Tensor, rules: Gradients | None = None) -> None:

@@ -50,10 +50,10 @@ class Classifier:
         given = given.detach().cpu().tolist() if isinstance(given, torch.Tensor) else given
         if isinstance(given, str | Mapping) or not hasattr(given, "__len__") or len(given) != len(images):
             raise InputError(f"The classifier did not give one answer for each of {len(images)} photos. {_RETURNS}")
-        return [_chances(answer, classes) for answer in given]
+        return [_probabilities(answer, classes) for answer in given]
 
 
-def _chances(answer: Any, classes: Sequence[str]) -> Probabilities:
+def _probabilities(answer: Any, classes: Sequence[str]) -> Probabilities:
     answer = answer.tolist() if isinstance(answer, torch.Tensor | np.ndarray | np.generic) else answer
     if isinstance(answer, list | tuple) and len(answer) == 1 and isinstance(answer[0], Real) and len(classes) != 1:
         answer = float(answer[0])

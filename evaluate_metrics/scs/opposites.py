@@ -47,9 +47,10 @@ class OppositeJudge:
         keys = {pair: _key(pair) for pair in pairs}
         new = {key for key in keys.values() if key[0] != key[1] and key not in self._verdicts}
         ordered = sorted(new)
-        probabilities = dict(zip(ordered, self._chances(ordered, batch_size), strict=True))
+        probabilities = dict(zip(ordered, self._probabilities(ordered, batch_size), strict=True))
         unsure = [key for key in ordered if _SURE < probabilities[key] < 1 - _SURE]
-        for key, reverse in zip(unsure, self._chances([(b, a) for a, b in unsure], batch_size), strict=True):
+        reverses = self._probabilities([(b, a) for a, b in unsure], batch_size)
+        for key, reverse in zip(unsure, reverses, strict=True):
             probabilities[key] = (probabilities[key] + reverse) / 2
         self._verdicts.update({key: chance > 0.5 for key, chance in probabilities.items()})
         return {pair for pair, key in keys.items() if key[0] != key[1] and self._verdicts[key]}
@@ -61,7 +62,7 @@ class OppositeJudge:
         self._entailed.update({pair: float(row[self._entailment]) for pair, row in zip(new, rows, strict=True)})
         return [self._entailed[pair] for pair in sentences]
 
-    def _chances(self, pairs: Sequence[Pair], batch_size: int) -> list[float]:
+    def _probabilities(self, pairs: Sequence[Pair], batch_size: int) -> list[float]:
         """For each pair, the probability that the second phrase contradicts the first."""
         sentences = [(_SENTENCE.format(premise), _SENTENCE.format(hypothesis)) for premise, hypothesis in pairs]
         probabilities = self._model.predict(

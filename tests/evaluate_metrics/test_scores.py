@@ -92,7 +92,7 @@ def test_each_phrase_and_pair_is_paid_for_once(scs):
     pairs += [("oak barrel", "Oak barrel"), ("oak barrel", "open garden gate")]
     with (
         patch.object(SentenceTransformer, "encode", autospec=True, side_effect=SentenceTransformer.encode) as encode,
-        patch.object(OppositeJudge, "_chances", autospec=True, side_effect=OppositeJudge._chances) as judge,
+        patch.object(OppositeJudge, "_probabilities", autospec=True, side_effect=OppositeJudge._probabilities) as judge,
     ):
         assert singly(scs, pairs, strict=True) == singly(scs, pairs, strict=True)
     assert sorted(phrase for call in encode.call_args_list for phrase in call.args[1]) == sorted(set(np.ravel(pairs)))
