@@ -15,7 +15,7 @@ _COCO = "--data {data}/coco {backbone}"
 _PEOPLE = "--data {data}/person_parts {backbone}"
 _LLM = "{llm} {llm_url}"
 _TRIPLETS = Path(__file__).parent / "data" / "spurious_triplets.csv"
-_AVX2 = "ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2"
+_AVX2 = "ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2"
 # A job may open with variables, as in a shell. With --backbone, only those run that take one.
 JOBS = {
     "localization": f"localization {_COCO} --work {{work}}",
