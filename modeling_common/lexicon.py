@@ -29,6 +29,7 @@ ATTRIBUTE_FAMILIES = (BASIC_COLOURS, tuple(_MATERIALS), tuple(_PATTERNS))  # the
 BASIC_ATTRIBUTE = _by_word(_COLOURS | _MATERIALS | _PATTERNS)
 # The further words describe in a caption, but as often open a name: "olive tree", "cotton candy". They go unchecked.
 COLOURS = frozenset(_by_word(_COLOURS)) | word_set("cream olive rust ivory lavender")
+AMBIGUOUS_COLOURS = word_set("orange gold silver violet navy")  # alone, each may name a thing
 MATERIALS = frozenset(_by_word(_MATERIALS)) - {"wooden", "metallic"} | word_set("wicker rubber cotton clay")  # nouns
 
 # Words for the picture and its regions, not for what is in it. They are never part of a concept.

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from modeling_common.lexicon import BASIC_ATTRIBUTE, COLOURS, NEGATIONS, SIGN_TEXT
+from modeling_common.lexicon import AMBIGUOUS_COLOURS, BASIC_ATTRIBUTE, COLOURS, NEGATIONS, SIGN_TEXT
 
 _ATTRIBUTE = "|".join(BASIC_ATTRIBUTE)
 COLOUR = "|".join(word for word in BASIC_ATTRIBUTE if word in COLOURS)
@@ -99,6 +99,14 @@ def parse_concept(concept: str) -> Parse:
     parse = Parse(_affirmed(match["affirmed"]) if match["affirmed"] else (), negated)
     understood = negated and not any(_has_negation(phrase.text) for phrase in parse.phrases)
     return parse if understood else literal_parse(concept)
+
+
+def bare_colours(text: str) -> list[str]:
+    """The basic colours of a text that names nothing else, such as "dark red"."""
+    phrase = _noun_phrase(f"{text} thing")
+    if phrase.thing != "thing" or re.sub(f"^{_ARTICLE}", "", text.lower()) in AMBIGUOUS_COLOURS:
+        return []
+    return [word for word in phrase.attributes if word in COLOURS]
 
 
 def remark(concept: str) -> str:

@@ -9,6 +9,8 @@ import torch
 from PIL import Image, ImageOps
 from torch.nn.functional import normalize
 
+from modeling_localizer.colours import kept_to_colours
+from modeling_localizer.concept_grammar import bare_colours
 from modeling_localizer.concept_parser import ParsedConcepts
 from modeling_localizer.edges import follow_edges
 from modeling_localizer.few_shot_probes import LIFT, LOCATION_GRID, probe_logits, with_neighbours
@@ -38,7 +40,7 @@ class SharpMaps(MapMethod):
     def maps(self, image: Image.Image, features: ImageFeatures, concepts: ParsedConcepts) -> Maps:
         if self.preparation.resize == "crop":
             image = ImageOps.fit(image, (min(image.size),) * 2)
-        zero_shot, taught = {}, {}
+        zero_shot, taught, colours = {}, {}, {}
         for at, phrase in enumerate(parse.subject for parse in concepts.parses):
             if phrase and phrase.thing in concepts.taught:
                 taught[at] = self.localizer.probe_column(concepts.taught[phrase.thing])
@@ -46,9 +48,12 @@ class SharpMaps(MapMethod):
                 # An attribute alone would draw the map to anything that it fits: "black bill" to a black body.
                 texts = concepts.stacked([phrase.text, concepts.anchors.get(phrase.text, phrase.thing)])
                 zero_shot[at] = normalize(texts.mean(0), dim=0)
+                colours[at] = bare_colours(phrase.text)
         maps: dict[int, torch.Tensor] = {}
         if zero_shot:
             maps |= zip(zero_shot, self._zero_shot(image, features, torch.stack([*zero_shot.values()])), strict=True)
+        for at in filter(colours.get, zero_shot):  # a colour's name alone draws the map to any plain background
+            maps[at] = kept_to_colours(maps[at], features.rgb, colours[at])
         if taught:
             maps |= zip(taught, self._taught(image, features)[list(taught.values())], strict=True)
         return [maps.get(at, torch.zeros(1, 1)) for at in range(len(concepts.parses))]

@@ -10,6 +10,7 @@ import conceptlens
 from conceptlens.localization.calibration import calibrating, sharpening
 from modeling_chili import ChiliModel, ConceptLocalizationPipeline
 from modeling_localizer import tiling
+from modeling_localizer.concept_grammar import bare_colours
 from modeling_localizer.patch_encoder import PatchEncoder
 from tests import tiny
 
@@ -32,6 +33,28 @@ def with_red_box(size, box):
 def iou(heat, image):
     guess, truth = tiling._enlarged(heat[None], 336, 336)[0] > heat.max() / 2, redness(image, 336)[0][0] > 0.5
     return float((guess & truth).sum() / (guess | truth).sum())
+
+
+@pytest.mark.parametrize(
+    ("concept", "paint", "box"),
+    [("red", "red", 0), ("dark blue", "navy", 0), ("pink", "magenta", 0), ("green", "red", 1), ("crimson", "red", 0)],
+)
+def test_a_colour_alone_is_drawn_on_the_pixels_that_have_it(siglip, concept, paint, box):
+    image, boxes = Image.new("RGB", (200, 200), "white"), [(20, 30, 70, 90), (120, 110, 180, 170)]
+    image.paste(paint, boxes[0])
+    image.paste("green", boxes[1])
+    [found] = ConceptLocalizationPipeline(ChiliModel.from_backbone(siglip))(image, concept)
+    left, top, right, bottom = boxes[box]
+    inside = found["mask"][top:bottom, left:right]
+    assert inside.mean() > 0.5 and inside.sum() > 0.8 * found["mask"].sum()
+
+
+@pytest.mark.parametrize(
+    ("text", "colours"),
+    [("red and white", ["red", "white"]), ("Pale gray", ["grey"]), ("red car", []), ("an orange", []), ("wooden", [])],
+)
+def test_only_colour_words_make_a_bare_colour(text, colours):
+    assert bare_colours(text) == colours
 
 
 def test_a_concepts_map_depends_on_neither_the_list_nor_the_batch(backbone):
