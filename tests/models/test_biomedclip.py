@@ -34,7 +34,7 @@ def converted(folder, settings, state):
     folder.mkdir()
     torch.save(state, folder / "open_clip_pytorch_model.bin")
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": settings}))
-    return conceptlens.load_chili(folder)
+    return conceptlens.load_chili(folder, dtype="float32")
 
 
 def shaken(model):
