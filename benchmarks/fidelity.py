@@ -26,7 +26,7 @@ def photo_figures(scorer: Scorer, data: Data) -> tuple[dict[str, float], np.ndar
     names = sorted({name for sample in data for name in sample.regions})
     concepts, aligned, rows = scorer.encode_concepts(names), AlignedSegmentation(), []
     for sample in data:
-        encoded = scorer.encode_image(image := sample.open())
+        encoded = scorer.localizer.encode_image(image := sample.open())
         output = scorer.model.locate(encoded, concepts)
         rows.append(torch.cat([output.probability, output.object]))
 

@@ -63,7 +63,7 @@ class Maps:
         return self.scorer.embed(concepts) @ self._seen(image).embedding
 
     def __call__(self, image: Image.Image, concepts: list[str]) -> dict[str, list[np.ndarray]]:
-        texts, encoded = self.scorer.embed(concepts), self.scorer.encode_image(image) if self.ours else None
+        texts, encoded = self.scorer.embed(concepts), self.scorer.localizer.encode_image(image) if self.ours else None
         grids = {name: baseline(self._seen(image), texts) for name, baseline in self.baselines.items()}
         maps = {
             name: [self.preparation.lay_over(grid, *image.size)[0] for grid in each] for name, each in grids.items()
@@ -192,7 +192,7 @@ def main() -> None:
         settings = Settings(args.protocol, args.classes, experiments=["segmentation"])
         figures = chili_figures(OutputReader(scorer), data, None, settings)["segmentation"]
     else:
-        ours = [method.name for method in model.localizer.map_methods() if method.localises]
+        ours = [method.name for method in model.localizer.judged_methods()]
         figures = judged(Maps(scorer, ours, {}), data, training, args)
     if args.protocol == "aligned":
         for method, cost in our_costs(model, data).items():

@@ -55,7 +55,7 @@ def photo_figures(scorer: Scorer, data: Data) -> dict[str, Any]:
     confusions = {method: np.zeros(count**2, int) for method in METHODS}
     for sample in data:
         image = sample.open()
-        encoded = scorer.encode_image(image)
+        encoded = scorer.localizer.encode_image(image)
         output = model.score(encoded, everything)
         present = output.present[0].nonzero().flatten().tolist()
         if not (wanted := sorted({*present, *map(names.index, sample.regions)})):

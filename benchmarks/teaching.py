@@ -30,7 +30,7 @@ def drawn_by_lot(data: Data, count: int, seed: int) -> Data:
 
 def pointing(scorers: dict[str, Scorer], data: Data) -> dict[str, Any]:
     def localizer(image: Image.Image, names: list[str]) -> dict[str, Any]:
-        encoded = next(iter(scorers.values())).encode_image(image)
+        encoded = next(iter(scorers.values())).localizer.encode_image(image)
         return {name: list(each.heatmaps(image, names, features=encoded)) for name, each in scorers.items()}
 
     figures = evaluate_pointing(data, localizer, split="all")
@@ -75,7 +75,7 @@ def mask_figures(base: ChiliModel, folder: Path, seeds: range) -> dict[str, Any]
     }
     counts, plain = {name: np.zeros((2, len(names))) for name in scorers}, Scorer(base)
     for sample in held_out(people, None):
-        encoded = plain.encode_image(image := sample.open())
+        encoded = plain.localizer.encode_image(image := sample.open())
         nothing = np.zeros(image.size[::-1], bool)
         truth = np.stack([sample.mask(name, image.size) if name in sample.regions else nothing for name in names])
         for name, scorer in scorers.items():

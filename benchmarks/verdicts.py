@@ -53,7 +53,10 @@ def figures(scorer: Scorer, data: Data) -> dict[str, Any]:
 
     for sample in data:
         image: Image.Image = sample.open()
-        images, areas = scorer.encode_image(image), {name: sample.regions[name]().mean() for name in sample.regions}
+        images, areas = (
+            scorer.localizer.encode_image(image),
+            {name: sample.regions[name]().mean() for name in sample.regions},
+        )
         found.append(probabilities(scorer, images, names))
         large = {name: area for name, area in areas.items() if area >= MIN_AREA}
         if "person" in names and ("person" in large or "person" not in areas):
@@ -64,7 +67,10 @@ def figures(scorer: Scorer, data: Data) -> dict[str, Any]:
                     note(f"German word, {prompt} prompt, {'there' if name in large else 'absent'}", probability)
         if not large:
             continue
-        grey, thing = scorer.encode_image(image.convert("L").convert("RGB")), max(large, key=large.__getitem__)
+        grey, thing = (
+            scorer.localizer.encode_image(image.convert("L").convert("RGB")),
+            max(large, key=large.__getitem__),
+        )
         note("largest thing", found[-1][names.index(thing)])
         note("no largest thing", probabilities(scorer, images, [f"no {thing}"]))
         note("grey photo, largest thing", probabilities(scorer, grey, [thing]))

@@ -17,7 +17,7 @@ from torch import nn
 from transformers.utils import ModelOutput
 
 from modeling_chili.configuration_bottleneck import ChiliClassifierConfig
-from modeling_chili.decomposition import decompose, fold
+from modeling_chili.decomposition import EncodedConcepts, decompose, fold
 from modeling_chili.score_kinds import SCORE_KINDS
 from modeling_common.backbone import Backbone, finite
 from modeling_common.errors import InputError
@@ -88,6 +88,7 @@ class ChiliClassifier(LocalizingModel):
     thresholds: torch.Tensor  # on each logit, for several labels
     class_lifts: torch.Tensor  # (3, classes, concepts): class mean less overall mean of head input, object and context
     text_embeddings: torch.Tensor
+    _encoded: tuple[object, EncodedConcepts] | None = None
 
     def _build(self) -> None:
         super()._build()
@@ -120,12 +121,20 @@ class ChiliClassifier(LocalizingModel):
     def _geometry(cls, backbone: Backbone) -> dict[str, Any]:
         return {**super()._geometry(backbone), "embedding_size": backbone.embedding_size}
 
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._encoded = None
+        super()._load_from_state_dict(*args, **kwargs)
+
     @property
-    def concepts(self) -> ParsedConcepts:
-        """As they were parsed when it was fitted."""
-        own = self.concept_embeddings.float()
-        table = torch.cat([own, self.text_embeddings.float()]) if hasattr(self, "text_embeddings") else own
-        return replace(self._parsed, embeddings=own, text_embeddings=table)
+    def concepts(self) -> EncodedConcepts:
+        """As they were parsed when it was fitted. They are encoded anew only after the weights move, load or train."""
+        state = self.backbone, self.device, self.dtype, self.training
+        if self.training or self._encoded is None or self._encoded[0] != state:
+            with torch.inference_mode(False), torch.set_grad_enabled(self.training):  # a later call may need gradients
+                own = self.concept_embeddings.float()
+                table = torch.cat([own, self.text_embeddings.float()]) if hasattr(self, "text_embeddings") else own
+                self._encoded = state, fold(self.backbone, replace(self._parsed, embeddings=own, text_embeddings=table))
+        return self._encoded[1]
 
     def _save_extras(self, folder: Path) -> None:
         """The same preparation as a stock image processor, for AutoImageProcessor and "image-classification"."""
@@ -251,7 +260,7 @@ class ChiliClassifier(LocalizingModel):
     ) -> ChiliClassifierOutput:
         """`forward` for photos that the localizer has encoded, so that their maps need no second pass."""
         concepts, read = self.concepts, SCORE_KINDS[self.config.scores].read
-        parts = decompose(features.trace, fold(self.backbone, concepts), self.localizer.head_weights)
+        parts = decompose(features.trace, concepts, self.localizer.head_weights)
         if read:
             scores = read(parts)
         else:

@@ -75,7 +75,7 @@ class ChiliModel(LocalizingModel):
     def sharp_maps(self, image: Image.Image, concepts: EncodedConcepts, encoded: ImageFeatures | None = None) -> Maps:
         """Each concept's map of one photo, for `draw` with the method "sharp". `encoded` spares encoding it again."""
         image = open_image(image)
-        encoded = encoded or self.encode_images(self.config.preparation.pixels(image)[None])
+        encoded = encoded or self.localizer.encode_image(image)
         return self.localizer.map_method(BEST_METHOD).maps(image, encoded, concepts)
 
     def draw(self, grid: torch.Tensor, image: Image.Image, method: str = QUICK_METHOD) -> Drawing:

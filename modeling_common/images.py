@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from modeling_common.deep_images import UnsupportedImageError, read_deep_image
 from modeling_common.errors import InputError, ResourceError
@@ -252,6 +252,10 @@ class ImagePreparation:
         """From a backbone's `image_settings`."""
         mean, std = tuple(settings["mean"]), tuple(settings["std"])
         return cls(settings["size"], mean, std, settings["resample"], resize, settings.get("covered", 1))
+
+    def visible(self, image: Image.Image) -> Image.Image:
+        """The part of a photo that the backbone sees, at its own resolution."""
+        return ImageOps.fit(image, (min(image.size),) * 2) if self.resize == "crop" else image
 
     def _square(self, image: Image.Image, resample: int) -> Image.Image:
         if self.resize == "squash":

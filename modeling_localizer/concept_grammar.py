@@ -109,13 +109,18 @@ def bare_colours(text: str) -> list[str]:
     return [word for word in phrase.attributes if word in COLOURS]
 
 
-def remark(concept: str) -> str:
-    """How a concept with a negation is taken; nothing for any other."""
-    parse = parse_concept(concept)
-    if parse.negated:
-        needs = [f"“{phrase.text}” is" for phrase in parse.affirmed[:1]]
-        needs += [f"“{phrase.text}” is not" for phrase in parse.negated]
-        return f"“{concept}” is present where {' and '.join(needs)}."
+def unread_negation(concept: str) -> str:
+    """A warning if a concept in which nothing was parsed as negated still holds a negation."""
     if _has_negation(concept) and not _QUOTE.search(concept):
         return f"The negation in “{concept}” is not understood, so what it denies may be found. Ask for that instead."
     return ""
+
+
+def remark(concept: str) -> str:
+    """How a concept with a negation is taken; nothing for any other."""
+    parse = parse_concept(concept)
+    if not parse.negated:
+        return unread_negation(concept)
+    needs = [f"“{phrase.text}” is" for phrase in parse.affirmed[:1]]
+    needs += [f"“{phrase.text}” is not" for phrase in parse.negated]
+    return f"“{concept}” is present where {' and '.join(needs)}."

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from modeling_common.lexicon import ATTRIBUTE_FAMILIES, singulars
-from modeling_localizer.concept_grammar import NounPhrase, Parse, literal_parse, parse_concept, remark
+from modeling_localizer.concept_grammar import NounPhrase, Parse, literal_parse, parse_concept, unread_negation
 
 Embed = Callable[[list[str]], torch.Tensor]
 
@@ -56,9 +56,10 @@ class ParsedConcepts:
         """A name that was `taught` means what its marks showed, whatever its words."""
         whole, parses = {name.casefold() for name in taught}, []
         for name in names:
-            parses.append(literal_parse(name) if name.casefold() in whole else parse_concept(name))
-            if not (name.casefold() in whole or parses[-1].negated) and remark(name):
-                warnings.warn(remark(name), stacklevel=3)
+            is_taught = name.casefold() in whole
+            parses.append(literal_parse(name) if is_taught else parse_concept(name))
+            if not (is_taught or parses[-1].negated) and (warning := unread_negation(name)):
+                warnings.warn(warning, stacklevel=3)
         parsed = cls(names, parses, embeddings, _numbered(names), embeddings)
         answering = {thing: taught_name(thing, taught) for thing in parsed.things}
         parsed.taught = {thing: name for thing, name in answering.items() if name}

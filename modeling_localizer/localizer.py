@@ -135,6 +135,11 @@ class ConceptLocalizer(nn.Module):
     def encode_images(self, pixel_values: torch.Tensor) -> ImageFeatures:
         return encode_images(self.backbone, pixel_values)
 
+    @torch.no_grad()
+    def encode_image(self, image: Image.Image) -> ImageFeatures:
+        """A batch of one upright photo."""
+        return self.encode_images(self.config.preparation.pixels(image)[None])
+
     def encode_view(self, view: Image.Image) -> ImageFeatures:
         """All of a tile or a crop, however the model prepares whole photos."""
         return self.encode_images(ImagePreparation.of(self.backbone.image_settings).pixels(view)[None])
@@ -270,6 +275,18 @@ class ConceptLocalizer(nn.Module):
         default = self.map_method()
         others = [name for name in MAP_METHODS if name not in (default.name, SharpMaps.name)]
         return [default, *map(self.map_method, others)]
+
+    def judged_methods(self, patch_level: bool = False) -> list[MapMethod]:
+        """Those whose maps are held against masks. `patch_level` keeps to the ones on the backbone's own grid."""
+        if patch_level:
+            return [kind(self) for kind in MAP_METHODS.values() if kind.localises and kind.patch_level]
+        return [method for method in self.map_methods() if method.localises]
+
+    def quick_heatmaps(
+        self, image: Image.Image, features: ImageFeatures, concepts: ParsedConcepts
+    ) -> Iterator[Drawing]:
+        """For rough regions in many photos: the best `heatmaps` that need no further encoding."""
+        return self.heatmaps(image, features, concepts, QUICK_METHOD)
 
     def heatmaps(
         self,

@@ -14,6 +14,7 @@ from modeling_common.images import ImagePreparation, open_image
 from modeling_localizer.concept_parser import ParsedConcepts
 from modeling_localizer.edges import follow_edges
 from modeling_localizer.image_features import ImageFeatures
+from modeling_localizer.patch_grids import as_squares, resized
 
 if TYPE_CHECKING:
     from modeling_localizer.localizer import ConceptLocalizer
@@ -22,7 +23,7 @@ Drawing = tuple[np.ndarray, np.ndarray]  # a heatmap and its mask
 Maps = Sequence[torch.Tensor] | torch.Tensor  # a square for each concept
 MAP_METHODS: dict[str, type["MapMethod"]] = {}
 BEST_METHOD, QUICK_METHOD = "sharp", "refined"
-_DRAWING_BATCH, _BLANK = 32, 1e-6
+_DRAWING_BATCH, _BLANK, _CACHED_SIDE = 32, 1e-6, 224
 
 
 class MapMethod(ABC):
@@ -33,6 +34,7 @@ class MapMethod(ABC):
     title: ClassVar[str] = ""  # of its pictures there; by default, its name
     patch_level: ClassVar[bool] = True  # whether its maps have a value for each of the backbone's patches
     localises: ClassVar[bool] = True  # whether `evaluate` holds its maps against masks
+    gives_probabilities: ClassVar[bool] = False  # otherwise its maps have no scale of their own
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -55,8 +57,15 @@ class MapMethod(ABC):
         return (self.preparation.lay_over(square, *onto.size) for square in maps)
 
     def to_unit_range(self, heatmap: np.ndarray) -> np.ndarray:
-        """By default, maps have no scale of their own."""
+        if self.gives_probabilities:
+            return heatmap
         return (heatmap - heatmap.min()) / (heatmap.max() - heatmap.min() or 1)
+
+    def compact(self, square: torch.Tensor) -> torch.Tensor:
+        """One of its maps as it is cached, from which a thumbnail can still be drawn."""
+        if self.patch_level:
+            return square.cpu().clone()
+        return as_squares(resized(square.flatten(), _CACHED_SIDE)).half()
 
 
 def checked_method(name: str) -> str:
@@ -78,7 +87,7 @@ def cut_near_peak(
 class RefinedMaps(MapMethod):
     """The probability that a patch shows the concept, enlarged along the photo's edges."""
 
-    name, view = QUICK_METHOD, "Raw and refined"
+    name, view, gives_probabilities = QUICK_METHOD, "Raw and refined", True
 
     def maps(self, image: Image.Image, features: ImageFeatures, concepts: ParsedConcepts) -> Maps:
         return self.localizer.refined_maps(features, concepts)[0]
@@ -90,6 +99,3 @@ class RefinedMaps(MapMethod):
         for batch in torch.stack(list(maps)).detach().float().cpu().split(_DRAWING_BATCH):
             enlarged = follow_edges(batch.logit(1e-7), colours).sigmoid()
             yield from cut_near_peak(enlarged, self.preparation, onto, self.localizer.config.fitted.mask_share, _BLANK)
-
-    def to_unit_range(self, heatmap: np.ndarray) -> np.ndarray:
-        return heatmap

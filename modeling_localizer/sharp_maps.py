@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch.nn.functional import normalize
 
 from modeling_localizer.colours import kept_to_colours
@@ -32,14 +31,13 @@ def _enlarged(logits: torch.Tensor, colours: torch.Tensor) -> torch.Tensor:
 class SharpMaps(MapMethod):
     """Large photos are tiled, and small things are seen again from close by."""
 
-    name, patch_level = BEST_METHOD, False
+    name, patch_level, gives_probabilities = BEST_METHOD, False, True
 
     def load(self) -> str:
         return self.localizer.patch_encoder.identity.fingerprint
 
     def maps(self, image: Image.Image, features: ImageFeatures, concepts: ParsedConcepts) -> Maps:
-        if self.preparation.resize == "crop":
-            image = ImageOps.fit(image, (min(image.size),) * 2)
+        image = self.preparation.visible(image)
         zero_shot, taught, colours = {}, {}, {}
         for at, phrase in enumerate(parse.subject for parse in concepts.parses):
             if phrase and phrase.thing in concepts.taught:
@@ -99,6 +97,3 @@ class SharpMaps(MapMethod):
 
     def draw(self, maps: Maps, onto: Image.Image) -> Iterator[Drawing]:
         return cut_near_peak(maps, replace(self.preparation, covered=1), onto, MASK_SHARE, MASK_FLOOR)
-
-    def to_unit_range(self, heatmap: np.ndarray) -> np.ndarray:
-        return heatmap

@@ -10,7 +10,6 @@ from conceptlens.auditing.edits import grown
 from conceptlens.auditing.trials import recognised, spoken
 from conceptlens.data.pictures import thumbnail
 from conceptlens.encoding import PhotoIndex
-from modeling_localizer.map_methods import QUICK_METHOD
 from modeling_localizer.presence import PRESENT_FROM
 
 _SIDE, _PERSON = 448, "person"
@@ -36,7 +35,7 @@ class Regions:
     def _drawn(self, row: int, concept: str) -> tuple[np.ndarray, np.ndarray]:
         """The best maps would take five times as long, and the margin would blunt them anyway."""
         encoded = self.scorer.encoder.whole([self.evidence.cases[row].sample])
-        return next(self.scorer.heatmaps(self.photo(row), [concept], QUICK_METHOD, encoded))
+        return next(self.scorer.localizer.quick_heatmaps(self.photo(row), encoded, self.scorer.parsed([concept])))
 
     def of(self, row: int, concept: str) -> np.ndarray:
         return grown(self._drawing(row, concept)[1])

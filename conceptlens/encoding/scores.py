@@ -73,10 +73,6 @@ class Scorer:
         """For both."""
         return fold(self.model.backbone, self.parsed(concepts))
 
-    @torch.no_grad()
-    def encode_image(self, image: Image.Image) -> ImageFeatures:
-        return self.localizer.encode_images(self.model.config.preparation.pixels(image)[None])
-
     def heatmaps(
         self,
         image: Image.Image,
@@ -86,7 +82,8 @@ class Scorer:
         onto: Image.Image | None = None,
     ) -> Iterator[Drawing]:
         """The localizer's, for concepts by name."""
-        return self.localizer.heatmaps(image, features or self.encode_image(image), self.parsed(concepts), method, onto)
+        features = features or self.localizer.encode_image(image)
+        return self.localizer.heatmaps(image, features, self.parsed(concepts), method, onto)
 
     def detector_inputs(self, samples: Sequence[Sample], concepts: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
         """What detectors read of many photos. Cached as a whole too."""

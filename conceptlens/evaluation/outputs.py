@@ -15,7 +15,7 @@ from modeling_chili.decomposition import EncodedConcepts
 from modeling_common.backbone import ImageTrace
 from modeling_localizer.image_features import ImageFeatures
 from modeling_localizer.localizer import ConceptLocalizer
-from modeling_localizer.map_methods import MAP_METHODS, Drawing, MapMethod, Maps
+from modeling_localizer.map_methods import Drawing, MapMethod, Maps
 
 _LARGEST_DRAWING = 640  # maps are judged at 224 pixels, so larger photos would only cost time
 
@@ -51,14 +51,14 @@ class PhotoOutputs:
         return method.maps(self.image, self.features, self.concepts.select([self.columns[name] for name in concepts]))
 
     def grids(self, _image: Image.Image, concepts: list[str]) -> dict[str, np.ndarray]:
-        methods = [kind(self.localizer) for kind in MAP_METHODS.values() if kind.localises and kind.patch_level]
+        methods = self.localizer.judged_methods(patch_level=True)
         return {method.name: torch.stack([*self._maps(method, concepts)]).cpu().numpy() for method in methods}
 
     def drawings(self, _image: Image.Image, concepts: list[str]) -> dict[str, list[Drawing]]:
         onto = self.image
         if max(onto.size) > _LARGEST_DRAWING:
             onto = ImageOps.contain(onto, (_LARGEST_DRAWING, _LARGEST_DRAWING))
-        methods = [method for method in self.localizer.map_methods() if method.localises]
+        methods = self.localizer.judged_methods()
         return {method.name: list(method.draw(self._maps(method, concepts), onto)) for method in methods}
 
 

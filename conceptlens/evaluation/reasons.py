@@ -42,10 +42,8 @@ def _hit(sample: Sample, image: Image.Image, place: str, heatmap: np.ndarray) ->
     return bool(sample.mask(place, image.size)[int(peak[1]), int(peak[0])])
 
 
-@torch.no_grad()
 def reason_heatmaps(model: ChiliClassifier, image: Image.Image, columns: list[int]) -> list[np.ndarray]:
-    features = model.localizer.encode_images(model.config.preparation.pixels(image)[None])
-    return [heatmap for heatmap, _ in model.heatmaps(image, features, columns)]
+    return [heatmap for heatmap, _ in model.heatmaps(image, model.localizer.encode_image(image), columns)]
 
 
 def placed_reasons(model: ChiliClassifier, data: Data, stated: list[list[int]]) -> dict[str, Any] | None:

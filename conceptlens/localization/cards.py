@@ -9,10 +9,7 @@ from conceptlens.data import Sample
 from conceptlens.data.pictures import Picture, thumbnail
 from conceptlens.encoding import Scorer
 from conceptlens.storage.keys import digest
-from modeling_localizer.patch_grids import as_squares, resized
 from modeling_localizer.tiling import TILED_FROM
-
-_KEPT_SIDE = 224
 
 
 def untiled(image: Image.Image) -> Image.Image:
@@ -34,9 +31,7 @@ class Cards:
         def compute(rows: list[int]) -> list[torch.Tensor]:
             parsed, features = scorer.parsed([concepts[row] for row in rows]), scorer.encoder.whole([sample])
             maps = self.method.maps(untiled(image) if self.many else image, features, parsed)
-            if self.method.patch_level:
-                return [square.cpu().clone() for square in maps]
-            return [as_squares(resized(square.flatten(), _KEPT_SIDE)).half() for square in maps]
+            return list(map(self.method.compact, maps))
 
         maps = scorer.encoder.cached(self._kind, [f"{sample.content_hash()} {name}" for name in concepts], compute)
         small = thumbnail(image)

@@ -93,7 +93,8 @@ class Explanation:
         """The photo that was last asked about stays encoded."""
         sample = self._sample(image)
         if not self._latest or self._latest[0] is not sample:
-            self._latest = sample, (photo := sample.open()), self._scorer.encode_image(photo)
+            photo = sample.open()
+            self._latest = sample, photo, self._scorer.localizer.encode_image(photo)
         return self._latest
 
     def _drawing(self, image: str | int, concept: str) -> tuple[np.ndarray, np.ndarray]:
@@ -125,15 +126,11 @@ class Explanation:
         names, small = read_concepts(concepts), thumbnail(photo, _PLOT_SIDE)
         probabilities = scorer.localizer.presence(encoded, scorer.parsed(names))[0].tolist()
         drawn = zip(names, probabilities, scorer.heatmaps(photo, names, self._method, encoded, small), strict=True)
-        panels = [
-            (
-                f"{name}: {verdict(probability)}, {probability:.0%}",
-                Picture(small, *maps),
-                verdict(probability) == "absent",
-            )
-            for name, probability, maps in drawn
-        ]
-        return figure_of([(sample.name, Picture(small), False), *panels])
+        panels = [(sample.name, Picture(small), False)]
+        for name, probability, maps in drawn:
+            said = verdict(probability)
+            panels.append((f"{name}: {said}, {probability:.0%}", Picture(small, *maps), said == "absent"))
+        return figure_of(panels)
 
     def _repr_html_(self) -> str:
         return inline_page(self.folder / "report.html")

@@ -132,7 +132,7 @@ def test_the_parquet_table_opens_and_can_be_pushed(farm, model, tmp_path, comman
     assert rows[0]["image"].tobytes() == photo.tobytes() and rows[0]["confidence"] == 0.75
     output = model(**model.processor(images=[photo], concepts=["sea"]))
     assert rows[0]["p_sea"] == pytest.approx(float(output.probability), rel=0.1)
-    embedding = Scorer(model).encode_image(photo).trace.embedding[0]
+    embedding = model.localizer.encode_image(photo).trace.embedding[0]
     np.testing.assert_allclose(rows[0]["embedding"], embedding, atol=1e-3)
     pushed = conceptlens.push_to_hub(tmp_path / "out", "someone/photos", dry_run=True)
     assert (pushed.repo_type, set(pushed.files)) == ("dataset", {"README.md", "photos.parquet"})

@@ -32,6 +32,21 @@ def test_the_head_reads_chilis_object_scores(fitted, backbone):
     assert ours.loss.item() == pytest.approx(-ours.probabilities[:, 1].log().mean().item(), abs=1e-5)
 
 
+def test_its_concepts_are_encoded_once_and_follow_its_weights(fitted):
+    model = ChiliClassifier.from_model(fitted.classifier)
+    photos = pixels(model, NEW)
+    with torch.inference_mode():
+        first, concepts = model(photos).concept_scores, model.concepts
+    model(photos.clone().requires_grad_()).logits.sum().backward()
+    assert model.concepts is concepts
+    model.load_state_dict({"concept_embeddings": model.concept_embeddings.flip(0)}, strict=False)
+    torch.testing.assert_close(model(photos).concept_scores, first.flip(1))
+    model.train().backbone.requires_grad_()
+    assert model.concepts.directions.requires_grad
+    model.eval().backbone.requires_grad_(False)
+    assert not model.concepts.directions.requires_grad
+
+
 def test_contributions_and_the_base_value_give_the_logit(pipe):
     first, second = pipe(NEW)
     assert (first["label"], first["labels"], second["label"]) == ("Jay", ["Jay"], "Jay")

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 
 from conceptlens.data import Sample
 from conceptlens.encoding import PhotoPass, Scorer
@@ -81,14 +81,13 @@ def _add(
 @torch.no_grad()
 def teach_from(scorer: Scorer, names: list[str], support: list[SupportExample], photos: PhotoPass) -> dict[str, str]:
     """Teach `scorer.model`, and return each concept's held-out figure in words."""
-    localizer, crop = scorer.localizer, scorer.model.config.resize == "crop"
+    localizer = scorer.localizer
     marked = any(example.points or example.areas for example in support)
     fine_view = localizer.patch_encoder.preparation(LOCATION_GRID)
     coarse_view = ImagePreparation.of({**localizer.backbone.image_settings, "mean": (0, 0, 0), "std": (1, 1, 1)})
 
     def view(sample: Sample) -> Image.Image:
-        image = sample.open()
-        return ImageOps.fit(image, (min(image.size),) * 2) if crop else image
+        return scorer.model.config.preparation.visible(sample.open())
 
     def coarse_features(images: Iterable[Image.Image]) -> torch.Tensor:
         return localizer.encode_patches(
