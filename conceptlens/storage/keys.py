@@ -10,6 +10,7 @@ from conceptlens.version import __version__
 from modeling_common.ownership import file_digest
 
 _ROOT = Path(__file__).parents[2]  # the checkout, or where the wheel is installed
+_SOURCES = (".py", ".txt", ".csv")  # word lists decide results too
 _LIBRARIES = ("torch", "transformers", "pillow")
 _PARTS = (
     "english.py", "data", "models", "encoding", "measures", "celf", "chili", "localization", "bottleneck", "workflows",
@@ -28,5 +29,6 @@ def digest(*parts: object) -> str:
 def code_version(*folders: str) -> str:
     """Our source in `folders`, by default all that computes, and the libraries. Source changes between releases too."""
     places = [_ROOT / folder for folder in folders or _COMPUTING]
-    files = [path for place in places for path in ([place] if place.is_file() else sorted(place.rglob("*.py")))]
+    paths = (path for place in places for path in [place, *sorted(place.rglob("*"))])
+    files = [path for path in paths if path.suffix in _SOURCES and path.is_file()]
     return digest(__version__, list(map(version, _LIBRARIES)), list(map(file_digest, files)))

@@ -63,8 +63,9 @@ def test_an_identity_is_the_same_for_a_copy_and_after_use(backbone, tmp_path):
     assert Encoder(encoder.backbone).identity == encoder_of(tmp_path / "copy").identity == encoder.identity
 
 
-def test_a_change_of_our_source_changes_the_identity(siglip, tmp_path, monkeypatch):
-    (source := tmp_path / "modeling_common" / "backbone.py").parent.mkdir()
+@pytest.mark.parametrize("name", ["backbone.py", "words.txt"])
+def test_a_change_of_our_source_changes_the_identity(siglip, tmp_path, monkeypatch, name):
+    (source := tmp_path / "modeling_common" / name).parent.mkdir()
     monkeypatch.setattr(keys, "_ROOT", tmp_path)
     found = []
     for text in ("one", "two"):
