@@ -114,7 +114,8 @@ def columns_metadata(files: Mapping[str, Path]) -> dict[str, Any]:
     """For a card, from a Parquet file of each variant. datasets 3 cannot read the columns' types from the file."""
     features = {name: Features.from_arrow_schema(pq.read_schema(file)) for name, file in files.items()}
     infos = DatasetInfosDict({name: DatasetInfo(features=each) for name, each in features.items()})
-    infos.to_dataset_card_data(metadata := DatasetCardData())
+    metadata = DatasetCardData()
+    infos.to_dataset_card_data(metadata)
     return metadata.to_dict()
 
 

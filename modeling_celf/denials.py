@@ -160,7 +160,8 @@ class Stances:
 
     def _denied_subject(self, cue: int, start: int) -> None:
         item = self._item(start) if self.texts[start - 1] == "of" else None
-        if self._has_verb(verb := self._skip(item.end if item else start, "PRON")) or self.tags[verb] == "ING":
+        verb = self._skip(item.end if item else start, "PRON")
+        if self._has_verb(verb) or self.tags[verb] == "ING":
             self._denied_verb(cue, verb)
         elif item:  # "shows none of the stripes"
             self._govern(start, Stance("no", cue))

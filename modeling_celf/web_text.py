@@ -98,8 +98,8 @@ class _Markup(HTMLParser):
 
 def _unescaped(text: str) -> Iterator[Edit]:
     for match in _ENTITY.finditer(text):
-        if html.unescape(match[0]) != match[0]:
-            yield *match.span(), html.unescape(match[0])
+        if (plain := html.unescape(match[0])) != match[0]:
+            yield *match.span(), plain
 
 
 def readable(caption: str) -> Readable:

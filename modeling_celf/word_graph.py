@@ -39,7 +39,7 @@ class PhraseStatistics:
     co_occurrence: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
     def adjacency(self, first: str, gap: str, second: str) -> float:
-        """The chance that these successive words form one phrase; for a new pair, that of their gap."""
+        """The probability that these successive words form one phrase; for a new pair, that of their gap."""
         joined, seen = self.gaps.get(gap, (0, 0))
         prior = (joined + (gap == "")) / (seen + 1)
         joined, seen = self.neighbours.get(f"{first}|{gap}|{second}", (0, 0))

@@ -96,7 +96,8 @@ def _tiff(file: IO[bytes], warn: Callable[[str], object]) -> Image.Image | None:
 def _png(file: IO[bytes]) -> Image.Image:
     if not _HAS_DECODERS:
         raise UnsupportedImageError(f"has 16-bit colour, which {_INSTALL}")
-    header = Image.open(io.BytesIO(content := file.read()))
+    content = file.read()
+    header = Image.open(io.BytesIO(content))
     if header.width * header.height > MAX_PIXELS:
         raise Image.DecompressionBombError
     values = imagecodecs.png_decode(content)

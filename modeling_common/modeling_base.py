@@ -18,7 +18,7 @@ from modeling_common.cards import CARD, spared_card
 from modeling_common.configuration_base import BACKBONE_FOLDER, WEIGHTS, WEIGHTS_INDEX, ConceptConfig
 from modeling_common.errors import InputError, ResourceError
 from modeling_common.hub_upload import Destination, logger
-from modeling_common.migration import WEIGHT_NAMES, migrated_config, migrated_image_settings, migrated_name
+from modeling_common.migration import WEIGHT_NAMES, migrated_image_settings, migrated_name
 from modeling_common.model_card import model_card
 from modeling_common.model_upload import LOCAL_BACKBONE, model_upload
 from modeling_common.offline import NO_HUB_KERNELS
@@ -116,7 +116,7 @@ class ConceptModel(PreTrainedModel):
     @classmethod
     def from_model(cls: type[Model], model: "ConceptModel", dtype: torch.dtype | None = None, **settings: Any) -> Model:
         """A loaded model as this class, in another precision or with other settings. The original stays as it is."""
-        old, config = model.backbone, cls.config_class.from_dict(migrated_config(model.config.to_dict()) | settings)
+        old, config = model.backbone, cls.config_class.from_dict(model.config.to_dict(), **settings)
         backbone = old
         if not isinstance(old, Backbone):  # AutoModel's classes are copies of ours, and may be older
             adapter, identity = ADAPTERS[old.model.config.model_type], BackboneIdentity(**vars(old.identity))

@@ -49,7 +49,8 @@ def _in_steps(rows: torch.Tensor, largest: int) -> tuple[torch.Tensor, torch.Ten
     A few channels of a transformer are far larger than the rest, and would leave those no digits. Rotating inputs and
     weights alike spreads them and keeps the product. A step for each row keeps a result free of its batch.
     """
-    blocks = rows.reshape(-1, block := math.gcd(rows.shape[1], _BLOCK))
+    block = math.gcd(rows.shape[1], _BLOCK)
+    blocks = rows.reshape(-1, block)
     # `@` is far slower than oneDNN on AMD's processors.
     rows = torch.ops.mkldnn._linear_pointwise(blocks, _rotation(block), None, "none", [], "").view(rows.shape)
     steps = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=1e-30) / largest
@@ -67,7 +68,8 @@ class _IntegerMatrix:
         """`inputs @ weight.T`."""
         rows = inputs.float().flatten(0, -2)
         whole, steps = torch.empty(rows.shape, dtype=torch.uint8), torch.empty(len(rows), 1)
-        for start in range(0, len(rows), count := _AT_ONCE // rows.shape[1]):
+        count = _AT_ONCE // rows.shape[1]
+        for start in range(0, len(rows), count):
             scaled, steps[start : start + count] = _in_steps(rows[start : start + count], 127)
             whole[start : start + count] = scaled.add_(_ZERO + 0.5)
         return _product(whole, self.packed, self.steps).mul_(steps).view(*inputs.shape[:-1], -1)

@@ -62,7 +62,8 @@ class Guard:
             raise InputError("this app does not use that route")
         body = b""
         async for chunk in request.stream():
-            if len(body := body + chunk) > MAX_REQUEST_BYTES:
+            body += chunk
+            if len(body) > MAX_REQUEST_BYTES:
                 raise InputError(f"it has more than {MAX_REQUEST_BYTES:,} bytes")
         json.loads(body, object_hook=_own_files_only)
         unread: list[Message] = [{"type": "http.request", "body": body}]

@@ -94,7 +94,8 @@ def check_list(names: list[str], most: int, kind: str = "concepts") -> list[str]
         raise Refusal(f"Type some {kind}, with commas between them, as in “beak, wing”.")
     if len(names) > most:
         raise Refusal(f"These are {len(names)} {kind}, and the limit is {most}. Remove some.")
-    if len(longest := max(names, key=len)) > MAX_CONCEPT_CHARACTERS:
+    longest = max(names, key=len)
+    if len(longest) > MAX_CONCEPT_CHARACTERS:
         raise Refusal(f"“{longest[:30]}…” has more than {MAX_CONCEPT_CHARACTERS} characters. Split it with commas.")
     return names
 

@@ -36,7 +36,8 @@ class Auditor:
 
     def __init__(self, index: PhotoIndex, cases: Sequence[Case], concepts: list[str] | None, notes: list[str]) -> None:
         readable = set(map(id, index.samples))
-        require_enough(cases := [case for case in cases if id(case.sample) in readable])
+        cases = [case for case in cases if id(case.sample) in readable]
+        require_enough(cases)
         self.index, self.notes, self.named = index, notes, concepts is not None
         concepts = concepts or _discovered(index, cases)
         probabilities = index.presence(index.scorer.parsed(concepts)).numpy()

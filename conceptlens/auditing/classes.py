@@ -41,7 +41,8 @@ def spellings(labels: Collection[str], names: Collection[str]) -> dict[str, str]
         keyed[_key(label)].add(label)
     found = {}
     for name in names:
-        if len(same := {name} if name in labels else keyed[_key(name)]) == 1:
+        same = {name} if name in labels else keyed[_key(name)]
+        if len(same) == 1:
             [found[name]] = same
     taken = set(found.values())
     for name in names:
@@ -69,7 +70,8 @@ def require_classes(labels: Sequence[str], classes: Sequence[str]) -> None:
 
 def require_answers(labels: Sequence[str], answers: Collection[str]) -> None:
     """`answers` are spelt as the labels already, where they can be."""
-    if len(others := [name for name in answers if name not in labels]) == len(answers):
+    others = [name for name in answers if name not in labels]
+    if len(others) == len(answers):
         raise InputError(
             f"The predictions {_few(answers)} do not match the labels, which are {_few(labels)}. Write both in the "
             "same way, or say which classes the numbers stand for with --classes."

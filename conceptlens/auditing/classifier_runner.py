@@ -83,7 +83,8 @@ class ClassifierRunner:
 
     def answered(self, cases: Sequence[Case], photos: PhotoPass, notes: list[str]) -> list[Case]:
         """The cases with its answers as it gives them, less the judged ones that cannot be read."""
-        work = ResumablePass(photos, samples := [case.sample for case in cases if case.judged], self.journal.another())
+        samples = [case.sample for case in cases if case.judged]
+        work = ResumablePass(photos, samples, self.journal.another())
         work.work(Sample.open, partial(self._answers, samples), "Classifying", self.identity)
         given = {
             id(samples[at]): Answer(*facts)

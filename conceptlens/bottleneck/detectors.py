@@ -34,9 +34,7 @@ class WeakLabels:
 
     def blocks(self, concepts: int) -> Iterator[tuple[slice, torch.Tensor]]:
         """Some of the columns at a time, with their shares as (rows, columns)."""
-        cells = [
-            (row, column, share) for row, weak_labels in enumerate(self.shares) for column, share in weak_labels.items()
-        ]
+        cells = [(row, *cell) for row, shares in enumerate(self.shares) for cell in shares.items()]
         rows, columns, shares = torch.tensor(cells, dtype=torch.float64).reshape(-1, 3).T
         for start in range(0, concepts, _BLOCK):
             matrix = torch.zeros(len(self.rows), min(_BLOCK, concepts - start))

@@ -32,10 +32,8 @@ def explained_answers(
         # A label given wrongly comes first, then one that was missed, then the likeliest of those given.
         priority = (predicted != truth.to(model.device)) * 4 + predicted * 2 + output.probabilities[row]
         attribution = attribute(model, scores, int(priority.argmax()) if label is None else label, _REASONS)
-        image, columns = (
-            thumbnail(sample.open()) if pictures else None,
-            [reason.column for reason in attribution.reasons],
-        )
+        image = thumbnail(sample.open()) if pictures else None
+        columns = [reason.column for reason in attribution.reasons]
         drawn: list[Picture | None] = [None] * len(columns)
         if image and columns:
             drawings = model.heatmaps(sample.open(), scorer.encoder.whole([sample]), columns, image)

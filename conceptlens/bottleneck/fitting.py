@@ -62,7 +62,8 @@ class _Fit:
     def truth_of_reasons(self, mentions: Mentions) -> dict[str, float | None] | None:
         """By what is said of the test photos, of which nothing was learnt."""
         scores, concepts = self.inputs.scores.for_concepts(self.recipe.concepts), self.recipe.concepts
-        if not len((said := mentions.where(test=True).among(scores.photos, concepts)).rows):
+        said = mentions.where(test=True).among(scores.photos, concepts)
+        if not len(said.rows):
             return None
         stated = [
             [concepts[at] for at in row] for row in stated_reasons(self.model, scores[self.inputs.kind][said.rows])
@@ -141,7 +142,8 @@ def fit_classifier(
         model = assembled(scorer, labelled.classes, training, inputs, recipe, head, options.places)
         return _Fit(inputs, recipe, left_out, head, model)
 
-    fit = fitted(training := Training.of(labelled, options.seed), mentions)
+    training = Training.of(labelled, options.seed)
+    fit = fitted(training, mentions)
     model, checks = fit.model, fit.inputs.checks
     facts = {
         "scores": options.kind,

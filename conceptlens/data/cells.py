@@ -49,7 +49,8 @@ def items(cell: Any, separators: str = "") -> list[Any]:
         return sorted(cell, key=str)
     if not isinstance(cell, str):
         return [cell]
-    if _LIST.fullmatch(cell := cell.strip()):
+    cell = cell.strip()
+    if _LIST.fullmatch(cell):
         return [_unquoted(item) for item in re.findall(_ITEM, cell, re.DOTALL)]
     return re.split(f"[{separators}]", cell) if separators else [cell]
 

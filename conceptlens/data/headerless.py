@@ -30,7 +30,8 @@ def spaced_lines(lines: list[tuple[int, str]]) -> list[tuple[int, list[str]]] | 
     """The cells of lines such as `a.jpg oak`. As in CelebA, a count and the other columns' names may stand above."""
 
     def is_row(line: str) -> bool:
-        return bool(match := _SPACED.fullmatch(line)) and is_image_name(match[1])  # type: ignore[index]
+        match = _SPACED.fullmatch(line)
+        return match is not None and is_image_name(match[1])
 
     start = next((at for at, (_, line) in enumerate(lines[:3]) if is_row(line)), None)
     if start is None or not all(is_row(line) or is_image_name(line) for _, line in lines[start : start + 30]):

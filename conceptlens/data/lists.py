@@ -69,7 +69,8 @@ def numbered_lines(lines: list[str]) -> dict[int, str] | None:
 
 def typed_lines(text: str) -> list[str]:
     """Without what people put around a list: comments, bullets, numbers, quotes and commas."""
-    if len(lines := listed_lines(text)) == 1:
+    lines = listed_lines(text)
+    if len(lines) == 1:
         return filled(dotted_entries(lines[0]) or lines[0], ",;\t")
     lines = [line[marker.end() :] if (marker := _MARKER.match(line)) else line for line in lines]
     lines = [line.rstrip(",; \t") for line in (numbered_lines(lines) or dict(enumerate(lines))).values()]

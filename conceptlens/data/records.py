@@ -18,7 +18,8 @@ def _records(document: Any, named: Named) -> list[Any]:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     values = list(document.values())
-    if isinstance(header := document.get("columns"), list) and isinstance(document.get("data"), list):
+    header = document.get("columns")
+    if isinstance(header, list) and isinstance(document.get("data"), list):
         return [
             dict(zip(map(str, header), row, strict=False)) if isinstance(row, list) else row for row in document["data"]
         ]

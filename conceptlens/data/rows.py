@@ -194,7 +194,8 @@ def _names_no_photos(top: list[Row], locate: ImageLocator) -> bool:
 
 
 def samples_from_rows(rows: Iterable[Row], locate: ImageLocator) -> list[Sample]:
-    top = list(islice(rows := iter(rows), _TELLING_ROWS))
+    rows = iter(rows)
+    top = list(islice(rows, _TELLING_ROWS))
     rows = chain(top, rows)
     if _names_no_photos(top, locate):
         rows = (row._replace(cells={**row.cells, "image": None}) for row in rows)

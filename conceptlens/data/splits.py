@@ -83,7 +83,8 @@ def _carve(samples: list[Sample], units: list[list[int]], wanted: list[str], see
         for split in wanted:
             owed[split] += HELD_OUT_SHARE * size
             while len(stratum) > 1 and owed[split] >= len(stratum[-1]) / 2:
-                owed[split] -= len(taken := spares.take(stratum))
+                taken = spares.take(stratum)
+                owed[split] -= len(taken)
                 for index in taken:
                     samples[index].split = split
     spare = [unit for stratum in strata.values() for unit in stratum]

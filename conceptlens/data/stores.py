@@ -116,7 +116,8 @@ def _signature(folder: Path) -> str:
     digest = hashlib.sha256()
     for path in (place / name for place, names in walk(folder) for name in names):
         if path.exists():
-            digest.update(ascii((path, (status := path.stat()).st_size, status.st_mtime_ns)).encode())
+            status = path.stat()
+            digest.update(ascii((path, status.st_size, status.st_mtime_ns)).encode())
     return digest.hexdigest()
 
 

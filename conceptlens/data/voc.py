@@ -57,7 +57,8 @@ def add_outlines(sample: Sample, path: Path, classes: Classes) -> None:
             "List the classes from 0 on, one a line, in class_names.txt beside the folder of images."
         )
     for index in present:
-        if (name := classes[index][0]).strip("_").lower() != "background":
+        name = classes[index][0]
+        if name.strip("_").lower() != "background":
             sample.regions[name] = partial(_class_mask, path, classes, index)
     sample.concepts = list(sample.regions)
 

@@ -51,7 +51,8 @@ class GandelsmanSegmentation:
 
     def add(self, sample: Sample, image: Image.Image, localizer: Method, scorer: Method) -> None:
         foreground = np.any([sample.mask(name, image.size) for name in sample.regions], axis=0)
-        if not (truth := squared(foreground, Image.Resampling.NEAREST) > 0).any():
+        truth = squared(foreground, Image.Resampling.NEAREST) > 0
+        if not truth.any():
             return
         crop = centre_crop(image)
         scores = next(iter(ask(scorer, sample, crop, self.classes, ()).values()))

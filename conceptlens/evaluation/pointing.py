@@ -44,7 +44,8 @@ class PartPointing:
         if not (parts := visible_parts(sample)):
             return
         for method, answers in ask(localizer, sample, image, list(parts), self.by_part).items():
-            self.by_photo[method].append(photo := np.zeros(3))
+            photo = np.zeros(3)
+            self.by_photo[method].append(photo)
             for index, (part, answer) in enumerate(zip(parts, answers, strict=True)):
                 place = peak_place(as_map(answer, sample)[0], image.size)
                 distances = [np.linalg.norm(place - points, axis=1).min() for points in parts.values()]

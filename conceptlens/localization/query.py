@@ -53,7 +53,8 @@ class Query:
         def given(repeated: list[str], known: dict[str, torch.Tensor]) -> torch.Tensor:
             if not repeated:
                 return self.holds(known)
-            probability = known[name := repeated[0]]
+            name = repeated[0]
+            probability = known[name]
             there, missing = (given(repeated[1:], {**known, name: torch.full_like(probability, end)}) for end in (1, 0))
             return probability * there + (1 - probability) * missing
 

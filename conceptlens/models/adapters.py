@@ -25,7 +25,8 @@ def open_adapter(place: str) -> PreTrainedModel | None:
     settings = Path(find_adapter_config_file(place))
     base = json.loads(settings.read_bytes()).get("base_model_name_or_path") or ""
     try:
-        config = AutoConfig.from_pretrained(base := reachable_copy(base))
+        base = reachable_copy(base)
+        config = AutoConfig.from_pretrained(base)
     except (OSError, ValueError) as error:
         raise ResourceError(
             f"The adapter '{place}' was tuned from '{base}', which cannot be opened. Correct base_model_name_or_path "

@@ -121,7 +121,8 @@ class EndpointChat:
         import openai
 
         try:
-            if isinstance(content := self._content(messages) or "", list):
+            content = self._content(messages) or ""
+            if isinstance(content, list):
                 content = "".join(part["text"] for part in content if part["type"] == "text")
             return without_thoughts(content)
         except openai.RateLimitError as error:

@@ -216,7 +216,8 @@ def _refuse_bare_weights(source: str) -> None:
 
 def is_our_classifier(source: ClassifierLike | None) -> bool:
     if isinstance(source, str | os.PathLike):
-        _refuse_bare_weights(name := os.path.expanduser(source))  # noqa: PTH111
+        name = os.path.expanduser(source)  # noqa: PTH111
+        _refuse_bare_weights(name)
         return not is_adapter(name) and is_ours(source)
     return is_ours(source)
 
@@ -232,7 +233,8 @@ def load_classifier(source: ClassifierLike, device: str | None = None) -> Classi
         return _ours(Models(source, device=device).load(ChiliClassifier))  # type: ignore[arg-type]
     if isinstance(source, str | os.PathLike):
         return _opened(os.path.expanduser(source), pick_device(device))  # noqa: PTH111
-    if isinstance(base := getattr(source, "get_base_model", lambda: source)(), PreTrainedModel):  # peft may wrap it
+    base = getattr(source, "get_base_model", lambda: source)()
+    if isinstance(base, PreTrainedModel):  # peft may wrap it
         place = base.name_or_path
         return _of_transformers(source, last_name(place) if Path(place).is_dir() else place)
     if hasattr(source, "pretrained_cfg"):

@@ -45,8 +45,8 @@ def is_converted(backbone: Backbone) -> bool:
 
 def _located(source: str) -> tuple[str, dict[str, Any]]:
     """Where a model lies in transformers' format, and its config."""
-    cause = None
-    if not Path(place := source).is_file():
+    place, cause = source, None
+    if not Path(place).is_file():
         place = reachable_copy(source)
         try:
             config = {**json.loads(Path(cached_file(place, "config.json")).read_bytes())}
@@ -94,7 +94,8 @@ class Models:
         self._loaded: dict[type[ConceptModel], Any] = {}
         for source in sources:
             if isinstance(source, str | os.PathLike):
-                for place in _inside(Path(name := os.path.expanduser(source))) or [name]:  # noqa: PTH111
+                name = os.path.expanduser(source)  # noqa: PTH111
+                for place in _inside(Path(name)) or [name]:
                     self._add(*_located(place))
             elif source is not None and is_ours(source):
                 self._add(source, source.config.to_dict())
@@ -125,15 +126,17 @@ class Models:
             wanted = " or ".join(f"{FITTED[each]}/" for each in (kind, *others))
             raise InputError(f"--model holds {held or 'nothing'}. Name the {wanted} folder that `fit` wrote.")
         if chosen not in self._loaded:
-            self._loaded[chosen] = self._sped_up(self._opened(chosen, *self._found[chosen]), self._found[chosen][0])
+            source, config = self._found[chosen]
+            given = None if isinstance(source, str) else source
+            self._loaded[chosen] = self._sped_up(self._opened(chosen, source, config), given)
         return self._loaded[chosen]
 
-    def _sped_up(self, model: Model, source: str | ConceptModel = DEFAULT_BACKBONE) -> Model:
-        """Whoever loaded a model has chosen its precision, and their own object stays as it is."""
-        wanted = self._named_dtype or (FAST if isinstance(source, str) else None)
+    def _sped_up(self, model: Model, given: ConceptModel | None = None) -> Model:
+        """A model that was `given` loaded has its owner's precision by default, and itself stays as it is."""
+        wanted = self._named_dtype or (FAST if given is None else None)
         backbone = fastest(model.backbone) if wanted == FAST else model.backbone
         if backbone is not model.backbone:
-            model = type(model).from_model(model) if model is source else model
+            model = type(model).from_model(model) if model is given else model
             model.attach(backbone)
         return model
 

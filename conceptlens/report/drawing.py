@@ -46,7 +46,8 @@ def figure_of(panels: list[tuple[str, Picture, bool]]) -> "Figure":
         """A notebook shows other figures only once pyplot is in use."""
 
         def _repr_png_(self) -> bytes:
-            self.savefig(buffer := io.BytesIO(), format="png")
+            buffer = io.BytesIO()
+            self.savefig(buffer, format="png")
             return buffer.getvalue()
 
     across, (width, height) = min(len(panels), _PANELS_ACROSS), panels[0][1].image.size

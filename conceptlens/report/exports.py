@@ -90,7 +90,8 @@ class CocoExport(Export):
 
         pieces = np.asfortranarray(instances(found.mask))
         for number in range(1, pieces.max() + 1):
-            encoded = rle.encode((piece := pieces == number).view(np.uint8))
+            piece = pieces == number
+            encoded = rle.encode(piece.view(np.uint8))
             ids = {"id": len(self.annotations) + 1, "image_id": len(self.images), "category_id": found.concept + 1}
             shape = {"bbox": rle.toBbox(encoded).tolist(), "area": int(rle.area(encoded)), "iscrowd": 0}
             self.annotations.append({**ids, **shape, "segmentation": polygons(piece), "score": found.probability})

@@ -58,7 +58,7 @@ class ParquetExport(Export):
         row |= {"image": _picture(photo), "embedding": photo.embedding, "concepts": present}
         row |= {
             "confidence": photo.answer.confidence,
-            **{f"p_{name}": chance for name, chance in probabilities.items()},
+            **{f"p_{name}": value for name, value in probabilities.items()},
         }
         self._rows.append(row)
         if len(self._rows) == _GROUP_ROWS or sum(len(row["image"]["bytes"]) for row in self._rows) > _GROUP_BYTES:

@@ -48,7 +48,8 @@ def _label_where_free(figure: Figure, points: np.ndarray, names: Sequence[str]) 
         text = figure.axes[0].annotate(
             name[:30], point, (0, 5), textcoords="offset points", ha="center", fontsize=8, parse_math=False
         )
-        if (box := text.get_window_extent(renderer)).count_overlaps(taken):
+        box = text.get_window_extent(renderer)
+        if box.count_overlaps(taken):
             text.remove()
         else:
             taken.append(box)

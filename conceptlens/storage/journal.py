@@ -46,7 +46,8 @@ class Journal:
 
     def begin(self, count: int, *settings: object) -> range:
         """Open the run that has these settings, and return this process's share of its `count` chunks."""
-        self.folder = self.root / (key := digest(code_version(), settings))
+        key = digest(code_version(), settings)
+        self.folder = self.root / key
         resumed = self.folder.is_dir()  # asked before any other process can write
         if set(self.processes.gather((key, count))) != {(key, count)}:
             raise InputError("The processes differ in their data, model or options. Give them all the same ones.")
@@ -58,7 +59,8 @@ class Journal:
 
     def put(self, index: int, chunk: Chunk) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        (partial := self.folder / f"tmp{index}.chunk").write_bytes(seal(chunk.tensors, [chunk.inputs, chunk.facts]))
+        partial = self.folder / f"tmp{index}.chunk"
+        partial.write_bytes(seal(chunk.tensors, [chunk.inputs, chunk.facts]))
         partial.replace(self.folder / f"{index}.chunk")
 
     def get(self, index: int) -> Chunk | None:

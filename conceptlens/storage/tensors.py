@@ -57,7 +57,8 @@ class TensorCache:
         return None if found is None else found[0]["tensor"]
 
     def put(self, key: str, tensor: torch.Tensor) -> None:
-        if len(content := seal({"tensor": tensor})) <= self.cap:
+        content = seal({"tensor": tensor})
+        if len(content) <= self.cap:
             self._try(lambda store: store.set(key, content) and store.cull())
 
     def agreed(self, key: str, compute: Callable[[], torch.Tensor]) -> torch.Tensor:
@@ -66,7 +67,8 @@ class TensorCache:
             made = compute()
             self._try(lambda store: store.add(key, seal({"tensor": made})))
             if (found := self.get(key)) is None:  # a damaged entry is in the way
-                self.put(key, found := made)
+                found = made
+                self.put(key, found)
         return found
 
     def tensors(self, keys: Sequence[str], compute: Callable[[list[int]], Iterable[torch.Tensor]]) -> torch.Tensor:

@@ -44,7 +44,8 @@ def demo_photos() -> Data:
 def run_demo(out: str | Path, *, photos_only: bool = False, backbone: str | None = None, **options: Any) -> None:
     """Explain the photos; then build a small C-MNIST, fit every stage on it, and classify its test images."""
     out = Path(out)
-    explain(photos := demo_photos(), out, model=backbone, **options)
+    photos = demo_photos()
+    explain(photos, out, model=backbone, **options)
     with staged(out / "photos", "demo") as folder:  # for the tutorial
         for sample in photos:
             shutil.copyfile(sample.source, folder / sample.name)

@@ -67,7 +67,8 @@ def extract(
 
     >>> conceptlens.extract("captions.csv", "concepts").vocabulary.names
     """
-    if not (data := read_data(data)).captions():
+    data = read_data(data)
+    if not data.captions():
         raise InputError(f"'{data.name}' has no captions. Add a caption column, or name it with --caption-column.")
     warn_unless_english(data)
     blocked = read_concepts(blocklist) if blocklist else []

@@ -55,7 +55,8 @@ def teach(
     if out is not None:
         ChiliModel.check_destination(out, self_contained)
         if model is None and saved_config(out):
-            logger.info("Adding to the model in '%s'.", model := out)
+            model = out
+            logger.info("Adding to the model in '%s'.", model)
     taught = ChiliModel.from_model(load_chili(model, device=device, dtype=dtype))
     if out is not None:
         refuse_to_forget(out, kept=[*names, *(taught.config.taught or ())])

@@ -52,7 +52,7 @@ class OppositeJudge:
         reverses = self._probabilities([(b, a) for a, b in unsure], batch_size)
         for key, reverse in zip(unsure, reverses, strict=True):
             probabilities[key] = (probabilities[key] + reverse) / 2
-        self._verdicts.update({key: chance > 0.5 for key, chance in probabilities.items()})
+        self._verdicts.update({key: value > 0.5 for key, value in probabilities.items()})
         return {pair for pair, key in keys.items() if key[0] != key[1] and self._verdicts[key]}
 
     def entailment(self, sentences: Sequence[Pair], batch_size: int) -> list[float]:

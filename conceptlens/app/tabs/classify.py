@@ -146,7 +146,8 @@ class Classifier:
         """Of the reasons that the photo has, at its size."""
         if (model := self.model) is None:
             raise Refusal("No classifier is loaded. The Locate tab gives any concept's maps.")
-        cards = self._prediction(model, photo := read_photo(upload), label, chosen)[1]["cards"]
+        photo = read_photo(upload)
+        cards = self._prediction(model, photo, label, chosen)[1]["cards"]
         reasons, image = [reason for reason in cards if not reason.absent], opened(photo)
         small, features, _output, _pictures = self._classified(model, photo)
         drawings = model.heatmaps(small, features, [reason.column for reason in reasons], image)

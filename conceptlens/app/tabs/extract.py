@@ -42,7 +42,8 @@ def _pieces(caption: str, marks: list[tuple[int, int, Any]]) -> list[tuple[str, 
 
 
 def extract(model: CelfExtractor | None, text: Any, batch_size: int = 16) -> Answer:
-    if not (caption := read_text(text)).strip():
+    caption = read_text(text)
+    if not caption.strip():
         raise Refusal("Type a caption, or click an example.")
     if len(caption) > MAX_CAPTION_CHARACTERS:
         raise Refusal(f"This caption has {len(caption):,} characters, and the limit is {MAX_CAPTION_CHARACTERS:,}.")

@@ -21,7 +21,8 @@ _SHOWN, _NEAREST = 24, 4
 
 
 def ranked(model: ChiliModel, photos: Data, text: Any) -> Answer:
-    if not (text := read_text(text)[:MAX_CAPTION_CHARACTERS]).strip():
+    text = read_text(text)[:MAX_CAPTION_CHARACTERS]
+    if not text.strip():
         raise Refusal("Type what to look for, as in “water AND NOT boat”.")
     try:
         query = parse_query(text)

@@ -51,7 +51,8 @@ class Click(NamedTuple):
 def _photos(uploads: Any) -> tuple[Photo, ...]:
     if not isinstance(uploads, list) or not uploads:
         raise Refusal("Upload a few photos of one kind. Five that you mark do well.")
-    if len(photos := tuple(dict.fromkeys(map(read_photo, uploads)))) > MAX_TAUGHT_PHOTOS:
+    photos = tuple(dict.fromkeys(map(read_photo, uploads)))
+    if len(photos) > MAX_TAUGHT_PHOTOS:
         raise Refusal(f"These are {len(photos)} photos, and the limit is {MAX_TAUGHT_PHOTOS}. Remove some.")
     return photos
 
@@ -81,7 +82,8 @@ class Teacher:
 
     def sheet(self, uploads: Any, marks: Any) -> Answer:
         """The photos to click on."""
-        clicks, preparation = _clicks(marks, photos := _photos(uploads)), self.base.config.preparation
+        photos = _photos(uploads)
+        clicks, preparation = _clicks(marks, photos), self.base.config.preparation
         shown = [
             {
                 "name": photo.name,
@@ -111,7 +113,8 @@ class Teacher:
             raise Refusal(str(error)) from error
 
     def _support(self, uploads: Any, marks: Any) -> tuple[tuple[Photo, ...], tuple[Click, ...], ChiliModel]:
-        clicks = tuple(_clicks(marks, photos := _photos(uploads)).values())
+        photos = _photos(uploads)
+        clicks = tuple(_clicks(marks, photos).values())
         if len({click.photo for click in clicks}) < 2:
             raise Refusal("Click the part in at least two photos. Five do well.")
         if len(clicks) > MAX_MARKS or len({click.concept for click in clicks}) > MAX_TAUGHT_PARTS:

@@ -253,6 +253,7 @@ def train_extractor(
         objective = _ExtractorObjective(model.backbone, recipe, examples, held_out, images, lambda: gain()["helps"])
         score = train(objective, len(examples), recipe.schedule, backbone.device, seed, checkpoints)
     model.config.results = {"training captions": len(training), "validation loss": round(-score, 4)}
-    if not (gained := gain())["helps"]:  # so it has no right to overrule the labeller
+    gained = gain()
+    if not gained["helps"]:  # so it has no right to overrule the labeller
         model.config.label_threshold, model.config.new_word_threshold = 0.0, 1.0
     return model.eval(), {"validation_loss": -score, "ungrounded_phrases": dropped, "gain": gained}

@@ -24,7 +24,8 @@ def zero_shot_scores(backbone: Backbone, samples: list[Sample], names: list[str]
 @torch.no_grad()
 def held_out_results(retriever: CelfRetriever, backbone: Backbone, test: Examples, batch_size: int) -> dict[str, Any]:
     """The chief figures also go into the retriever's config, for its card."""
-    if not len(judgeable(truth := test.truth())):
+    truth = test.truth()
+    if not len(judgeable(truth)):
         return {"test": None}
     names, logits = retriever.config.concepts, TunedFeatures(retriever).logits(test, batch_size)
     found = detection_figures(names, truth, logits.numpy(), (logits >= retriever.thresholds.cpu()).numpy())

@@ -51,7 +51,8 @@ def _fields(item: dict[str, Any], known: list[str]) -> dict[str, Any]:
 
 
 def _count(value: Any) -> int:
-    if not re.fullmatch(r"\d+(\.0*)?", text := str(value or 0).strip()):
+    text = str(value or 0).strip()
+    if not re.fullmatch(r"\d+(\.0*)?", text):
         raise InputError(f"{value!r} is not a number of images")
     return int(float(text))
 

@@ -70,7 +70,8 @@ def _samples(path: Path, locate: ImageLocator, left_out: Counter[str]) -> Iterat
         raise InputError(f"'{path}' holds a video's tracks. Export it as CVAT for images 1.1.")
     has_areas = any(root.find(f"image/{tag}") is not None for tag in ("box", "polygon", "ellipse", "mask"))
     for number, image in enumerate(root.findall("image"), 1):
-        with understood(place := f"'{path}', image {number}"):
+        place = f"'{path}', image {number}"
+        with understood(place):
             width, height = map(int, _numbers(image, "width height"))
             drawing, subset, name = (
                 Drawing(place, left_out, (width, height)),

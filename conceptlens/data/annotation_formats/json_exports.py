@@ -16,7 +16,8 @@ from conceptlens.data.text import read_json
 
 def _create_ml(path: Path, locate: ImageLocator, left_out: Counter[str]) -> Iterator[Sample]:
     for number, item in enumerate(read_json(path), 1):
-        with understood(place := f"'{path}', image {number}"):
+        place = f"'{path}', image {number}"
+        with understood(place):
             name, drawing = item.get("imagefilename") or item["image"], Drawing(place, left_out)
             for each in item["annotation" if "annotation" in item else "annotations"]:
                 box = (float(each["coordinates"][key]) for key in ("x", "y", "width", "height"))
@@ -32,7 +33,8 @@ def _fiftyone(path: Path, locate: ImageLocator, left_out: Counter[str]) -> Itera
         return
     classes = document.get("classes")
     for key, said in document["labels"].items():
-        sample, drawing = Sample(key, locate(key)), Drawing(place := f"'{path}', '{key}'", left_out)
+        place = f"'{path}', '{key}'"
+        sample, drawing = Sample(key, locate(key)), Drawing(place, left_out)
         with understood(place):
             for each in said if isinstance(said, list) else [said]:
                 name = each["label"] if isinstance(each, dict) else each

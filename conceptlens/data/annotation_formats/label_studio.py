@@ -87,7 +87,8 @@ def _add_results(sample: Sample, drawing: Drawing, results: list[dict[str, Any]]
 
 def _samples(path: Path, locate: ImageLocator, left_out: Counter[str]) -> Iterator[Sample]:
     for number, task in enumerate(read_json(path), 1):
-        with understood(place := f"'{path}', task {number}"):
+        place = f"'{path}', task {number}"
+        with understood(place):
             paths = (cell for cell in task["data"].values() if isinstance(cell, str) and is_image_name(cell))
             name = next(paths, None) or task["data"]["image"]
             sample, drawing = Sample(name, locate(name)), Drawing(place, left_out)

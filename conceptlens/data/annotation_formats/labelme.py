@@ -20,7 +20,8 @@ def is_labelme(path: Path) -> bool:
 
 def add_labelme(sample: Sample, path: Path, left_out: Counter[str]) -> None:
     document = read_json(path)
-    with understood(place := f"'{path}'"):
+    place = f"'{path}'"
+    with understood(place):
         size = document.get("imageWidth"), document.get("imageHeight")
         drawing = Drawing(place, left_out, (int(size[0]), int(size[1])) if all(size) else None)
         for shape in document["shapes"]:

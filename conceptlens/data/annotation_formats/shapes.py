@@ -55,7 +55,8 @@ def _pasted(piece: Callable[[], np.ndarray], left: int, top: int, size: Size) ->
 
 
 def _union(shapes: list[Shape], size: Size | None, photo: Any, place: str) -> np.ndarray:
-    check_size(*(size := size or open_image(photo).size), place)
+    size = size or open_image(photo).size
+    check_size(*size, place)
     with understood(place):
         return np.logical_or.reduce([shape(size) for shape in shapes])
 
@@ -82,7 +83,8 @@ class Drawing:
 
     def outline(self, name: Any, points: Iterable[Any], relative: bool = False) -> None:
         """A polygon in pixels, or `relative` to the photo's sides."""
-        self._check(path := np.array(points, float).reshape(-1, 2))
+        path = np.array(points, float).reshape(-1, 2)
+        self._check(path)
         if len(path) < 3:
             self.left_out["outline of under three points"] += 1
         else:

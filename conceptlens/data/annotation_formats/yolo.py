@@ -45,7 +45,8 @@ def label_file(photo: Path, resolver: FileResolver) -> Path | None:
 def add_yolo(sample: Sample, path: Path, classes: Classes, left_out: Counter[str]) -> None:
     drawing = Drawing(f"'{path}'", left_out)
     for number, line in filled_lines(read_text(path)):
-        with understood(place := f"'{path}', line {number}"):
+        place = f"'{path}', line {number}"
+        with understood(place):
             kind, *values = map(float, line.split())
             if kind not in classes.names:
                 raise InputError(f"{place}: class {kind:g} has no name. Add it to the list of classes.")
@@ -86,11 +87,8 @@ def read_yolo(path: Path) -> list[Sample] | None:
     files = [file for file in files if file.suffix.lower() in endings and re.search(r"^\W?names:", opening(file), re.M)]
     if not files:
         return None
-    file, resolver, left_out = (
-        min(files, key=lambda file: not file.stem.startswith("data")),
-        FileResolver(),
-        Counter[str](),
-    )
+    file = min(files, key=lambda file: not file.stem.startswith("data"))
+    resolver, left_out = FileResolver(), Counter[str]()
     try:
         document = yaml.load(read_text(file), yaml.BaseLoader)  # so that a class named "no" stays text
     except yaml.YAMLError as error:

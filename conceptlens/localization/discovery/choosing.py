@@ -69,10 +69,8 @@ class Discovery:
         columns = torch.tensor([at for at, kind in enumerate(kinds().values()) if kind in only])
         sorts = [kind for kind in kinds().values() if kind in only]
         probabilities, fits = self.probabilities[list(rows)][:, columns], self._fits[list(rows)][:, columns]
-        odds, sure = (
-            probabilities.logit(1e-6) + fits + torch.tensor([_PRIORS[kind] for kind in sorts]),
-            probabilities >= _SURE,
-        )
+        odds = probabilities.logit(1e-6) + fits + torch.tensor([_PRIORS[kind] for kind in sorts])
+        sure = probabilities >= _SURE
         # Some words, such as "clip art", are found in the patches of any photo. The photo as a whole must agree.
         near_top = torch.tensor([_NEAR_TOP * len(sorts) / (4 if kind == "picture" else 1) for kind in sorts])
         agreed = (sure & (_ranks(fits) < near_top)).sum(0) >= sure.sum(0) / 2
@@ -100,7 +98,8 @@ class Discovery:
 
     def or_likeliest(self, chosen: Sequence[str], count: int) -> list[str]:
         """Without repeats. Where hardly any word can be believed, the likeliest are added."""
-        if len(words := dict.fromkeys(chosen)) < min(_FEWEST, count):
+        words = dict.fromkeys(chosen)
+        if len(words) < min(_FEWEST, count):
             columns, evidence, _ = self._evidence(range(len(self.probabilities)), _PRIORS)
             words |= dict.fromkeys(self._covering(columns, evidence, _FEWEST))
         return list(words)[:count]

@@ -65,7 +65,8 @@ def _support_example(names: list[str], crop: bool, sample: Sample) -> SupportExa
         mask = np.zeros(size[::-1], bool) if isinstance(where, tuple) else where
         if isinstance(where, tuple) and where:
             mask[int(where[1]) : math.ceil(where[3]), int(where[0]) : math.ceil(where[2])] = True
-        if (seen := mask[top : top + height, left : left + width]).any():
+        seen = mask[top : top + height, left : left + width]
+        if seen.any():
             area = np.array(Image.fromarray(seen.astype(np.float32)).resize((_SIDE, _SIDE), Image.Resampling.BOX))
             example.areas[name] = torch.from_numpy(area).maximum(example.areas.get(name, torch.zeros(1)))
         else:

@@ -98,7 +98,8 @@ def _learn_concepts(stages: Stages, plan: Plan, listed: Vocabulary | None, resul
         labeller = choose_labeller(config.labeller, data, named, config.labeller_url, device)
         result.extractor = stages.extractor(labeller, named)
         if "vocabulary" in plan.stages:
-            phrases = phrases_by_image(data, by_caption := stages.phrases(labeller, result.extractor))
+            by_caption = stages.phrases(labeller, result.extractor)
+            phrases = phrases_by_image(data, by_caption)
     elif not plan.known_concepts:
         phrases = labelled_phrases(data, default_labeller())
     if "vocabulary" in plan.stages:
@@ -131,7 +132,8 @@ def _run(data: Data, plan: Plan, config: FitConfig, scorer: Scorer, images: Phot
     data = assign_splits(data, config.seed, _things(data, plan))
     sizes = Counter(sample.split for sample in data)
     logger.info("Splits: %s.", ", ".join(f"{count} {split}" for split, count in sizes.items()))
-    stages = Stages(space, config, scorer, described := data.where(plan.describes))
+    described = data.where(plan.describes)
+    stages = Stages(space, config, scorer, described)
     labelled = labelled_data(data) if "classifier" in plan.stages else None
     if plan.stages != ["classifier"] and not {"train", "validation"} <= described.splits:
         raise InputError(
