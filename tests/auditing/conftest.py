@@ -6,9 +6,10 @@ import pytest
 import torch
 from PIL import Image
 
-from conceptlens.encoding import PhotoIndex, Scorer
+from conceptlens.encoding import PhotoIndex
 from modeling_chili import ChiliModel
 from modeling_common.backbone import Backbone
+from modeling_localizer.localizer import ConceptLocalizer
 
 WATER, GRASS, DUCK, HEN, BALL = (0, 0, 200), (0, 200, 0), (200, 200, 0), (200, 0, 0), (200, 0, 200)
 COLOURS = {"sea": WATER, "ocean": WATER, "meadow": GRASS, "duck": DUCK, "hen": HEN, "ball": BALL}
@@ -63,11 +64,11 @@ def seeing(monkeypatch):
             [[float(where(i, COLOURS.get(name, -99)).any()) for name in concepts.names] for i in images]
         )
 
-    def drawings(_scorer, image, concepts, *_):
-        return ((mask.astype(float), mask) for mask in (where(image, COLOURS[name]) for name in concepts))
+    def drawings(_localizer, image, _features, concepts, *_):
+        return ((mask.astype(float), mask) for mask in (where(image, COLOURS[name]) for name in concepts.names))
 
     monkeypatch.setattr(PhotoIndex, "presence", probabilities)
-    monkeypatch.setattr(Scorer, "heatmaps", drawings)
+    monkeypatch.setattr(ConceptLocalizer, "heatmaps", drawings)
 
 
 @pytest.fixture
