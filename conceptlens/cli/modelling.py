@@ -40,9 +40,11 @@ def explain(parser: ArgumentParser) -> Run:
 
 @command
 def search(parser: ArgumentParser) -> Run:
-    """Rank photos by a query such as "water AND NOT boat"."""
+    """Rank photos by a query such as "water AND NOT boat", or by their likeness to one photo."""
     data_options(parser, "photos", "image")
-    parser.add_argument("query", metavar="QUERY", help="concepts joined by AND, OR, NOT and brackets")
+    parser.add_argument(
+        "query", metavar="QUERY", help="concepts joined by AND, OR, NOT and brackets; or a photo's path"
+    )
     parser.add_argument("--out", required=True, metavar="FILE.csv", help="where the table goes")
     parser.add_argument("--top", type=int, metavar="N", help="the most photos to list (default: all)")
     parser.add_argument("--model", "--backbone", metavar="ID_OR_DIR", help=ANY_BACKBONE)

@@ -121,7 +121,7 @@ class _Parser:
         if not re.search(r"\w|[^\x00-\u201f]", token):
             self.refuse(f"{token} is no concept")
         if is_image_name(token):
-            self.refuse(f"'{token}' names a photo, and a photo is no query")
+            self.refuse(f"'{token}' is no concept. To find photos like it, give `search` that file's right path alone")
         return Query(token)
 
     def until(self, closing: str | None) -> Query:

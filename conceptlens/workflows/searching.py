@@ -1,23 +1,46 @@
-"""`search`: rank photos by a query of concepts."""
+"""`search`: rank photos by a query of concepts, or by their likeness to one photo."""
 
+import os
 from pathlib import Path
 
 import pandas as pd
 import torch
+from PIL import Image
 
-from conceptlens.data import DataLike, read_data
+from conceptlens.data import Data, DataLike, Sample, read_data
+from conceptlens.data.files import is_image_name
 from conceptlens.encoding import PhotoIndex, PhotoPass, Scorer
-from conceptlens.localization.query import parse_query
+from conceptlens.localization.query import Query, parse_query
 from conceptlens.messages import InputError, logger
 from conceptlens.models.resolving import Dtype, ModelLike, load_chili
 from conceptlens.storage.workspace import table_workspace
 from modeling_localizer.presence import PRESENT_FROM
 
 
+def _wanted(query: str | os.PathLike[str] | Query, data: Data) -> Query | Sample:
+    """The photo that the whole query names, on disk or as DATA's results do; otherwise its concepts."""
+    if isinstance(query, Query):
+        return query
+    if not isinstance(query, str | os.PathLike):
+        return parse_query(query)  # which says what a query may be
+    name = os.fspath(query).strip()
+    path = os.path.expanduser(name)  # noqa: PTH111
+    if isinstance(query, os.PathLike) or (is_image_name(name) and os.path.isfile(path)):  # noqa: PTH113
+        return Sample(name, Path(path))
+    named = (sample for sample in data if sample.name == name and is_image_name(name))
+    return next(named, None) or parse_query(name)
+
+
+def _similarities(index: PhotoIndex, example: Image.Image) -> torch.Tensor:
+    """The cosine of each photo's embedding with the example's."""
+    [embedding] = index.scorer.localizer.encode_image(example).embedding.cpu()
+    return torch.stack([other @ embedding for other in index.embeddings()]).clamp(-1, 1).double()
+
+
 @torch.no_grad()
 def search(
     data: DataLike,
-    query: str,
+    query: str | os.PathLike[str] | Query,
     out: str | Path | None = None,
     *,
     top: int | None = None,
@@ -32,7 +55,8 @@ def search(
 
     Args:
         data: Photos, in any form that `read_data` takes.
-        query: Concepts joined by AND, OR, NOT and brackets. Quotation marks keep a name whole.
+        query: Concepts joined by AND, OR, NOT and brackets. Quotation marks keep a name whole. Or one photo's
+            path, which finds the photos like it, with their `similarity` in place of the probability.
         out: A CSV file to write. With it, a killed run resumes and processes share the work.
         top: The most photos to list. The default is all.
         model: Anything that `load_chili` takes.
@@ -44,23 +68,29 @@ def search(
 
     >>> conceptlens.search("new-photos", "water AND NOT (boat OR ship)", top=10)
     """
-    wanted = parse_query(query)
     if top is not None and top < 1:
         raise InputError(f"top must be 1 or more, not {top}.")
-    data, images, names = read_data(data).with_images(), PhotoPass(batch_size, strict), list(wanted.mentions)
+    data, images = read_data(data).with_images(), PhotoPass(batch_size, strict)
+    wanted = _wanted(query, data)
+    asked = wanted if isinstance(wanted, Query) else wanted.open()  # fail before the model loads
     with table_workspace(out, "search", data.sources(), device) as (space, write):
         chili = load_chili(model, device=space.processes.device, dtype=dtype)
-        if space.processes.is_main and not chili.config.calibration:
-            logger.warning(chili.config.calibration_note)
         scorer = Scorer(chili, batch_size, template)
-        concepts = scorer.parsed(names)  # first, so that a bad prompt fails at once
-        index = PhotoIndex(scorer, data, images, space.journal)
-        presence = index.presence(concepts, ranking=True).double()
-        probabilities = wanted.probability(dict(zip(names, presence.T, strict=True)))
-        order = probabilities.argsort(descending=True, stable=True)[:top]
-        rows = list(zip((index.samples[at].name for at in order.tolist()), probabilities[order].tolist(), strict=True))
-        write([["image", "probability"], *([name, f"{probability:.6f}"] for name, probability in rows)])
+        if isinstance(asked, Query):
+            if space.processes.is_main and not chili.config.calibration:
+                logger.warning(chili.config.calibration_note)
+            concepts = scorer.parsed(list(asked.mentions))  # first, so that a bad prompt fails at once
+            index = PhotoIndex(scorer, data, images, space.journal)
+            presence = index.presence(concepts, ranking=True).double()
+            column, values = "probability", asked.probability(dict(zip(concepts.names, presence.T, strict=True)))
+            summary = f"{asked}: likely in {int((values >= PRESENT_FROM).sum())} of {len(values)} images"
+        else:
+            index = PhotoIndex(scorer, data, images, space.journal)
+            column, values = "similarity", _similarities(index, asked)
+            summary = f"Ranked {len(values)} images by their likeness to the photo"
+        order = values.argsort(descending=True, stable=True)[:top].tolist()
+        rows = [(index.samples[at].name, values[at].item()) for at in order]
+        write([["image", column], *([name, f"{value:.6f}"] for name, value in rows)])
         if space.processes.is_main:
-            counts = int((probabilities >= PRESENT_FROM).sum()), len(probabilities), len(images.skipped)
-            logger.info("%s: likely in %d of %d images; skipped %d.", wanted, *counts)
-    return pd.DataFrame(rows, columns=["image", "probability"])
+            logger.info("%s; skipped %d.", summary, len(images.skipped))
+    return pd.DataFrame(rows, columns=["image", column])

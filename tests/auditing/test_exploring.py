@@ -1,6 +1,7 @@
 """Discovery, search and the parquet table, and the cache behind them."""
 
 import shutil
+from pathlib import Path
 from unittest.mock import patch
 
 import datasets
@@ -10,12 +11,15 @@ import pytest
 import torch
 
 import conceptlens
+from conceptlens.app.inputs import Refusal
+from conceptlens.app.tabs.search import ranked
 from conceptlens.cli import main
 from conceptlens.data import samples
 from conceptlens.encoding import Scorer, index
 from conceptlens.localization.discovery import words
 from conceptlens.storage.tensors import TensorCache
 from conceptlens.workflows.demo import demo_photos
+from modeling_common.errors import ConceptlensError
 from tests import tiny
 
 
@@ -45,6 +49,39 @@ def test_search_ranks_by_the_probabilities_of_explain(photos, backbone, tmp_path
     expected = (probabilities.water * (1 - probabilities.boat))[found.image]
     np.testing.assert_allclose(found.probability, expected, atol=1e-5, rtol=0.1)
     assert list(search(photos, backbone, top=3).image) == list(found.image[:3])
+
+
+def test_a_photo_as_the_query_finds_those_like_it(photos, model, siglip, tmp_path, monkeypatch):
+    (outside := tmp_path / "cats and dogs (2)" / "Not One.PNG").parent.mkdir()
+    shutil.copy(photos / "7.png", outside)
+    found = search(photos, model, str(outside))
+    assert list(found) == ["image", "similarity"] and len(found) == 10
+    assert found.image[0] == "7.png" and found.similarity.is_monotonic_decreasing
+    embeddings = model.backbone.trace(model.processor(images=[photos / name for name in found.image]).pixel_values)
+    np.testing.assert_allclose(found.similarity, embeddings.embedding @ embeddings.embedding[0], atol=2e-3)
+    assert search(photos, model, outside).equals(found) and search(photos, model, "7.png").equals(found)
+    monkeypatch.chdir(outside.parent)
+    assert main(["search", str(photos), outside.name, "--out", "alike.csv", "--model", str(siglip), "--top", "2"]) == 0
+    assert list(pd.read_csv("alike.csv").image) == list(found.image[:2])
+
+
+@pytest.mark.parametrize(
+    ("query", "fault"),
+    [
+        ("gone.png", "right path alone"),
+        ("water AND 7.png", "right path alone"),
+        (Path("gone.png"), "does not exist"),
+        ("5-broken.png", "not an image"),
+    ],
+)
+def test_a_photo_that_cannot_be_the_query_is_refused_before_a_model_loads(photos, query, fault):
+    with pytest.raises(ConceptlensError, match=fault):
+        search(photos, "no/such-model", query)
+
+
+def test_the_app_opens_no_path_that_a_visitor_types(photos, model):
+    with pytest.raises(Refusal, match="no concept"):
+        ranked(model, conceptlens.read_data(photos), str(photos / "7.png"))
 
 
 def test_no_command_encodes_what_another_has(farm, backbone, encoded):

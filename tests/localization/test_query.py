@@ -49,7 +49,7 @@ def test_a_query_is_read_as_it_was_meant(typed, read):
         ('"water" "boat"', "AND or OR is missing"),
         ('"water AND boat', "quotation mark"),
         ('"" OR boat', "is no concept"),
-        ("photos/a.PNG", "a photo is no query"),
+        ("photos/a.PNG", "right path alone"),
         ("water, boat", "could mean AND or OR"),
         ("water -boat", "write NOT"),
         ("(" * 5000, "more than 200"),

@@ -29,7 +29,8 @@ def ranked(model: ChiliModel, photos: Data, text: Any) -> Answer:
     except InputError as error:
         raise Refusal(str(error)) from error
     check_list(list(query.mentions), MAX_LOCATED)
-    table, samples = search(photos, text, model=model), {sample.name: sample for sample in photos}
+    table = search(photos, query, model=model)  # parsed, so that no visitor's text is taken for a path
+    samples = {sample.name: sample for sample in photos}
     best = [{**row, "verdict": verdict(row["probability"])} for row in table[:MAX_RANKED].to_dict("records")]
     likely = int((table.probability >= PRESENT_FROM).sum())
     cards = [
