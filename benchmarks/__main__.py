@@ -25,6 +25,7 @@ JOBS = {
     "refinement": f"refinement {_COCO} --work {{work}}",
     "presence": f"presence {_COCO} --work {{work}}",
     "verdicts": f"verdicts {_COCO}",
+    "false_presence": "false_presence --data {data} {backbone}",
     "detection_coco": f"detection {_COCO}",
     "detection_cub": "detection --data {data}/cub {backbone}",
     "detection_spurious": "detection --data {spurious} --triplets {triplets} --template {shape} {backbone}",

@@ -20,8 +20,8 @@ from conceptlens.data import read_data
 from conceptlens.data.splits import assign_splits
 from conceptlens.encoding import Scorer
 from conceptlens.english import english_lexicon
+from conceptlens.localization.loading import load_chili
 from conceptlens.measures.classification import label_matrix
-from conceptlens.models.resolving import load_chili
 from conceptlens.workflows.fitting.fit import fit
 from dataset_scripts.cub import attribute_names, attribute_phrase
 from modeling_common.backbone_loading import DEFAULT_BACKBONE

@@ -17,7 +17,7 @@ import torch
 from benchmarks.common import cost_of, fast_precision, processor_kind, save_result
 from benchmarks.scaling import CONCEPTS
 from conceptlens.data import read_data
-from conceptlens.models.resolving import load_chili
+from conceptlens.localization.loading import load_chili
 from conceptlens.workflows.explaining import explain
 from modeling_chili import ChiliModel
 

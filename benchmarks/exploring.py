@@ -14,14 +14,13 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from PIL import Image
-from sklearn.metrics import average_precision_score
 
 from benchmarks.common import median_seconds, save_result
 from conceptlens import cache_info, explain, load_chili, read_data, search
 from conceptlens.data import Sample
 from conceptlens.encoding import PhotoIndex, PhotoPass, Scorer
 from conceptlens.encoding.compression import Compressor
-from conceptlens.localization.discovery.choosing import discover
+from conceptlens.localization.discovery import discover
 from conceptlens.storage.workspace import workspace
 
 # Model-written: the words that name each land use, or its main object.
@@ -73,28 +72,15 @@ def aerial(data: Path, scorer: Scorer) -> dict[str, Any]:
 
 
 def compression(data: Path, scorer: Scorer) -> dict[str, Any]:
-    """Presence from compressed features against that from whole ones, for the categories of COCO's val photos."""
+    """How far search's probabilities lie from those of `explain`, on COCO's val photos."""
     photos = read_data(data / "coco").split("validation")
     names = sorted({name for sample in photos for name in sample.concepts or ()})
-    truth = np.array([[name in (sample.concepts or ()) for name in names] for sample in photos])
-    described = [f"{colour} {name}" for colour in ("red", "blue", "white") for name in ("shirt", "car", "bus", "plate")]
+    names += [f"{colour} {name}" for colour in ("red", "blue", "white") for name in ("shirt", "car", "bus", "plate")]
     with _indexed(scorer, photos) as index:
-        ours = index.presence(scorer.parsed([*names, *described])).numpy()
-    whole = scorer.detector_inputs(photos, [*names, *described])[0][..., 0].float().exp().numpy()
-
-    def judged(probabilities: np.ndarray) -> dict[str, float]:
-        probabilities, said = probabilities[:, : len(names)], probabilities[:, : len(names)] >= 0.5
-        figures = average_precision_score(truth, probabilities), truth[said].mean(), said[truth].mean()
-        return {
-            name: round(100 * float(value), 1)
-            for name, value in zip(("map", "precision", "recall"), figures, strict=True)
-        }
-
-    parts = {"things": np.s_[:, : len(names)], "described": np.s_[:, len(names) :]}
-    correlations = {
-        name: round(np.corrcoef(ours[at].ravel(), whole[at].ravel())[0, 1], 3) for name, at in parts.items()
-    }
-    return {"compressed": judged(ours), "whole": judged(whole), "correlation": correlations}
+        searched = index.presence(scorer.parsed(names)).numpy()
+    explained = explain(photos, concepts=names, model=scorer.model, method="refined").scores.probability
+    gaps = np.abs(searched - explained.to_numpy().reshape(searched.shape))
+    return {"mean_gap": round(float(gaps.mean()), 4), "largest_gap": round(float(gaps.max()), 3)}
 
 
 def cost(data: Path, scorer: Scorer, count: int = 10_000) -> dict[str, Any]:

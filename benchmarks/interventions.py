@@ -14,7 +14,7 @@ from conceptlens.bottleneck.inputs import Mentions
 from conceptlens.bottleneck.labels import LabelledData, labelled_data
 from conceptlens.data import Data, read_data
 from conceptlens.encoding import Scorer
-from conceptlens.models.resolving import load_chili
+from conceptlens.localization.loading import load_chili
 from conceptlens.workflows.building import build_dataset
 from modeling_chili import ChiliClassifier
 from modeling_common.backbone_loading import DEFAULT_BACKBONE

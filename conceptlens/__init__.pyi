@@ -6,12 +6,12 @@ from .celf.vocabulary import Vocabulary as Vocabulary
 from .celf.vocabulary import build_vocabulary as build_vocabulary
 from .data import read_data as read_data
 from .hub.pushing import push_to_hub as push_to_hub
+from .localization.loading import load_chili as load_chili
 from .messages import ConceptlensError as ConceptlensError
 from .messages import InputError as InputError
 from .messages import NumericalError as NumericalError
 from .messages import ResourceError as ResourceError
 from .models.openclip import convert_openclip as convert_openclip
-from .models.resolving import load_chili as load_chili
 from .storage.cache import cache_info as cache_info
 from .storage.cache import clear_cache as clear_cache
 from .workflows.auditing import Audit as Audit

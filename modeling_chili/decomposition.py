@@ -28,6 +28,7 @@ class ChiliOutput(ModelOutput):
     (images, concepts, layers, heads, rows, columns).
 
     `locate` adds `refined_map`, the `probability` that the concept is in the image, and whether it counts as `present`.
+    `reason` holds numbers, which `localizer.finding` puts into words.
     """
 
     score: Any = None
@@ -42,6 +43,7 @@ class ChiliOutput(ModelOutput):
     refined_map: Any = None
     probability: Any = None
     present: Any = None
+    reason: Any = None
 
 
 @dataclass(kw_only=True)

@@ -264,8 +264,7 @@ class ChiliClassifier(LocalizingModel):
         if read:
             scores = read(parts)
         else:
-            presence = self.localizer.presence_with_subjects(features, concepts)
-            scores = self.detectors(*detector_inputs(features, presence))
+            scores = self.detectors(*detector_inputs(features, self.localizer.evidence(features, concepts)))
         output = self.classify(scores, interventions)
         known = self.config.ood_rank is not None
         unfamiliar = self.ood_detector(features.embedding) if known else torch.zeros_like(output.predicted[:, 0])

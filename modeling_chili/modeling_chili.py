@@ -1,7 +1,6 @@
 """The CHILI model (section 4 of the paper)."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any, cast
 
 import torch
@@ -48,7 +47,7 @@ class ChiliModel(LocalizingModel):
 
     def encode_concepts(self, concepts: str | Iterable[str], template: str | None = None) -> EncodedConcepts:
         """Encode a concept list once, to pass as `concepts=` with any number of image batches."""
-        return fold(self.backbone, self.localizer.parse(concepts, partial(self.localizer.embed, template=template)))
+        return fold(self.backbone, self.localizer.parse(concepts, template=template))
 
     def encode_images(self, pixel_values: torch.Tensor) -> ImageFeatures:
         """All the work that does not depend on the concepts, to pass to `locate`."""
@@ -61,7 +60,7 @@ class ChiliModel(LocalizingModel):
     def score(self, images: ImageFeatures, concepts: EncodedConcepts, output_head_maps: bool = False) -> ChiliOutput:
         """The split scores, with presence."""
         output = self.decompose(images.trace, concepts, output_head_maps)
-        output.probability = self.localizer.presence(images, concepts)
+        output.probability, output.reason = self.localizer.judge(images, concepts)
         output.present = output.probability >= PRESENT_FROM
         return output
 

@@ -11,14 +11,14 @@ from modeling_chili.modeling_chili import PARTS, ChiliModel
 from modeling_common.limits import checked_concepts
 from modeling_common.pipeline_base import ImagePipeline
 from modeling_localizer.map_methods import checked_method
-from modeling_localizer.presence import verdict
 
 
 class ConceptLocalizationPipeline(ImagePipeline):
     """`pipe(image, concepts=["beak", "wing"])` gives one dictionary per concept.
 
     `method` names the heatmaps, by default "sharp". `template` overrides the model's prompt. `heatmaps=False` leaves
-    out `heatmap` and `mask`, which have the image's size and dominate memory with many concepts.
+    out `heatmap` and `mask`, which have the image's size and dominate memory with many concepts. An absent concept's
+    mask is empty.
     """
 
     model: ChiliModel
@@ -66,15 +66,16 @@ class ConceptLocalizationPipeline(ImagePipeline):
         features = model.encode_images(torch.stack([item["pixels"] for item in batch]))
         output = model.score(features, encoded)
         numbers = {name: output[name].tolist() for name in (*PARTS, "probability", "present")}
-        results = []
+        reasons, results = output.reason.tolist(), []
         for row, item in enumerate(batch):
             found = []
             for column, (concept, prompt) in enumerate(zip(names, prompts, strict=True)):
                 own = {name: rows[row][column] for name, rows in numbers.items()}
-                found.append({"concept": concept, "prompt": prompt, **own, "verdict": verdict(own["probability"])})
+                said = model.localizer.finding(own["probability"], reasons[row][column])
+                found.append({"concept": concept, "prompt": prompt, **own, **said})
             drawings = model.localizer.heatmaps(item["image"], features[row], encoded, method) if heatmaps else ()
-            for result, drawing in zip(found, drawings, strict=False):
-                result["heatmap"], result["mask"] = drawing
+            for result, (heatmap, mask) in zip(found, drawings, strict=False):
+                result["heatmap"], result["mask"] = heatmap, mask & (result["verdict"] != "absent")
             results.append({"found": found})
         return results
 

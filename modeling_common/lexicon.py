@@ -50,6 +50,10 @@ _UNINFLECTED = word_set(
     "glasses spectacles shorts pants trunks tights overalls briefs slacks sweats clothes woods goods remains scissors "
     "jeans species series news lens rugged ragged wicked crooked"
 )
+_UNCOUNTABLE = word_set(
+    "fruit garlic ginger broccoli cauliflower celery asparagus lettuce okra sushi soup rice popcorn porridge cream "
+    "coffee tea milk juice soda beer whisky wine toothpaste polish perfume soap tape lavender heather lilac"
+)
 # An ending and what takes its place, the likeliest first.
 _PLURAL_ENDINGS = (
     ("sses", "ss"), ("shes", "sh"), ("ches", "ch"), ("xes", "x"), ("ies", "y"), ("uses", "us"), ("s", ""),
@@ -70,6 +74,17 @@ def singulars(word: str) -> list[str]:
     if word in _IRREGULAR_PLURALS:
         return [_IRREGULAR_PLURALS[word]]
     return [] if word in _UNINFLECTED or word.endswith("ss") else _replaced(word, _PLURAL_ENDINGS)
+
+
+def is_plural(name: str) -> bool:
+    """Of a name whose last word is its noun, and is no singular that ends in s, other than in -ss or -us."""
+    return name.endswith("s") and not name.endswith(("ss", "us"))
+
+
+def with_article(name: str) -> str:
+    if is_plural(name) or name.rpartition(" ")[2] in _UNCOUNTABLE:
+        return name
+    return f"an {name}" if re.match("[aeio]|u(?!ni|ku|r)|hour|SUV", name) else f"a {name}"
 
 
 def _infinitives(participle: str) -> list[str]:

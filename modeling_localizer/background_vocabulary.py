@@ -1,4 +1,4 @@
-"""The background vocabulary: model-written everyday words, against which a concept wins its pixels and verdict."""
+"""The background vocabulary: model-written everyday words, against which a concept wins its pixels."""
 
 import torch
 from torch import nn

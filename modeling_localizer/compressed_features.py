@@ -1,81 +1,92 @@
-"""A photo in a thirtieth of its features: enough to tell which concepts it holds, though not where they are."""
+"""All that presence is read from: a photo along the built-in words' axes. Search keeps it at a byte a number."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import avg_pool2d, normalize
 
 from modeling_common.lexicon import BASIC_COLOURS
 from modeling_localizer.image_features import ImageFeatures
+from modeling_localizer.patch_grids import as_squares
+from modeling_localizer.taxonomy import Taxonomy
+from modeling_localizer.word_space import WordSpace
 
-_PATCHES, _REGIONS, _ROUNDS = 48, 12, 3
-# Merging flattens the peaks that presence is read from. With this lift of the log odds, as many concepts are present
-# in COCO's train photos as without merging.
-_LIFT = 1.2
-
-
-def _clustered(vectors: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """k-means of each photo's unit vectors, started from the most unusual ones: the centres, and each vector's."""
-    similarity = vectors @ vectors.mT
-    photos = torch.arange(len(vectors), device=vectors.device)
-    seeds = [similarity.sum(-1).argmin(-1)]
-    nearest = similarity[photos, seeds[0]]
-    while len(seeds) < count:
-        seeds.append(nearest.argmin(-1))
-        nearest = torch.maximum(nearest, similarity[photos, seeds[-1]])
-    centres = vectors[photos[:, None], torch.stack(seeds, 1)]
-    for _ in range(_ROUNDS):
-        clusters = (vectors @ centres.mT).argmax(-1)
-        sums = one_hot(clusters, count).mT.float() @ vectors
-        centres = normalize(sums + 1e-4 * centres, dim=-1)  # none may be empty
-    return centres, clusters
+_SOFTNESS = 0.5  # of a maximum over words, in z-scores
+_CONTRAST = 1.6  # restores what halving the regions takes from the differences between attributes
+_EVERYDAY, _FORMLESS = ("thing", "place"), ("material", "picture")
 
 
-def merged_patches(features: ImageFeatures) -> tuple[torch.Tensor, torch.Tensor]:
-    return _clustered(normalize(features.patches, dim=-1), min(_PATCHES, features.grid**2))
+def _soft_maximum(z_scores: torch.Tensor) -> torch.Tensor:
+    return _SOFTNESS * (z_scores / _SOFTNESS).logsumexp(-1)
 
 
-def pack(features: ImageFeatures, patches: torch.Tensor, clusters: torch.Tensor, levels: torch.Tensor) -> torch.Tensor:
-    """A row of bytes for each photo, from its `merged_patches` and their background `levels`."""
-    regions, region_clusters = _clustered(features.regions, min(_REGIONS, features.grid**2))
-    vectors = (127 * normalize(torch.cat([patches, regions], 1), torch.inf, -1)).round()
-    scales = 1 / vectors.norm(dim=-1).clamp(min=1)
-    members = one_hot(region_clusters, regions.shape[1]).mT.float().cpu()
-    colours = normalize(members, 1, -1) @ features.colours
-    halves = [part.flatten(1).half().cpu() for part in (features.embedding, scales, levels, colours, clusters)]
-    return torch.cat([torch.cat(halves, 1).view(torch.int8), vectors.flatten(1).to(torch.int8).cpu()], 1)
+def _region_grid(grid: int) -> int:
+    """Regions overlap widely, so every other one will do."""
+    return (grid + 1) // 2
+
+
+def _halved(maps: torch.Tensor) -> torch.Tensor:
+    return avg_pool2d(as_squares(maps), 2, ceil_mode=True).flatten(-2)
+
+
+def on_regions(weights: torch.Tensor) -> torch.Tensor:
+    """Weights that sum to 1 over the patches, as such weights over the regions."""
+    return normalize(_halved(weights), 1, -1)
 
 
 @dataclass
 class CompressedFeatures:
-    """Photos whose like patches and regions are merged. The presence head reads them as it does `ImageFeatures`."""
+    """A batch of photos. A text's coordinates times a row of `patches`, `regions` or `whole` is its z-score there."""
 
     embedding: torch.Tensor
-    patches: torch.Tensor  # (images, merged patches, dim), in steps of `scales`
-    scales: torch.Tensor
-    clusters: torch.Tensor  # (images, patches): each patch's merged one
-    levels: torch.Tensor  # (images, 2, merged patches), as `BackgroundVocabulary.levels` gives them
-    regions: torch.Tensor  # (images, merged regions, dim)
-    colours: torch.Tensor  # of the regions
+    whole: torch.Tensor  # (images, axes)
+    patches: torch.Tensor  # (images, patches, axes)
+    regions: torch.Tensor  # (images, regions, axes)
+    spreads: torch.Tensor  # (images, regions): a z-score of 1, as a cosine
+    levels: torch.Tensor  # (images, regions): the z-score that the best built-in words reach
+    everydayness: torch.Tensor  # (images,): by how much things and places suit it better than materials and styles
+    read_colours: Callable[[], torch.Tensor]  # few concepts need them
 
     @classmethod
-    def unpack(cls, rows: torch.Tensor, grid: int, dim: int) -> "CompressedFeatures":
-        counts = patch_count, region_count = min(_PATCHES, grid**2), min(_REGIONS, grid**2)
-        sizes = [dim, sum(counts), 2 * patch_count, region_count * len(BASIC_COLOURS), grid**2]
-        halves, vectors = rows.split([2 * sum(sizes), sum(counts) * dim], 1)
-        embedding, scales, levels, colours, clusters = halves.contiguous().view(torch.half).float().split(sizes, 1)
-        patches, regions = vectors.unflatten(1, (-1, dim)).float().split(counts, 1)
-        regions = regions * scales[:, patch_count:, None]
-        levels, colours = levels.unflatten(1, (2, -1)), colours.unflatten(1, (region_count, -1))
-        return cls(embedding, patches, scales[:, :patch_count], clusters.long(), levels, regions, colours)
+    def of(cls, features: ImageFeatures, space: WordSpace, taxonomy: Taxonomy) -> "CompressedFeatures":
+        pooled = _halved(features.regions.mT).mT
+        whole, patches = features.embedding @ space.axes, features.patches @ space.axes
+        regions = normalize(pooled, dim=-1) @ space.axes
+        spreads = space.spread(regions)
+        whole, patches, regions = whole / space.spread(whole), patches / space.spread(patches), regions / spreads
+
+        words = space.derived.coordinates
+        matches = torch.cat([whole[:, None], regions], 1) @ words.T
+        everyday, formless = (_soft_maximum(matches[..., taxonomy.of_kinds(kinds)]) for kinds in (_EVERYDAY, _FORMLESS))
+        of_whole, of_regions = (everyday - formless).tensor_split([1], 1)
+        numbers = spreads[..., 0], _soft_maximum(matches[:, 1:]), (of_whole[:, 0] + of_regions.amax(1)) / 2
+        return cls(features.embedding, whole, patches, regions, *numbers, lambda: features.colours)
+
+    def packed(self) -> torch.Tensor:
+        """A row of bytes for each photo."""
+        vectors = torch.cat([self.whole[:, None], self.patches, self.regions], 1)
+        steps = vectors.abs().amax(-1, keepdim=True).clamp(min=1e-12) / 127
+        numbers = self.embedding, steps, self.spreads, self.levels, self.everydayness[:, None], self.read_colours()
+        halves = torch.cat([part.flatten(1).half().cpu() for part in numbers], 1)
+        return torch.cat([halves.view(torch.int8), (vectors / steps).round().flatten(1).to(torch.int8).cpu()], 1)
+
+    @classmethod
+    def unpacked(cls, rows: torch.Tensor, grid: int, space: WordSpace) -> "CompressedFeatures":
+        dim, axes = space.axes.shape
+        counts = [1, grid**2, _region_grid(grid) ** 2]
+        sizes = [dim, sum(counts), counts[2], counts[2], 1, counts[1] * len(BASIC_COLOURS)]
+        halves, rounded = rows.split([2 * sum(sizes), sum(counts) * axes], 1)
+        numbers = halves.contiguous().view(torch.half).float().split(sizes, 1)
+        embedding, steps, spreads, levels, everydayness, colours = numbers
+        whole, patches, regions = rounded.unflatten(1, (-1, axes)).float().mul_(steps[..., None]).split(counts, 1)
+        shares = colours.unflatten(1, (counts[1], -1))
+        return cls(embedding, whole[:, 0], patches, regions, spreads, levels, everydayness[:, 0], lambda: shares)
 
     @property
-    def logit_offset(self) -> float:
-        return _LIFT * (1 - self.patches.shape[1] / self.clusters.shape[1])
+    def colours(self) -> torch.Tensor:
+        return self.read_colours()
 
-    def unmerged(self, values: torch.Tensor) -> torch.Tensor:
-        """From (images, any, merged patches) to (images, any, patches)."""
-        return values.gather(-1, self.clusters[:, None].expand(-1, values.shape[1], -1))
-
-    def matches(self, texts: torch.Tensor) -> torch.Tensor:
-        return self.unmerged(texts @ self.patches.mT * self.scales[:, None])
+    def pooled(self, weights: torch.Tensor) -> torch.Tensor:
+        """The vectors of some weighted patches. A text's coordinates times one is its cosine, less the usual word's."""
+        return _CONTRAST * (on_regions(weights) * self.spreads[:, None]) @ self.regions

@@ -7,30 +7,47 @@ from typing import Any
 
 import torch
 
-from modeling_common.lexicon import ATTRIBUTE_FAMILIES, singulars
+from modeling_common.lexicon import ATTRIBUTE_FAMILIES, COLOURS, singulars
 from modeling_localizer.concept_grammar import NounPhrase, Parse, literal_parse, parse_concept, unread_negation
+from modeling_localizer.taxonomy import CATEGORY, Taxonomy
+from modeling_localizer.word_space import PlacedTexts
 
 Embed = Callable[[list[str]], torch.Tensor]
+_NOUNS = ("thing", "place", CATEGORY)
 
 
 def attribute_text(word: str) -> str:
     return f"{word} object"
 
 
-def taught_name(text: str, names: Sequence[str]) -> str | None:
-    """The longest of the names that a text ends in, singular or plural: "beak" for "long beaks"."""
+def _words_of(phrase: str) -> list[str]:
+    # A typed list needs quotation marks around a name with a comma.
+    words = phrase.casefold().replace("_", " ").strip(' "“”').split() or [""]
+    return words[1:] if words[1:] and words[0] in ("a", "an", "the") else words
 
-    def words_of(phrase: str) -> list[str]:
-        # A typed list needs quotation marks around a name with a comma.
-        return phrase.casefold().replace("_", " ").strip(' "“”').split() or [""]
 
-    def is_ending(name: list[str]) -> bool:
-        same_noun = name[-1] in (words[-1], *singulars(words[-1])) or words[-1] in singulars(name[-1])
-        return same_noun and words[-len(name) : -1] == name[:-1]
+def modifiers(text: str, name: str) -> list[str] | None:
+    """The words before a name that a text ends in, singular or plural: "long" for "long beaks" and "beak"."""
+    words, own = _words_of(text), _words_of(name)
+    same_noun = own[-1] in (words[-1], *singulars(words[-1])) or words[-1] in singulars(own[-1])
+    return words[: -len(own)] if same_noun and words[-len(own) : -1] == own[:-1] else None
 
-    words = words_of(text)
-    endings = [name for name in names if is_ending(words_of(name))]
-    return max(endings, key=lambda name: (words_of(name) == words, len(name)), default=None)
+
+def taught_name(text: str, names: Sequence[str], taxonomy: Taxonomy | None = None) -> str | None:
+    """The longest of the names that a text is, or describes: "beak" for "long beaks".
+
+    A "table leg" is another thing's leg, and a "hot dog" is a thing of its own. The `taxonomy` knows such things.
+    """
+
+    def is_meant(name: str) -> bool:
+        before = modifiers(text, name)
+        if not before or taxonomy is None:
+            return before is not None
+        owners = (word.removesuffix("'s").removesuffix("’s") for word in before if word not in COLOURS)
+        return all(taxonomy.kind(noun) not in _NOUNS for noun in (*owners, text))
+
+    meant = filter(is_meant, names)
+    return max(meant, key=lambda name: (_words_of(name) == _words_of(text), len(name)), default=None)
 
 
 @dataclass
@@ -44,15 +61,18 @@ class ParsedConcepts:
     text_embeddings: torch.Tensor
     taught: dict[str, str] = field(default_factory=dict)  # the taught name that answers for a thing
     anchors: dict[str, str] = field(default_factory=dict)  # where a text is drawn: "beak" for "long beak"
+    placed: PlacedTexts | None = None  # `text_embeddings` among the built-in words, where that was worked out
 
     @classmethod
-    def literal(cls, embeddings: torch.Tensor) -> "ParsedConcepts":
+    def literal(cls, embeddings: torch.Tensor, names: list[str] | None = None) -> "ParsedConcepts":
         """Texts that are each taken as a whole."""
-        names = list(map(str, range(len(embeddings))))
+        names = names or list(map(str, range(len(embeddings))))
         return cls(names, list(map(literal_parse, names)), embeddings, _numbered(names), embeddings)
 
     @classmethod
-    def of(cls, names: list[str], embeddings: torch.Tensor, embed: Embed, taught: Sequence[str]) -> "ParsedConcepts":
+    def of(
+        cls, names: list[str], embeddings: torch.Tensor, embed: Embed, taught: Sequence[str], taxonomy: Taxonomy | None
+    ) -> "ParsedConcepts":
         """A name that was `taught` means what its marks showed, whatever its words."""
         whole, parses = {name.casefold() for name in taught}, []
         for name in names:
@@ -61,7 +81,7 @@ class ParsedConcepts:
             if not (is_taught or parses[-1].negated) and (warning := unread_negation(name)):
                 warnings.warn(warning, stacklevel=3)
         parsed = cls(names, parses, embeddings, _numbered(names), embeddings)
-        answering = {thing: taught_name(thing, taught) for thing in parsed.things}
+        answering = {thing: taught_name(thing, taught, taxonomy) for thing in parsed.things}
         parsed.taught = {thing: name for thing, name in answering.items() if name}
         used = {word for phrase in parsed.phrases for word in phrase.attributes}
         texts = parsed.things + [parse.subject.text for parse in parses if parse.subject]
@@ -74,7 +94,7 @@ class ParsedConcepts:
             return self
         rows = self.rows | _numbered(missing, len(self.text_embeddings))
         table = torch.cat([self.text_embeddings, embed(missing).to(self.embeddings.device)])
-        return replace(self, rows=rows, text_embeddings=table)
+        return replace(self, rows=rows, text_embeddings=table, placed=None)
 
     def anchored(self, things: Mapping[str, str], embed: Embed) -> "ParsedConcepts":
         """With `things` as the anchors of those concepts in which the grammar found no attribute."""
@@ -84,8 +104,8 @@ class ParsedConcepts:
 
     def select(self, columns: Sequence[int]) -> "ParsedConcepts":
         names, parses = [self.names[at] for at in columns], [self.parses[at] for at in columns]
-        chosen = self.embeddings[list(columns)]
-        return ParsedConcepts(names, parses, chosen, self.rows, self.text_embeddings, self.taught, self.anchors)
+        shared = self.rows, self.text_embeddings, self.taught, self.anchors, self.placed
+        return ParsedConcepts(names, parses, self.embeddings[list(columns)], *shared)
 
     @property
     def phrases(self) -> list[NounPhrase]:
@@ -96,9 +116,20 @@ class ParsedConcepts:
         return list(dict.fromkeys(phrase.thing for phrase in self.phrases))
 
     @property
+    def described(self) -> list[str]:
+        """The things that some attribute is said of."""
+        return list(dict.fromkeys(phrase.thing for phrase in self.phrases if phrase.attributes))
+
+    @property
     def needs_pixels(self) -> list[bool]:
         """For each concept, whether it rests on something taught, which compressed features do not show."""
         return [any(phrase.thing in self.taught for phrase in parse.phrases) for parse in self.parses]
+
+    @property
+    def texts(self) -> list[str]:
+        """Of the rows of `text_embeddings`. Where a name was given twice, its first row has none."""
+        by_row = {row: text for text, row in self.rows.items()}
+        return [by_row.get(row, "") for row in range(len(self.text_embeddings))]
 
     def stacked(self, texts: Sequence[str]) -> torch.Tensor:
         return self.text_embeddings[[self.rows[text] for text in texts]]

@@ -12,7 +12,12 @@ from modeling_common.migration import FORMAT_VERSION
 
 PLACEHOLDER = re.compile(r"\{(?:concept|name)?\}")
 _CUE_WEIGHTS = {"evidence": 2, "spread": 2.5, "affinity": 3, "regions": 1, "plainness": -0.2, "peak": -0.5, "bias": -3}
-_PRESENCE_WEIGHTS = {"best_region": 3.0, "best_patches": 4.0, "bias": -7.0}
+_EVIDENCE_WEIGHTS = {"best_region": 3.0, "best_patches": 4.0, "bias": -7.0}
+# The presence head's cues are z-scores, so these weights carry over between backbones.
+_VERDICT_WEIGHTS = {
+    "lead": 0.92, "best_patches": 0.6, "sharpness": 0.65, "sibling_margin": 0.47, "whole_photo": 0.61,
+    "generality": 0.99, "bias": -4.46,
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -22,7 +27,8 @@ class Refinement:
     neutral: list[float] | None = None
     cue_weights: dict[str, float] = field(default_factory=_CUE_WEIGHTS.copy)
     mask_share: float = 0.35  # of the heatmap's peak
-    presence_weights: dict[str, float] = field(default_factory=_PRESENCE_WEIGHTS.copy)
+    presence_weights: dict[str, float] = field(default_factory=_EVIDENCE_WEIGHTS.copy)  # of the evidence
+    verdict_weights: dict[str, float] = field(default_factory=_VERDICT_WEIGHTS.copy)  # of the presence head
     # The fitted probability that is reported as a half. The fit holds where one concept in twenty is there, and
     # users ask for likelier ones.
     present_from: float = 0.2
@@ -32,7 +38,8 @@ class LocalizerConfig(ConceptConfig):
     """`calibration` says where the head weights came from; without one, every weight is 1.
 
     `refinement` holds the fields of `Refinement` that were fitted with them, and `tensor_shapes` names the localizer's
-    further weights. `guide` pins the patch encoder on which the `taught` names were learnt.
+    further weights. `guide` pins the patch encoder on which the `taught` names were learnt. `built_in_words` are the
+    lines of the taxonomy whose embeddings the model holds.
     """
 
     format_version: int = FORMAT_VERSION
@@ -42,6 +49,7 @@ class LocalizerConfig(ConceptConfig):
     calibration: dict | None = None
     refinement: dict | None = None
     tensor_shapes: dict | None = None
+    built_in_words: list | None = None
     taught: list | None = None
     guide: dict | None = None
     guide_bundled: bool = False
@@ -56,14 +64,12 @@ class LocalizerConfig(ConceptConfig):
         if not self.calibration:
             return (
                 f"There are no head weights for '{self.backbone_name}' with resize='{self.resize}', "
-                "so only the median filter is applied, context is 0, and the presence probability is a rough guess. "
+                "so only the median filter is applied and context is 0. "
                 "Make weights with `conceptlens calibrate`, which needs no data."
             )
         note = "The head weights were calibrated on {data} ({pairs} masks in {images} photos, α = {alpha:g})."
-        if not self.refinement:
-            note += " Nothing else was, so the presence probability is a rough guess."
-        elif self.calibration.get("prevalence") is None:
-            note += " That set names no absent concepts, so the presence probability is a rough guess."
+        if not self.built_in_words:
+            note += " It holds no built-in words, so the presence probability is a rough guess."
         return note.format_map(self.calibration)
 
     def prompts(self, concepts: str | Iterable[str] | None, template: str | None = None) -> list[str]:

@@ -12,7 +12,7 @@ EXTRA_FEATURES = _SHADES**3 + _GRID**2
 
 
 def detector_inputs(features: ImageFeatures, presence: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The log of `presence_with_subjects`; and the embedding with two things that it blurs, colours and layout."""
+    """The log of the localizer's `evidence`; and the embedding with two things that it blurs, colours and layout."""
     levels = (255 * features.rgb.flatten(2)).round().clamp(0, 255).long()
     red, green, blue = (levels * _SHADES // 256).unbind(1)
     colours = ((red * _SHADES + green) * _SHADES + blue).to(features.plainness.device)

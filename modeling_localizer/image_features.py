@@ -46,6 +46,10 @@ class ImageFeatures:
     def colours(self) -> torch.Tensor:
         return colour_shares(self.rgb, self.grid)
 
+    def pooled(self, weights: torch.Tensor) -> torch.Tensor:
+        """The unit embeddings of some weighted patches' surroundings."""
+        return normalize(weights @ self.regions, dim=-1)
+
     def matches(self, texts: torch.Tensor) -> torch.Tensor:
         """Of texts with the unit patches, (images, texts, patches)."""
         return texts @ normalize(self.patches, dim=-1).mT

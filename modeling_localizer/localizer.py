@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from PIL import Image
 from torch import nn
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, normalize
 
 from modeling_common.backbone import Backbone
 from modeling_common.errors import InputError, ResourceError
@@ -17,24 +18,27 @@ from modeling_common.images import ImagePreparation
 from modeling_common.limits import checked_concepts
 from modeling_common.precision import precision_of
 from modeling_localizer.background_vocabulary import NEUTRAL_CONCEPTS, BackgroundVocabulary
-from modeling_localizer.compressed_features import CompressedFeatures, merged_patches, pack
-from modeling_localizer.concept_parser import Embed, ParsedConcepts
+from modeling_localizer.compressed_features import CompressedFeatures
+from modeling_localizer.concept_parser import Embed, ParsedConcepts, modifiers
 from modeling_localizer.configuration_localizer import LocalizerConfig
+from modeling_localizer.evidence import Cues, evidence_cues, logits_of
 from modeling_localizer.few_shot_probes import PRESENCE_GRID, FewShotProbes, probe_logits
 from modeling_localizer.image_features import ImageFeatures, encode_images
+from modeling_localizer.judging import NO_REASON, judged, reason_text
 from modeling_localizer.map_methods import MAP_METHODS, QUICK_METHOD, Drawing, MapMethod, checked_method
 from modeling_localizer.patch_encoder import PatchEncoder, pinned_patch_encoder
 from modeling_localizer.patch_grids import as_squares, resized
-from modeling_localizer.presence import composed_presence
-from modeling_localizer.presence_head import CueInputs, Cues, Features, logits_of, presence_cues, ranking_logits
+from modeling_localizer.presence import Features, composed_presence, verdict
+from modeling_localizer.presence_head import CueInputs, presence_cues
 from modeling_localizer.refined_maps import location_cues
 from modeling_localizer.sharp_maps import SharpMaps
 from modeling_localizer.sharpening import Sharpener
+from modeling_localizer.taxonomy import Taxonomy, read_taxonomy
+from modeling_localizer.word_space import PlacedTexts, WordSpace
 
-_PARTS = {"background": BackgroundVocabulary, "sharpener": Sharpener, "probes": FewShotProbes}
+_PARTS = {"background": BackgroundVocabulary, "sharpener": Sharpener, "probes": FewShotProbes, "word_space": WordSpace}
 _TEXT_BATCH = 32
 _CELLS = 2**21  # the most photos × concepts × patches at a time
-_FOCUS = 30  # how sharply a described thing picks among compressed regions
 
 
 class ConceptLocalizer(nn.Module):
@@ -50,11 +54,12 @@ class ConceptLocalizer(nn.Module):
     background: BackgroundVocabulary | None
     sharpener: Sharpener | None
     probes: FewShotProbes | None
+    word_space: WordSpace | None
 
     def __init__(self, config: LocalizerConfig) -> None:
         super().__init__()
         self.config = config
-        self.background = self.sharpener = self.probes = None
+        self.background = self.sharpener = self.probes = self.word_space = None
         self.head_weights = nn.Buffer(torch.ones(config.traced_layers, config.traced_heads))
         self.set_parts({name: torch.zeros(shape) for name, shape in (config.tensor_shapes or {}).items()})
         self.hub_options: dict[str, Any] = {}  # for fetching the patch encoder
@@ -109,19 +114,61 @@ class ConceptLocalizer(nn.Module):
         return self.embed_prompts(self.config.prompts(concepts, template))
 
     def parse(
-        self, concepts: str | Iterable[str], embed: Embed | None = None, embeddings: torch.Tensor | None = None
+        self,
+        concepts: str | Iterable[str],
+        embed: Embed | None = None,
+        embeddings: torch.Tensor | None = None,
+        template: str | None = None,
     ) -> ParsedConcepts:
-        """`embed` may have a cache or another template. `embeddings` are the concepts' own, where those are known."""
-        names, embed = checked_concepts(concepts), embed or self.embed
-        return ParsedConcepts.of(names, embed(names) if embeddings is None else embeddings, embed, self.taught)
+        """`embed` may have a cache, and uses `template`. `embeddings` are the concepts' own, where those are known."""
+        names, embed = checked_concepts(concepts), embed or partial(self.embed, template=template)
+        parsed = ParsedConcepts.of(
+            names, embed(names) if embeddings is None else embeddings, embed, self.taught, self.taxonomy
+        )
+        if self.word_space is None:
+            return parsed
+        embeddings = parsed.text_embeddings
+        if template not in (None, self.config.prompt_template):
+            # The built-in words are in the model's own prompt, so what another adds to every word is taken out.
+            embeddings = normalize(embeddings - self._neutral_in(template, embed) + self.neutral, dim=-1)
+        return replace(parsed, placed=self._placed(parsed.texts, embeddings))
+
+    def built_in_concepts(self) -> ParsedConcepts:
+        """The built-in words, each taken as a whole. Their embeddings are the model's, so none is encoded."""
+        space, taxonomy = self._built_in()
+        concepts = ParsedConcepts.literal(space.derived.embeddings, taxonomy.words)
+        return replace(concepts, placed=self._placed(concepts.names, concepts.embeddings))
+
+    @property
+    def taxonomy(self) -> Taxonomy | None:
+        return read_taxonomy(tuple(self.config.built_in_words)) if self.config.built_in_words else None
+
+    def _built_in(self) -> tuple[WordSpace, Taxonomy]:
+        if self.word_space is None or self.taxonomy is None:
+            raise InputError(
+                "This model holds no built-in words. Open it with `conceptlens.load_chili`, which adds them."
+            )
+        return self.word_space, self.taxonomy
+
+    def _placed(self, texts: list[str], embeddings: torch.Tensor) -> PlacedTexts:
+        space, taxonomy = self._built_in()
+        return space.place(texts, embeddings, taxonomy)
+
+    def _neutral_in(self, template: str, embed: Embed) -> torch.Tensor:
+        key = template, self.backbone.model.dtype
+        if key not in self._neutral:
+            self._neutral[key] = [round(value, 7) for value in embed(list(NEUTRAL_CONCEPTS)).mean(0).tolist()]
+        return self.head_weights.new_tensor(self._neutral[key])
 
     @property
     def neutral(self) -> torch.Tensor:
         """An uncalibrated model encodes it on first use. It stays out of the config, which inference never changes."""
-        stored, key = self.config.fitted.neutral, (self.config.prompt_template, self.backbone.model.dtype)
-        if not stored and key not in self._neutral:
-            self._neutral[key] = [round(value, 7) for value in self.embed(NEUTRAL_CONCEPTS).mean(0).tolist()]
-        return self.head_weights.new_tensor(stored or self._neutral[key])
+        stored = self.config.fitted.neutral
+        return (
+            self.head_weights.new_tensor(stored)
+            if stored
+            else self._neutral_in(self.config.prompt_template, self.embed)
+        )
 
     @property
     def taught(self) -> list[str]:
@@ -144,16 +191,12 @@ class ConceptLocalizer(nn.Module):
         """All of a tile or a crop, however the model prepares whole photos."""
         return self.encode_images(ImagePreparation.of(self.backbone.image_settings).pixels(view)[None])
 
-    def compress(self, features: ImageFeatures) -> torch.Tensor:
-        """A row of bytes for each photo, for `decompress`."""
-        patches, clusters = merged_patches(features)
-        if self.background is None:
-            return pack(features, patches, clusters, patches.new_ones(len(patches), 2, patches.shape[1]))
-        return pack(features, patches, clusters, self.background.levels(patches, self.neutral))
+    def compress(self, features: ImageFeatures) -> CompressedFeatures:
+        return CompressedFeatures.of(features, *self._built_in())
 
-    def decompress(self, rows: torch.Tensor) -> CompressedFeatures:
-        backbone = self.backbone
-        return CompressedFeatures.unpack(rows.to(backbone.device), backbone.grid, backbone.embedding_size)
+    def unpack(self, rows: torch.Tensor) -> CompressedFeatures:
+        """From the bytes that `CompressedFeatures.packed` gave."""
+        return CompressedFeatures.unpacked(rows.to(self.backbone.device), self.backbone.grid, self._built_in()[0])
 
     @property
     def patch_encoder(self) -> PatchEncoder:
@@ -176,62 +219,96 @@ class ConceptLocalizer(nn.Module):
             features.dense[key] = self.encode_patches(rgb, grid)
         return features.dense[key]
 
-    def cues(self, features: ImageFeatures, texts: torch.Tensor) -> tuple[Cues, Cues]:
-        """What calibration fits weights to: the cues to where texts are, and to whether they are there."""
-        inputs = CueInputs(features, texts, self.neutral, self.background)
-        return location_cues(features, texts - self.neutral), presence_cues(inputs)
+    def cues(self, features: ImageFeatures, concepts: ParsedConcepts) -> tuple[Cues, Cues, Cues]:
+        """What calibration fits weights to: the cues of refined maps, of the evidence and of the presence head."""
+        texts, inputs = concepts.stacked(concepts.things), self._cue_inputs(self.compress(features), concepts)
+        evidence = evidence_cues(features, texts, self.neutral, self.background)
+        return location_cues(features, texts - self.neutral), evidence, presence_cues(inputs)
 
     # Whether
 
-    def presence(self, features: Features, concepts: ParsedConcepts, ranking: bool = False) -> torch.Tensor:
-        """The probability that each concept is there, (images, concepts). None depends on the others.
+    def presence(self, features: Features, concepts: ParsedConcepts) -> torch.Tensor:
+        """The probability that each concept is there, (images, concepts). None depends on the others."""
+        return self.judge(features, concepts, names_siblings=False)[0]
 
-        `ranking` is for search: it also weighs the photo as a whole, and asks for more evidence.
-        """
-        return self.presence_with_subjects(features, concepts, ranking)[..., 0]
+    def judge(
+        self, features: Features, concepts: ParsedConcepts, names_siblings: bool = True
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """`presence`, with the number of each one's reason, for `finding`."""
+        if self.word_space is None and isinstance(features, ImageFeatures):
+            probability = self.evidence(features, concepts)[..., 0]
+            return probability, torch.full_like(probability, NO_REASON, dtype=torch.long)
+        compressed = features if isinstance(features, CompressedFeatures) else self.compress(features)
+        concepts = replace(concepts, placed=concepts.placed or self._placed(concepts.texts, concepts.text_embeddings))
+        blocks = [self._judge(features, compressed, each, names_siblings) for each in self._blocks(features, concepts)]
+        probabilities, reasons = zip(*blocks, strict=True)
+        return torch.cat(probabilities, 1), torch.cat(reasons, 1)
 
-    def presence_with_subjects(
-        self, features: Features, concepts: ParsedConcepts, ranking: bool = False
-    ) -> torch.Tensor:
-        """(images, concepts, 2): `presence`, and that of the thing which each concept speaks of."""
-        columns, results = range(len(concepts.parses)), []
-        step = max(_CELLS // (len(features.regions) * self.backbone.grid**2), 1)
-        certain = features.regions.new_ones(len(features.regions))
-        for start in columns[::step]:
-            block = concepts.select(columns[start : start + step])
-            things, places = self._things(features, block, ranking)
+    def reason(self, number: float, said: str) -> str:
+        """One of `judge`'s reasons in words, such as "that is a cat". Most verdicts have none."""
+        return reason_text(int(number), self.taxonomy, said == "absent")
+
+    def finding(self, probability: float, number: float) -> dict[str, str]:
+        """One of `judge`'s answers, as its `verdict` and its `reason`."""
+        return {"verdict": verdict(probability), "reason": self.reason(number, verdict(probability))}
+
+    def _blocks(self, features: Features, concepts: ParsedConcepts) -> Iterator[ParsedConcepts]:
+        columns, step = range(len(concepts.parses)), max(_CELLS // features.patches.shape[:2].numel(), 1)
+        return (concepts.select(columns[start : start + step]) for start in columns[::step])
+
+    @property
+    def _prior_shift(self) -> float:
+        return -float(torch.tensor(float(self.config.fitted.present_from)).logit(1e-7))
+
+    def _cue_inputs(self, features: CompressedFeatures, concepts: ParsedConcepts) -> CueInputs:
+        placed = concepts.placed or self._placed(concepts.texts, concepts.text_embeddings)
+        things = placed[[concepts.rows[thing] for thing in concepts.things]]
+        return CueInputs(features, things, self._built_in()[0], self.neutral)
+
+    def _judge(
+        self, features: Features, compressed: CompressedFeatures, concepts: ParsedConcepts, names_siblings: bool
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        inputs, columns = (
+            self._cue_inputs(compressed, concepts),
+            {thing: at for at, thing in enumerate(concepts.things)},
+        )
+        weights, taxonomy = self.config.fitted.verdict_weights, self._built_in()[1]
+        judgement = judged(inputs, weights, self._prior_shift, taxonomy, names_siblings)
+        places = {thing: inputs.place(columns[thing]) for thing in concepts.described}
+        for thing, probability, place in self._taught_things(features, concepts):
+            judgement.learnt(columns[thing], probability, bool(modifiers(thing, concepts.taught[thing])))
+            places |= {thing: place} if thing in places else {}
+        things = dict(zip(columns, judgement.probability.unbind(1), strict=True))
+        assert concepts.placed is not None
+        along_axes = replace(concepts, text_embeddings=concepts.placed.coordinates)
+        return judgement.of_concepts(concepts, composed_presence(compressed, along_axes, things, places)).doubted()
+
+    def evidence(self, features: ImageFeatures, concepts: ParsedConcepts) -> torch.Tensor:
+        """What detectors start from, (images, concepts, 2): for each concept, and for the thing that it speaks of."""
+        results, certain = [], features.regions.new_ones(len(features.regions))
+        for block in self._blocks(features, concepts):
+            cues = evidence_cues(features, block.stacked(block.things), self.neutral, self.background)
+            logits = logits_of(cues, self.config.fitted.presence_weights) + self._prior_shift
+            things = dict(zip(block.things, logits.sigmoid().unbind(1), strict=True))
+            located = self.text_maps(features, block.stacked(block.described)).unbind(1) if block.described else ()
+            places = dict(zip(block.described, located, strict=True))
+            for thing, probability, place in self._taught_things(features, block):
+                things[thing] = probability
+                places |= {thing: place} if thing in places else {}
             subjects = [things[parse.subject.thing] if parse.subject else certain for parse in block.parses]
             composed = composed_presence(features, block, things, places)
             results.append(torch.stack([composed, torch.stack(subjects, 1)], -1))
         return torch.cat(results, 1)
 
-    def _things(self, features: Features, concepts: ParsedConcepts, ranking: bool) -> tuple[dict, dict]:
-        """Each thing's probability, (images,), and each described one's place, (images, regions)."""
-        things, fitted = concepts.things, self.config.fitted
-        described = list(dict.fromkeys(phrase.thing for phrase in concepts.phrases if phrase.attributes))
-        inputs = CueInputs(features, concepts.stacked(things), self.neutral, self.background)
-        shift = -float(torch.tensor(float(fitted.present_from)).logit(1e-7))
-        logits = logits_of(presence_cues(inputs), fitted.presence_weights) + shift
-        logits = logits + ranking_logits(inputs) if ranking else logits
-        if isinstance(features, CompressedFeatures):
-            logits = logits + features.logit_offset
-        probabilities = dict(zip(things, logits.sigmoid().unbind(1), strict=True))
-        located = self._places(features, concepts.stacked(described)).unbind(1) if described else ()
-        places = dict(zip(described, located, strict=True))
-
-        taught = [thing for thing in things if thing in concepts.taught]
+    def _taught_things(
+        self, features: Features, concepts: ParsedConcepts
+    ) -> Iterator[tuple[str, torch.Tensor, torch.Tensor]]:
+        """Each with its probability, (images,), and its place, (images, patches)."""
+        taught = [thing for thing in concepts.things if thing in concepts.taught]
         probed = self.probe_presence_logits(features) if taught else torch.empty(0)
         for thing in taught:
             patches = probed[:, self.probe_column(concepts.taught[thing])]
-            probabilities[thing] = patches.amax(-1).sigmoid()
-            if thing in places:
-                places[thing] = resized(patches.softmax(-1), self.backbone.grid)
-        return probabilities, places
-
-    def _places(self, features: Features, texts: torch.Tensor) -> torch.Tensor:
-        if isinstance(features, CompressedFeatures):
-            return (_FOCUS * (texts - self.neutral) @ features.regions.mT).softmax(-1)
-        return self.text_maps(features, texts)
+            yield thing, patches.amax(-1).sigmoid(), resized(patches.softmax(-1), self.backbone.grid)
 
     def probe_presence_logits(self, features: Features) -> torch.Tensor:
         """(images, taught names, the patch encoder's patches)."""

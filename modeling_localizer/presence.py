@@ -6,14 +6,16 @@ import torch
 from torch.nn.functional import normalize
 
 from modeling_common.lexicon import ATTRIBUTE_FAMILIES, BASIC_COLOURS
+from modeling_localizer.compressed_features import CompressedFeatures
 from modeling_localizer.concept_parser import ParsedConcepts, attribute_text
-from modeling_localizer.presence_head import Features
+from modeling_localizer.image_features import ImageFeatures
 
 PRESENT_FROM, UNSURE_FROM = 0.5, 0.2
 # Chosen between the fits to the colours that COCO train's captions give things and that CUB train's labels give parts.
 _MARGIN_WEIGHT, _PIXEL_WEIGHT, _BIAS = 1.2, 0.4, 2.0
 _LEAST_SHARE = 0.005
 
+Features = ImageFeatures | CompressedFeatures
 ByThing = Mapping[str, torch.Tensor]
 
 
@@ -30,7 +32,7 @@ def _attributes_fit(features: Features, concepts: ParsedConcepts, places: ByThin
     columns = {thing: column for column, thing in enumerate(places)}
     focus = normalize(torch.stack(list(places.values()), 1), torch.inf, -1) ** 3
     weights = normalize(focus, 1, -1)
-    region_features = normalize(weights @ features.regions, dim=-1)
+    region_features = features.pooled(weights)
     for family in ATTRIBUTE_FAMILIES:
         pairs = [(at, word) for at, phrase in enumerate(phrases) for word in phrase.attributes if word in family]
         if not pairs:
@@ -54,7 +56,7 @@ def _attributes_fit(features: Features, concepts: ParsedConcepts, places: ByThin
 
 
 def composed_presence(features: Features, concepts: ParsedConcepts, things: ByThing, places: ByThing) -> torch.Tensor:
-    """(images, concepts), from each thing's probability (images,) and each described one's place (images, regions)."""
+    """(images, concepts), from each thing's probability (images,) and each described one's place (images, patches)."""
     found = torch.stack([things[phrase.thing] for phrase in concepts.phrases], 1)
     holding = found * _attributes_fit(features, concepts, places)
     owners = [at for at, parse in enumerate(concepts.parses) for _ in parse.phrases]

@@ -1,42 +1,81 @@
 """Whether a text, taken as a whole, is in a photo: a logistic model of cues, each of which registers itself here."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import isqrt
 
 import torch
-from torch.nn.functional import normalize
 
-from modeling_common.backbone import finite
-from modeling_localizer.background_vocabulary import BackgroundVocabulary
-from modeling_localizer.compressed_features import CompressedFeatures
-from modeling_localizer.image_features import ImageFeatures
-from modeling_localizer.patch_grids import standardised
+from modeling_localizer.compressed_features import CompressedFeatures, on_regions
+from modeling_localizer.evidence import Cues
+from modeling_localizer.patch_grids import resized, standardised
+from modeling_localizer.word_space import PlacedTexts, WordSpace
 
-Features = ImageFeatures | CompressedFeatures
-Cues = dict[str, torch.Tensor]
-# For ranking, chosen on the train splits of COCO and the aerial set. Most photos of a set lack what is searched for,
-# and at the usual odds an empty runway's hint of "airplane" would count against it. The whole photo tells places apart.
-_WHOLE_PHOTO_WEIGHT, _RANKING_BIAS = 0.75, -2.5
+_NO_WORD = -9.0  # the z-score of the best among no words
+_BEST_PATCHES, _AMPLE_MARGIN = 4, 3.0
+_REGION_FOCUS, _PLACE_FOCUS = 2.0, 0.3  # inverse temperatures
 
 
 @dataclass
 class CueInputs:
-    """Some photos and texts. Only a model that was calibrated on enough masks has a `background`."""
+    """Some photos and texts. Matches are z-scores, as (images, texts, patches or regions)."""
 
-    features: Features
-    embeddings: torch.Tensor
+    features: CompressedFeatures
+    texts: PlacedTexts
+    space: WordSpace
     neutral: torch.Tensor
-    background: BackgroundVocabulary | None
 
     @cached_property
-    def matches(self) -> torch.Tensor:
-        """(images, texts, patches)."""
-        return self.features.matches(self.embeddings - self.neutral)
+    def patch_matches(self) -> torch.Tensor:
+        return self.texts.coordinates @ self.features.patches.mT
+
+    @cached_property
+    def region_matches(self) -> torch.Tensor:
+        return self.texts.coordinates @ self.features.regions.mT
+
+    @cached_property
+    def focus(self) -> torch.Tensor:
+        """Each text's own region, as weights. Patches find small things, and regions the whole of large ones."""
+        return (on_regions(self.patch_matches.softmax(-1)) + (_REGION_FOCUS * self.region_matches).softmax(-1)) / 2
+
+    def place(self, text: int) -> torch.Tensor:
+        """Where one text's thing is, as weights (images, patches). They cover all of it, for its attributes' sake."""
+        patches = self.patch_matches[:, text]
+        regions = resized(self.region_matches[:, text], isqrt(patches.shape[-1]))
+        return (_PLACE_FOCUS * (patches + regions)).softmax(-1)
+
+    def _best_among(self, word_sets: list[tuple[int, ...]]) -> torch.Tensor:
+        """The best match in each region among each text's own set of built-in words."""
+        texts_by_set = defaultdict(list)
+        for text, words in enumerate(word_sets):
+            texts_by_set[words].append(text)
+        needed = sorted(set[int]().union(*texts_by_set))
+        rows = {word: row for row, word in enumerate(needed)}
+        matches = self.space.derived.coordinates[needed] @ self.features.regions.flatten(0, 1).T
+        best = matches.new_full((len(word_sets), matches.shape[1]), _NO_WORD)
+        for words, texts in texts_by_set.items():
+            if words:
+                best[texts] = matches[[rows[word] for word in words]].amax(0)
+        return best.unflatten(1, self.features.regions.shape[:2]).transpose(0, 1)
+
+    @cached_property
+    def own_matches(self) -> torch.Tensor:
+        """In each region, of the text or of a narrower word: a kitten counts for "cat"."""
+        return torch.maximum(self.region_matches, self._best_among([each.narrower for each in self.texts.relatives]))
+
+    @cached_property
+    def sibling_matches(self) -> torch.Tensor:
+        return self._best_among([each.siblings for each in self.texts.relatives])
+
+    @cached_property
+    def margin(self) -> torch.Tensor:
+        """(images, texts): by how much a text beats its siblings in its own region."""
+        return (self.focus * (self.own_matches - self.sibling_matches).clamp(max=_AMPLE_MARGIN)).sum(-1)
 
 
-Cue = Callable[[CueInputs], torch.Tensor | None]  # (images, texts), or None where it cannot be had
+Cue = Callable[[CueInputs], torch.Tensor]  # (images, texts)
 PRESENCE_CUES: dict[str, Cue] = {}
 
 
@@ -47,60 +86,38 @@ def presence_cue(cue: Cue) -> Cue:
 
 
 @presence_cue
-def best_region(inputs: CueInputs) -> torch.Tensor:
-    return 10 * ((inputs.embeddings - inputs.neutral) @ inputs.features.regions.mT).amax(-1)
+def lead(inputs: CueInputs) -> torch.Tensor:
+    """How near the text comes to the best built-in words, where it comes nearest."""
+    return (inputs.own_matches - inputs.features.levels[:, None]).amax(-1)
 
 
 @presence_cue
 def best_patches(inputs: CueInputs) -> torch.Tensor:
-    count = min(4, isqrt(inputs.matches.shape[-1]))
-    return 10 * inputs.matches.topk(count).values.mean(-1)
+    return inputs.patch_matches.topk(min(_BEST_PATCHES, inputs.patch_matches.shape[-1])).values.mean(-1)
 
 
 @presence_cue
-def standing(inputs: CueInputs) -> torch.Tensor | None:
-    """How far the best patches prefer the text to the background vocabulary."""
-    if inputs.background is None:
-        return None
-    if isinstance(inputs.features, CompressedFeatures):
-        levels = inputs.features.unmerged(inputs.features.levels)
-    else:
-        levels = inputs.background.levels(normalize(inputs.features.patches, dim=-1), inputs.neutral)
-    z_scores = (inputs.matches - levels[:, :1]).div_(levels[:, 1:])
-    return z_scores.topk(min(4, z_scores.shape[-1])).values.mean(-1)
+def sharpness(inputs: CueInputs) -> torch.Tensor:
+    """A thing stands out in one place. What its scene only suggests is spread all over."""
+    of_neutral = inputs.features.patches @ inputs.space.coordinates(inputs.neutral)
+    return standardised(inputs.patch_matches - of_neutral[:, None]).amax(-1)
 
 
 @presence_cue
-def sharpness(inputs: CueInputs) -> torch.Tensor | None:
-    return None if inputs.background is None else standardised(inputs.matches).amax(-1)
+def sibling_margin(inputs: CueInputs) -> torch.Tensor:
+    return inputs.margin.clamp(max=1)
 
 
 @presence_cue
-def generality(inputs: CueInputs) -> torch.Tensor | None:
-    """A score says how much likelier a word is than usual, which is little for one that suits most photos."""
-    if inputs.background is None:
-        return None
-    usual = inputs.background.words @ inputs.background.blank
-    own = (inputs.embeddings @ inputs.background.blank).clamp(*usual.aminmax())
-    return ((own - usual.mean()) / usual.std()).expand(len(inputs.matches), -1)
+def whole_photo(inputs: CueInputs) -> torch.Tensor:
+    return inputs.features.whole @ inputs.texts.coordinates.T
+
+
+@presence_cue
+def generality(inputs: CueInputs) -> torch.Tensor:
+    """A match says how much likelier a word is than usual, which is little for one that suits most photos."""
+    return inputs.texts.generality.expand(len(inputs.features.whole), -1)
 
 
 def presence_cues(inputs: CueInputs) -> Cues:
-    values = {name: cue(inputs) for name, cue in PRESENCE_CUES.items()}
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def logits_of(cues: Cues, weights: Mapping[str, float]) -> torch.Tensor:
-    """A linear model of the cues that have a weight."""
-    terms = [weights[name] * cue for name, cue in cues.items() if name in weights]
-    return finite(torch.stack(terms).sum(0) + weights["bias"])
-
-
-def ranking_logits(inputs: CueInputs) -> torch.Tensor | float:
-    """What search adds: how the photo as a whole prefers the text to the background vocabulary."""
-    if inputs.background is None:
-        return 0.0
-    others = inputs.features.embedding @ inputs.background.words.T
-    own = inputs.features.embedding @ inputs.embeddings.T
-    z_scores = (own - others.mean(1, keepdim=True)) / others.std(1, keepdim=True)
-    return _WHOLE_PHOTO_WEIGHT * z_scores + _RANKING_BIAS
+    return {name: cue(inputs) for name, cue in PRESENCE_CUES.items()}

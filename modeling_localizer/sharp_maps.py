@@ -82,7 +82,7 @@ class SharpMaps(MapMethod):
                 competition = affinity.competition(features, block, localizer.background, localizer.neutral)
                 logits = localizer.sharpener(logits, affinity, competition)
             maps.append(_enlarged(logits, colours))
-            probabilities.append(localizer.presence(features, ParsedConcepts.literal(block))[0].cpu())
+            probabilities.append(localizer.evidence(features, ParsedConcepts.literal(block))[0, :, 0].cpu())
         return torch.cat(maps), torch.cat(probabilities)
 
     def _taught(self, image: Image.Image, features: ImageFeatures) -> torch.Tensor:

@@ -20,10 +20,18 @@ for package in "conceptlens modeling_common modeling_localizer modeling_chili mo
 """
 
 
+def new_cache(tmp_path_factory):
+    """Empty but for the calibrations, which all tests share, as each takes seconds."""
+    cache, shared = tmp_path_factory.mktemp("cache"), tmp_path_factory.getbasetemp() / "calibrations"
+    shared.mkdir(exist_ok=True)
+    (cache / "calibrations").symlink_to(shared)
+    return str(cache)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def not_the_users_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CONCEPTLENS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("CONCEPTLENS_CACHE", new_cache(tmp_path_factory))
         yield
 
 
@@ -42,7 +50,7 @@ def real_patch_encoder_when_pretrained(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def empty_cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("CONCEPTLENS_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("CONCEPTLENS_CACHE", new_cache(tmp_path_factory))
 
 
 @pytest.fixture(scope="session")

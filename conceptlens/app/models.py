@@ -7,6 +7,7 @@ import torch
 from conceptlens.app.inputs import KEPT_PHOTOS, Photo, opened, prepared
 from conceptlens.encoding import Scorer
 from conceptlens.localization.cards import untiled
+from conceptlens.localization.loading import chili_of
 from conceptlens.models.resolving import Models
 from modeling_celf import CelfExtractor, CelfRetriever
 from modeling_chili import ChiliClassifier, ChiliOutput
@@ -17,7 +18,7 @@ class AppModels:
     """CHILI remembers photos and concepts, so that changing one does not encode the other again."""
 
     def __init__(self, models: Models) -> None:
-        self.chili = chili = models.chili()
+        self.chili = chili = chili_of(models)
         self.extractor = models.load(CelfExtractor) if CelfExtractor in models else None
         self.retriever = models.load(CelfRetriever) if CelfRetriever in models else None
         self.classifier = models.load(ChiliClassifier) if ChiliClassifier in models else None

@@ -15,12 +15,12 @@ from conceptlens.auditing.regions import Regions
 from conceptlens.auditing.reliance import SHORTCUT, Experiment, Reliance
 from conceptlens.auditing.trials import FEWEST_PHOTOS, classes_to_test, trials_of
 from conceptlens.encoding import PhotoIndex
-from conceptlens.localization.discovery.choosing import LOOKED_AT, Discovery, meanings, spread
+from conceptlens.localization.discovery import LOOKED_AT, Discovery, meanings, spread
 from conceptlens.measures.association import wilson
 from modeling_localizer.background_vocabulary import NEUTRAL_CONCEPTS
 from modeling_localizer.presence import PRESENT_FROM
 
-_DISCOVERED = 150
+_DISCOVERED, _MOST_DOUBTS = 150, 10
 
 
 def _discovered(index: PhotoIndex, cases: Sequence[Case]) -> list[str]:
@@ -41,6 +41,7 @@ class Auditor:
         self.index, self.notes, self.named = index, notes, concepts is not None
         concepts = concepts or _discovered(index, cases)
         probabilities = index.presence(index.scorer.parsed(concepts)).numpy()
+        notes += index.doubts(index.scorer.parsed(concepts))[:_MOST_DOUBTS] if self.named else []
         self.evidence = evidence = Evidence(list(cases), concepts, probabilities, probabilities >= PRESENT_FROM)
         self._texts = meanings(index.scorer.embed(concepts), index.scorer.embed(NEUTRAL_CONCEPTS)).cpu()
         failing, self.tests = failures(evidence)

@@ -11,7 +11,7 @@ import numpy as np
 from conceptlens.data import Data, Sample
 from conceptlens.data.predictions import Answer, Headings, answer, true_labels
 from conceptlens.data.splits import recorded_splits
-from conceptlens.localization.discovery.choosing import spread
+from conceptlens.localization.discovery import spread
 from conceptlens.messages import InputError
 
 FEWEST_PHOTOS = 20

@@ -12,7 +12,7 @@ from conceptlens.auditing.findings import ABSENT, LEANS, Finding, compared
 from conceptlens.auditing.reliance import Experiment, Reliance
 from conceptlens.data.pictures import Picture, thumbnail
 from conceptlens.localization.cards import Cards
-from conceptlens.localization.discovery.words import kind_of
+from conceptlens.localization.words import kind_of
 
 _DRAWN, _DRAWN_PER_CLASS = 18, 3
 

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 
 from conceptlens.auditing.cases import Evidence
 from conceptlens.auditing.findings import ABSENT, Finding, compared, strongest_first
-from conceptlens.localization.discovery.choosing import is_setting, same_as
+from conceptlens.localization.discovery import is_setting, same_as
 from conceptlens.measures.association import compare
 
 _SAME_PHOTOS = 0.75  # the correlation from which two concepts pick the same photos

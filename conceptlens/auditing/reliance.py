@@ -18,8 +18,8 @@ from conceptlens.bottleneck.concepts import naming_a_class
 from conceptlens.data import Sample
 from conceptlens.encoding import PhotoPass, ResumablePass
 from conceptlens.encoding.photos import Results
-from conceptlens.localization.discovery.choosing import is_setting
-from conceptlens.localization.discovery.words import kind_of
+from conceptlens.localization.discovery import is_setting
+from conceptlens.localization.words import kind_of
 from conceptlens.measures.association import discoveries
 from conceptlens.storage.keys import code_version, digest
 

@@ -11,8 +11,8 @@ from sklearn.metrics import roc_auc_score
 from conceptlens.auditing.cases import Evidence
 from conceptlens.auditing.findings import ABSENT, FAILS, FALSE_POSITIVES, Finding
 from conceptlens.auditing.merging import alike
-from conceptlens.localization.discovery.choosing import is_setting, spread
-from conceptlens.localization.discovery.words import kind_of
+from conceptlens.localization.discovery import is_setting, spread
+from conceptlens.localization.words import kind_of
 from modeling_localizer.concept_grammar import parse_concept
 from modeling_localizer.presence import PRESENT_FROM, UNSURE_FROM
 

@@ -42,7 +42,7 @@ def assembled(
     if inputs.detectors:
         settings, tensors = _detector_parts(scorer, inputs, concepts, things)
     else:  # CHILI's scores rest on the head weights alone
-        settings, tensors = dict.fromkeys(("refinement", "tensor_shapes", "taught", "guide")), {}
+        settings, tensors = dict.fromkeys(("refinement", "tensor_shapes", "built_in_words", "taught", "guide")), {}
     ood_detector = fit_ood_detector(inputs.embeddings[training.rows], training.folds)
     model = ChiliClassifier.from_localizer(
         scorer.localizer,

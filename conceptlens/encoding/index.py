@@ -14,6 +14,7 @@ from conceptlens.storage.keys import digest
 from modeling_common.images import UnreadableImageError
 from modeling_localizer.compressed_features import CompressedFeatures
 from modeling_localizer.concept_parser import ParsedConcepts
+from modeling_localizer.judging import NO_REASON
 
 _BLOCK = 256  # photos
 _AT_ONCE = 32  # photos, whose features stay in a processor's cache
@@ -96,37 +97,46 @@ class PhotoIndex:
             inside = chosen[(chosen >= start) & (chosen < start + len(block))] - start
             start += len(block)
             if len(inside):
-                yield from map(self.scorer.localizer.decompress, self._block(at)[inside].split(_AT_ONCE))
+                yield from map(self.scorer.localizer.unpack, self._block(at)[inside].split(_AT_ONCE))
 
     def embeddings(self, rows: Sequence[int] | None = None) -> Iterator[torch.Tensor]:
         for features in self._features(rows):
             yield from features.embedding.cpu().clone()
 
-    def presence(
-        self, concepts: ParsedConcepts, rows: Sequence[int] | None = None, ranking: bool = False
-    ) -> torch.Tensor:
+    def presence(self, concepts: ParsedConcepts, rows: Sequence[int] | None = None) -> torch.Tensor:
         """The localizer's, (photos, concepts). Every process must ask."""
         needs_pixels = torch.tensor(concepts.needs_pixels)
         plain, taught = (concepts.select(mask.nonzero()[:, 0].tolist()) for mask in (~needs_pixels, needs_pixels))
         found = torch.empty(len(self.samples if rows is None else rows), len(needs_pixels))
         if plain.names:
-            parts = (self.scorer.localizer.presence(features, plain, ranking) for features in self._features(rows))
+            parts = (self.scorer.localizer.presence(features, plain) for features in self._features(rows))
             found[:, ~needs_pixels] = torch.cat([part.cpu() for part in parts])
         if taught.names:
             samples = self.samples if rows is None else [self.samples[row] for row in rows]
-            found[:, needs_pixels] = self._presence_from_pixels(samples, taught, ranking)
+            found[:, needs_pixels] = self._presence_from_pixels(samples, taught)
         return found
 
-    def _presence_from_pixels(self, photos: list[Sample], concepts: ParsedConcepts, ranking: bool) -> torch.Tensor:
+    def doubts(self, concepts: ParsedConcepts) -> list[str]:
+        """A sentence for each concept that cannot be judged in most of some evenly spaced photos."""
+        plain = concepts.select([at for at, needs in enumerate(concepts.needs_pixels) if not needs])
+        if not plain.names:
+            return []
+        localizer, rows = self.scorer.localizer, range(0, len(self.samples), -(-len(self.samples) // _AT_ONCE))
+        reasons = torch.cat([localizer.judge(features, plain, False)[1].cpu() for features in self._features(rows)])
+        usual = reasons.median(0).values.clamp(max=NO_REASON)  # a look-alike is no doubt of the word
+        texts = (localizer.reason(number, "unsure") for number in usual.tolist())
+        return [f"“{name}” is unsure: {text}" for name, text in zip(plain.names, texts, strict=True) if text]
+
+    def _presence_from_pixels(self, photos: list[Sample], concepts: ParsedConcepts) -> torch.Tensor:
         encoder = self.scorer.encoder
-        kind = f"presence {digest(self.scorer.model_identity, concepts.names, ranking)}"
+        kind = f"presence {digest(self.scorer.model_identity, concepts.names)}"
 
         def compute(places: list[int], pixels: list[torch.Tensor | None]) -> Results:
             samples = [photos[at] for at in places]
 
             def exact(rows: list[int]) -> torch.Tensor:
                 features = encoder.whole(samples, encoder.stacked(pixels), self.keeps)
-                return self.scorer.localizer.presence(features, concepts, ranking)[rows].cpu()
+                return self.scorer.localizer.presence(features, concepts)[rows].cpu()
 
             return None, {"presence": encoder.cached(kind, samples, exact)}
 

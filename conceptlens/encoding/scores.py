@@ -61,11 +61,11 @@ class Scorer:
 
     def concepts(self, concepts: Sequence[str]) -> EncodedConcepts:
         """For scores alone, which take each concept as it was typed."""
-        return fold(self.model.backbone, ParsedConcepts.literal(self.embed(concepts)))
+        return fold(self.model.backbone, ParsedConcepts.literal(self.embed(concepts), list(concepts)))
 
     def parsed(self, concepts: Sequence[str]) -> ParsedConcepts:
         """For the localizer. The latest list is kept, as thousands of concepts take seconds even from the cache."""
-        parsed = self._latest.get(tuple(concepts)) or self.localizer.parse(concepts, self.embed)
+        parsed = self._latest.get(tuple(concepts)) or self.localizer.parse(concepts, self.embed, template=self.template)
         self._latest = {tuple(concepts): parsed}
         return parsed
 
@@ -93,8 +93,8 @@ class Scorer:
             table, start = torch.empty(len(samples), dim + 2 * len(concepts), dtype=torch.float16), 0
             for batch in self.encoder.batches(samples, "Finding concepts"):
                 features = self.encoder.views(batch)
-                presence = self.localizer.presence_with_subjects(features, self.parsed(concepts))
-                log_probabilities, photo_features = detector_inputs(features, presence)
+                evidence = self.localizer.evidence(features, self.parsed(concepts))
+                log_probabilities, photo_features = detector_inputs(features, evidence)
                 table[start : start + len(batch)] = torch.cat([photo_features, log_probabilities.flatten(1)], 1).cpu()
                 start += len(batch)
             return [table]

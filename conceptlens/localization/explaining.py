@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import compress, islice
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,8 @@ from modeling_chili.modeling_chili import PARTS
 from modeling_localizer.concept_grammar import remark
 from modeling_localizer.presence import verdict
 
-_KINDS = (*PARTS, "probability", "present")
+_NUMBERS = (*PARTS, "probability")
+_KINDS = (*_NUMBERS, "present", "reason")
 _CONCEPT_BLOCK = 1024  # maps exist for this many concepts at a time
 
 
@@ -74,15 +75,20 @@ class Explainer:
         def quoted(text: str) -> str:
             return table_text([[text, ""]]).removesuffix("\r\n")
 
-        cells, line = list(map(quoted, self.names)), "%.8f," * (len(_KINDS) - 1) + "%s,%s\r\n"
+        @cache
+        def ending(said: str, reason: float) -> str:
+            return table_text([[str(said == "present"), said, self.scorer.localizer.reason(reason, said)]])
+
+        cells, line = list(map(quoted, self.names)), "%.8f," * len(_NUMBERS) + "%s"
         with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
-            file.write(table_text([["image", "concept", *_KINDS, "verdict"]]))
+            file.write(table_text([["image", "concept", *_NUMBERS, "present", "verdict", "reason"]]))
             for places, chunk in self.work:
                 scores = self._scores(places, chunk)
                 self.selection.add(places, scores["probability"])
                 self._count(places, scores["present"].bool())
-                columns = [*(scores[kind].tolist() for kind in _KINDS[:-1]), scores["present"].bool().tolist()]
-                columns.append([list(map(verdict, row)) for row in columns[-2]])
+                columns = [scores[kind].tolist() for kind in _NUMBERS]
+                answers = zip(columns[-1], scores["reason"].tolist(), strict=True)
+                columns.append([list(map(ending, map(verdict, row), reasons)) for row, reasons in answers])
                 for photo, *rows in zip(scores.photos, *columns, strict=True):
                     image, pairs = quoted(photo.name), zip(cells, zip(*rows, strict=True), strict=True)
                     file.write("".join([image + cell + line % row for cell, row in pairs]))
@@ -98,8 +104,9 @@ class Explainer:
         sample, cards = self.work.samples[place], {}
         for at, picture in zip(concepts, drawn.pictures(sample, [self.names[at] for at in concepts]), strict=True):
             values = dict(zip(_KINDS, chunk.tensors["scores"][places.index(place), at].tolist(), strict=True))
-            about = {"image": sample.shown_name, "concept": self.names[at], "verdict": verdict(values["probability"])}
-            cards[at] = {**about, "picture": picture, **values}
+            said = verdict(values["probability"])
+            about = {"verdict": said, "reason": self.scorer.localizer.reason(values["reason"], said)}
+            cards[at] = {"image": sample.shown_name, "concept": self.names[at], "picture": picture, **values, **about}
         return cards
 
     def findings(self) -> dict[str, object]:

@@ -2,11 +2,11 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import torch
-from safetensors.torch import load_file
 from transformers.utils import cached_file
 
 from conceptlens.messages import InputError, ResourceError, logger
@@ -28,7 +28,6 @@ ModelLike: TypeAlias = str | os.PathLike[str] | ConceptModel
 Dtype: TypeAlias = str | torch.dtype | None
 Model = TypeVar("Model", bound=ConceptModel)
 
-SHIPPED_WEIGHTS = Path(__file__).parent / "head_weights"
 # Each kind's stage in `fit`, which is also its folder there.
 FITTED: dict[type[ConceptModel], str] = {
     CelfExtractor: "extractor",
@@ -146,25 +145,29 @@ class Models:
             model = source if fits else kind.from_model(source, self.dtype)
             return model.to(self.device) if self._device_named else model
         if config.get("model_type") not in _CLASSES:
-            return _calibrated(ChiliModel.from_backbone(source, self.dtype)).to(self.device)
+            return ChiliModel.from_backbone(source, self.dtype).to(self.device)
         backbones = {model.backbone.identity.fingerprint: model.backbone for model in self._loaded.values()}
         shared = None if config.get("fine_tuned") else backbones.get(config.get("backbone_fingerprint"))
         return kind.from_pretrained(source, backbone=shared, dtype=self.dtype).to(self.device)
 
-    def chili(self) -> ChiliModel:
-        """The CHILI model or backbone that was named; else one on a fitted model's backbone; else the default."""
+    def chili(self, calibrated: Callable[[ChiliModel], ChiliModel] = lambda model: model) -> ChiliModel:
+        """The CHILI model or backbone that was named; else one on a fitted model's backbone; else the default.
+
+        One that is made anew, on a bare backbone, goes through `calibrated`.
+        """
         if ChiliModel in self:
-            return self.load(ChiliModel)
+            is_stored = self._found[ChiliModel][1].get("model_type") in _CLASSES
+            return self.load(ChiliModel) if is_stored else calibrated(self.load(ChiliModel))
         if not self._found:
-            return self._sped_up(_calibrated(ChiliModel.from_backbone(DEFAULT_BACKBONE, self.dtype)).to(self.device))
+            return calibrated(self._sped_up(ChiliModel.from_backbone(DEFAULT_BACKBONE, self.dtype).to(self.device)))
         lender = self.load(*reversed(FITTED))
         if not isinstance(lender, ChiliClassifier):
-            return on_backbone(lender.backbone)
+            return calibrated(ChiliModel.from_backbone(lender.backbone))
         if lender.config.detects:
             return ChiliModel.from_localizer(lender.localizer)
         # With the classifier's own settings, so that the object scores are those that it reads.
         settings = {name: getattr(lender.config, name) for name in ("prompt_template", "resize")}
-        model = _calibrated(ChiliModel.from_backbone(lender.backbone, **settings))
+        model = calibrated(ChiliModel.from_backbone(lender.backbone, **settings))
         ours, theirs = model.localizer.head_weights, lender.localizer.head_weights
         if not torch.allclose(ours, theirs, atol=1e-3):  # processors differ that much
             model.config.calibration, model.config.refinement = lender.config.calibration, None
@@ -180,39 +183,3 @@ class Models:
             return None
         belongs = "results" not in records or records["results"]["stages"].get(stage) == records[stage].get("key")
         return place.parent / SPLITS if belongs else None
-
-
-def _calibrated(model: ChiliModel) -> ChiliModel:
-    """With our calibration, if one ships for exactly this backbone and image preparation."""
-    for path in SHIPPED_WEIGHTS.glob("*.json"):
-        shipped = json.loads(path.read_bytes())
-        made_for = shipped["calibration"]["backbone_fingerprint"], shipped["calibration"]["resize"]
-        if made_for == (model.config.backbone_fingerprint, model.config.resize):
-            model.localizer.set_head_weights(shipped["head_weights"], shipped["calibration"])
-            model.config.refinement = shipped.get("refinement")
-            tensors = load_file(path.with_suffix(".safetensors"))
-            parts = {name.removeprefix("localizer."): each for name, each in tensors.items() if name.count(".") == 2}
-            model.localizer.set_parts(parts)
-    if is_converted(model.backbone):
-        model.config.bundled_fingerprint = model.config.backbone_fingerprint
-    return model
-
-
-def on_backbone(backbone: Backbone) -> ChiliModel:
-    """A model that knows only what ships for this backbone."""
-    return _calibrated(ChiliModel.from_backbone(backbone))
-
-
-def load_chili(model: ModelLike | None = None, *, device: str | None = None, dtype: Dtype = None) -> ChiliModel:
-    """Open a CHILI model, or make one on a backbone.
-
-    Args:
-        model: A CHILI model; a CLIP, SigLIP or OpenCLIP backbone; or what `fit` wrote, whose backbone then serves.
-            Give a folder, a Hub id or a loaded model. The default is SigLIP 2 B/16.
-        device: Such as "cpu", "cuda" or "mps". The default is the best one here.
-        dtype: "fast", which is the default, "float32", "float16" or "bfloat16". A loaded model keeps its
-            precision unless you name another, and is then copied.
-
-    >>> conceptlens.load_chili().save_pretrained("chili")
-    """
-    return Models(model, device=device, dtype=dtype).chili()

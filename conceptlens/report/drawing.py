@@ -56,6 +56,6 @@ def figure_of(panels: list[tuple[str, Picture, bool]]) -> "Figure":
     for number, (title, (image, heatmap, mask), faded) in enumerate(panels, 1):
         axes = figure.add_subplot(down, across, number)
         axes.imshow(image if heatmap is None else overlay(image, heatmap, mask), alpha=0.45 if faded else 1)
-        axes.set_title(textwrap.fill(title, 38, max_lines=2), fontsize=10, parse_math=False)
+        axes.set_title(textwrap.fill(title, 38, max_lines=3), fontsize=10, parse_math=False)
         axes.set_axis_off()
     return figure

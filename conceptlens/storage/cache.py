@@ -12,11 +12,12 @@ from platformdirs import user_cache_path
 from conceptlens.messages import InputError
 
 DEFAULT_CAP_GB = 20.0
-FEATURES = "features.diskcache"
+FEATURES, CALIBRATIONS = "features.diskcache", "calibrations"
 # Each kind's paths, as a glob and more exactly. The folder may be one that holds other files too.
 _KINDS = {
     "features": (FEATURES, FEATURES),
     "chat answers": ("answers.sqlite*", r"answers\.sqlite(-journal|-wal|-shm)?"),
+    "calibrations": (f"{CALIBRATIONS}/*", r"[0-9a-f]{16}\.safetensors"),
     "converted backbones": ("openclip/*", r"[0-9a-f]{16}"),
 }
 
@@ -50,7 +51,10 @@ def _readable_size(size: int) -> str:
 
 @dataclass(frozen=True)
 class CacheInfo:
-    """`sizes` has the bytes of "features", "chat answers" and "converted backbones"; `cap` limits the first."""
+    """`sizes` has the bytes of "features", "chat answers", "calibrations" and "converted backbones".
+
+    `cap` limits the first.
+    """
 
     folder: Path
     cap: int

@@ -23,9 +23,10 @@ from conceptlens.data.predictions import Headings, answer, find_headings, true_l
 from conceptlens.data.short_names import shown_skips
 from conceptlens.encoding import PhotoIndex, PhotoPass, Scorer
 from conceptlens.localization.cards import Cards
+from conceptlens.localization.loading import load_chili
 from conceptlens.messages import InputError, amount, logger
 from conceptlens.models.classifiers import ClassifierLike, fit_splits_file, is_our_classifier, load_classifier
-from conceptlens.models.resolving import Dtype, ModelLike, load_chili
+from conceptlens.models.resolving import Dtype, ModelLike
 from conceptlens.report.exports import Export, Photo
 from conceptlens.report.folder import check_folder, staged_run
 from conceptlens.report.formats import chosen_exports

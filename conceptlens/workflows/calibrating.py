@@ -6,11 +6,11 @@ from pathlib import Path
 
 from conceptlens.data import DataLike, read_data
 from conceptlens.encoding import PhotoPass
-from conceptlens.localization.calibration.calibrating import fit_calibration
+from conceptlens.localization.calibration.calibrating import ALPHA, MIN_AREA, fit_calibration, settings_of
 from conceptlens.localization.calibration.collages import collages
 from conceptlens.localization.teaching.teaching import refuse_to_forget
 from conceptlens.messages import InputError, logger
-from conceptlens.models.resolving import Dtype, ModelLike, is_converted, load_chili
+from conceptlens.models.resolving import Dtype, ModelLike, Models, is_converted
 from conceptlens.storage.workspace import refuse_to_replace
 from modeling_chili import ChiliModel
 from modeling_common.staging import staged
@@ -21,9 +21,9 @@ def calibrate(
     out: str | Path | None = None,
     *,
     backbone: ModelLike | None = None,
-    alpha: float = 10.0,
+    alpha: float = ALPHA,
     split: str | None = None,
-    min_area: float = 0.02,
+    min_area: float = MIN_AREA,
     template: str | None = None,
     resize: str | None = None,
     self_contained: bool = False,
@@ -66,18 +66,14 @@ def calibrate(
             f"'{data.name}' has no masks or boxes to calibrate on. Give COCO instance annotations, or leave out DATA "
             "to calibrate without any."
         )
-    base = load_chili(backbone, device=device, dtype=dtype)
+    base = Models(backbone, device=device, dtype=dtype).chili()
     template, resize = template or base.config.prompt_template, resize or base.config.resize
     model = ChiliModel.from_backbone(base.backbone, prompt_template=template, resize=resize)
     fit_calibration(model, data, images, alpha, min_area, real)
     if out is not None:
         model.save_pretrained(out, self_contained=self_contained or is_converted(model.backbone))
         with staged(out, "head-weights") as folder:
-            document = {
-                "calibration": model.config.calibration,
-                "head_weights": model.localizer.head_weights.tolist(),
-                "refinement": model.config.refinement,
-            }
-            (folder / "head_weights.json").write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+            document = json.dumps(settings_of(model), indent=1)
+            (folder / "head_weights.json").write_text(document + "\n", encoding="utf-8")
     logger.info("%s %d images were skipped.", model.config.calibration_note, len(images.skipped))
     return model

@@ -11,6 +11,7 @@ from conceptlens.evaluation.localization import Settings, chili_figures
 from conceptlens.evaluation.outputs import OutputReader
 from conceptlens.evaluation.segmentation import MIN_AREA
 from conceptlens.evaluation.triplets import Triplets, read_triplets
+from conceptlens.localization.loading import chili_of
 from conceptlens.messages import InputError
 from conceptlens.models.resolving import FITTED, Dtype, ModelLike, Models
 
@@ -54,7 +55,7 @@ def evaluate(
     data, images, models = read_data(data), PhotoPass(batch_size, strict), Models(model, device=device, dtype=dtype)
     if not (kinds := [kind for kind in FIGURES if kind in models]):
         scored = held_out(data, split).with_images()
-        reader = OutputReader(Scorer(models.chili(), template=template), images)
+        reader = OutputReader(Scorer(chili_of(models), template=template), images)
         figures = chili_figures(reader, scored, training_beside(data, scored), settings)
         return {"data": scored.name, "chili": figures, "skipped": images.skipped}
     if settings != Settings() or template:

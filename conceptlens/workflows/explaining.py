@@ -14,11 +14,12 @@ from conceptlens.data import Data, DataLike, Sample, read_data
 from conceptlens.data.predictions import Headings, answer, check_answers, find_headings, true_labels
 from conceptlens.data.short_names import shown_skips
 from conceptlens.encoding import PhotoIndex, PhotoPass, ResumablePass, Scorer
-from conceptlens.localization.discovery.choosing import LOOKED_AT, USUAL_COUNT, discover, spread
+from conceptlens.localization.discovery import LOOKED_AT, USUAL_COUNT, discover, spread
 from conceptlens.localization.explaining import Explainer
+from conceptlens.localization.loading import load_chili
 from conceptlens.localization.selection import concepts_by_label
 from conceptlens.messages import InputError, amount, logger
-from conceptlens.models.resolving import Dtype, ModelLike, load_chili
+from conceptlens.models.resolving import Dtype, ModelLike
 from conceptlens.report.exports import Export, Found, Photo
 from conceptlens.report.folder import check_folder, staged_run
 from conceptlens.report.formats import chosen_exports

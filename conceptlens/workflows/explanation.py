@@ -16,7 +16,6 @@ from conceptlens.report.drawing import figure_of
 from conceptlens.report.pages import inline_page
 from conceptlens.storage.tables import from_cell
 from modeling_localizer.image_features import ImageFeatures
-from modeling_localizer.presence import verdict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -101,6 +100,12 @@ class Explanation:
         _, photo, encoded = self._seen(image)
         return next(self._scorer.heatmaps(photo, [concept], self._method, encoded))
 
+    def _findings(self, image: str | int, concepts: list[str]) -> list[dict[str, Any]]:
+        localizer = self._scorer.localizer
+        probabilities, reasons = localizer.judge(self._seen(image)[2], self._scorer.parsed(concepts))
+        answers = zip(probabilities[0].tolist(), reasons[0].tolist(), strict=True)
+        return [{"probability": answer[0], **localizer.finding(*answer)} for answer in answers]
+
     def heatmap(self, image: str | int, concept: str) -> np.ndarray:
         """A concept's heatmap, (height, width), at the size of the upright photo.
 
@@ -109,11 +114,12 @@ class Explanation:
         return self._drawing(image, concept)[0]
 
     def mask(self, image: str | int, concept: str) -> np.ndarray:
-        """Where a concept is if it is there, as a bool array of the heatmap's shape.
+        """Where a concept is, as a bool array of the heatmap's shape. That of an absent one is empty.
 
         >>> conceptlens.explain("photo.jpg", concepts="beak").mask("photo.jpg", "wing")
         """
-        return self._drawing(image, concept)[1]
+        [found] = self._findings(image, [concept])
+        return self._drawing(image, concept)[1] & (found["verdict"] != "absent")
 
     def plot(self, image: str | int = 0, concepts: Concepts | None = None) -> "Figure":
         """A matplotlib figure of a photo and some concepts' maps, by default those of its likeliest.
@@ -124,12 +130,12 @@ class Explanation:
         if concepts is None:
             concepts = self.scores[self.scores.image == sample.name].nlargest(_PLOTTED, "probability").concept
         names, small = read_concepts(concepts), thumbnail(photo, _PLOT_SIDE)
-        probabilities = scorer.localizer.presence(encoded, scorer.parsed(names))[0].tolist()
-        drawn = zip(names, probabilities, scorer.heatmaps(photo, names, self._method, encoded, small), strict=True)
+        drawings = scorer.heatmaps(photo, names, self._method, encoded, small)
         panels = [(sample.name, Picture(small), False)]
-        for name, probability, maps in drawn:
-            said = verdict(probability)
-            panels.append((f"{name}: {said}, {probability:.0%}", Picture(small, *maps), said == "absent"))
+        for name, found, maps in zip(names, self._findings(image, names), drawings, strict=True):
+            title = f"{name}: {found['verdict']}, {found['probability']:.0%}"
+            why = found["reason"].partition(".")[0]
+            panels.append((f"{title}: {why}" if why else title, Picture(small, *maps), found["verdict"] != "present"))
         return figure_of(panels)
 
     def _repr_html_(self) -> str:

@@ -10,9 +10,10 @@ from PIL import Image
 from conceptlens.data import Data, DataLike, Sample, read_data
 from conceptlens.data.files import is_image_name
 from conceptlens.encoding import PhotoIndex, PhotoPass, Scorer
+from conceptlens.localization.loading import load_chili
 from conceptlens.localization.query import Query, parse_query
 from conceptlens.messages import InputError, logger
-from conceptlens.models.resolving import Dtype, ModelLike, load_chili
+from conceptlens.models.resolving import Dtype, ModelLike
 from conceptlens.storage.workspace import table_workspace
 from modeling_localizer.presence import PRESENT_FROM
 
@@ -81,7 +82,9 @@ def search(
                 logger.warning(chili.config.calibration_note)
             concepts = scorer.parsed(list(asked.mentions))  # first, so that a bad prompt fails at once
             index = PhotoIndex(scorer, data, images, space.journal)
-            presence = index.presence(concepts, ranking=True).double()
+            presence = index.presence(concepts).double()
+            for doubt in index.doubts(concepts) if space.processes.is_main else ():
+                logger.warning("%s", doubt)
             column, values = "probability", asked.probability(dict(zip(concepts.names, presence.T, strict=True)))
             summary = f"{asked}: likely in {int((values >= PRESENT_FROM).sum())} of {len(values)} images"
         else:

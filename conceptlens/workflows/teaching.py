@@ -5,10 +5,11 @@ from pathlib import Path
 from conceptlens.celf.lists import Concepts, read_concepts
 from conceptlens.data import DataLike, read_data
 from conceptlens.encoding import PhotoPass, Scorer
+from conceptlens.localization.loading import load_chili
 from conceptlens.localization.teaching.support_set import read_support_set
 from conceptlens.localization.teaching.teaching import refuse_to_forget, teach_from
 from conceptlens.messages import logger
-from conceptlens.models.resolving import Dtype, ModelLike, load_chili
+from conceptlens.models.resolving import Dtype, ModelLike
 from modeling_chili import ChiliModel
 from modeling_common.configuration_base import saved_config
 

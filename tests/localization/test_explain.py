@@ -32,8 +32,8 @@ def test_concepts_come_from_captions(coco, backbone, tmp_path, capsys):
     rows = list(csv.DictReader((tmp_path / "out" / "scores.csv").read_text().splitlines()))
     assert ",".join(rows[0]).startswith("image,concept,score,object,context,register,remainder,probability,present")
     assert [row["concept"] for row in rows] == ["red bird", "blue beak", "green wing"] * 8
-    assert "only the median filter" in capsys.readouterr().err
-    assert "only the median filter" in (tmp_path / "out" / "report.html").read_text()
+    assert "only the median filter" not in capsys.readouterr().err
+    assert "calibrated on collages" in (tmp_path / "out" / "report.html").read_text()
 
 
 def test_the_last_line_counts_in_plain_english(photos, siglip, tmp_path, capsys):

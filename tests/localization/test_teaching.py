@@ -42,10 +42,12 @@ def peak(found):
 
 def assert_places_the_parts(model, names=PAINT):
     image, centres = bird(9)
-    for name, found in zip(PAINT, ConceptLocalizationPipeline(model)(image, list(names), method="sharp"), strict=True):
-        assert np.abs(peak(found) - centres[name]).max() <= 12
-        assert found["mask"][centres[name][::-1]]
-        assert found["mask"].mean() < 0.1
+    localizer = model.localizer
+    drawings = localizer.heatmaps(image, localizer.encode_image(image), localizer.parse(names), "sharp")
+    for name, (heatmap, mask) in zip(PAINT, drawings, strict=True):
+        assert np.abs(peak({"heatmap": heatmap}) - centres[name]).max() <= 12
+        assert mask[centres[name][::-1]]
+        assert mask.mean() < 0.1
 
 
 def test_clicks_teach_parts_and_their_described_forms(clicks, backbone):
@@ -190,3 +192,14 @@ def test_five_birds_teach_the_parts_of_others(real_data):
     figures = evaluate_pointing(test, lambda image, names: pipe(image, names, method="sharp"))["methods"]["method"]
     assert figures["pointing"] > 0.85
     assert not any(found["present"] for found in pipe(tiny.noise(), ["beak", "wing", "tail"]))
+
+
+def test_what_is_said_of_a_taught_part_is_not_present_just_because_the_part_is(clicks, siglip):
+    base = conceptlens.load_chili(siglip)
+    pipe, names = ConceptLocalizationPipeline(conceptlens.teach(clicks, model=base)), ["airplane wing", "broken wing"]
+    other, broken, wing, unbroken = pipe(bird(9)[0], [*names, "wing", "no broken wing"], heatmaps=False)
+    assert (wing["verdict"], wing["reason"]) == ("present", "learnt from examples")
+    assert broken["verdict"] == unbroken["verdict"] == "unsure" and "Teach the whole name" in broken["reason"]
+    [untaught] = ConceptLocalizationPipeline(base)(bird(9)[0], "airplane wing", heatmaps=False)
+    assert other["probability"] == pytest.approx(untaught["probability"], abs=1e-5)
+    assert pipe(bird(9, ["beak"])[0], "broken wing", heatmaps=False)[0]["verdict"] == "absent"

@@ -35,7 +35,7 @@ def extended():
     for code in blocks(ROOT / "docs" / "architecture.md", "py"):
         exec(code, {"MapMethod": map_methods.MapMethod, "presence_cue": presence_head.presence_cue})
     yield
-    del map_methods.MAP_METHODS["cosine"], presence_head.PRESENCE_CUES["whole_photo"]
+    del map_methods.MAP_METHODS["cosine"], presence_head.PRESENCE_CUES["extent"]
 
 
 def test_a_new_map_method_is_offered_everywhere(siglip, coco, extended):
@@ -54,11 +54,11 @@ def test_a_new_presence_cue_is_calibrated_and_then_counts_in_explain_and_search(
     model = conceptlens.calibrate(data, backbone=siglip)
 
     def answers():
-        explained = conceptlens.explain(photos, concepts="cat", model=model, method="raw").scores
-        return explained.probability.tolist(), sorted(conceptlens.search(photos, "cat", model=model).probability)
+        explained = conceptlens.explain(photos, concepts="wing", model=model, method="raw").scores
+        return explained.probability.tolist(), sorted(conceptlens.search(photos, "wing", model=model).probability)
 
     with_cue = answers()
-    del model.config.refinement["presence_weights"]["whole_photo"]
+    del model.config.refinement["verdict_weights"]["extent"]
     assert all(first != pytest.approx(second, abs=1e-6) for first, second in zip(with_cue, answers(), strict=True))
 
 
@@ -87,6 +87,6 @@ def test_presence_does_not_depend_on_how_concepts_are_split_into_blocks(taught, 
 
 def test_compressed_features_refuse_what_was_taught(taught):
     features = taught.encode_images(taught.processor(images=tiny.noise())["pixel_values"])
-    compressed = taught.localizer.decompress(taught.localizer.compress(features))
+    compressed = taught.localizer.unpack(taught.localizer.compress(features).packed())
     with pytest.raises(conceptlens.InputError, match="what was taught"):
         taught.localizer.presence(compressed, taught.localizer.parse("spot"))

@@ -7,8 +7,8 @@ from skimage import data as photos
 import conceptlens
 from modeling_chili import ChiliModel, ConceptLocalizationPipeline
 from modeling_localizer.configuration_localizer import Refinement
+from modeling_localizer.evidence import logits_of
 from modeling_localizer.image_features import ImageFeatures
-from modeling_localizer.presence_head import logits_of
 from modeling_localizer.refined_maps import location_cues
 from tests import tiny
 
@@ -30,7 +30,7 @@ def test_kept_images_and_embeddings_give_the_pipelines_results(model):
         result = pipe(image, names, method=method)[1]
         heatmap, mask = model.draw(output[field][0, 1], image, method)
         np.testing.assert_allclose(result["heatmap"], heatmap, atol=1e-6)
-        assert (result["mask"] == mask).all()
+        assert (result["mask"] == mask & (result["verdict"] != "absent")).all()
     assert result["probability"] == pytest.approx(output.probability[0, 1].item())
     assert result["present"] is (result["probability"] >= 0.5)
 

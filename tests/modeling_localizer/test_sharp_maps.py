@@ -43,10 +43,11 @@ def test_a_colour_alone_is_drawn_on_the_pixels_that_have_it(siglip, concept, pai
     image, boxes = Image.new("RGB", (200, 200), "white"), [(20, 30, 70, 90), (120, 110, 180, 170)]
     image.paste(paint, boxes[0])
     image.paste("green", boxes[1])
-    [found] = ConceptLocalizationPipeline(ChiliModel.from_backbone(siglip))(image, concept)
+    localizer = ChiliModel.from_backbone(siglip).localizer
+    _, mask = next(localizer.heatmaps(image, localizer.encode_image(image), localizer.parse(concept)))
     left, top, right, bottom = boxes[box]
-    inside = found["mask"][top:bottom, left:right]
-    assert inside.mean() > 0.5 and inside.sum() > 0.8 * found["mask"].sum()
+    inside = mask[top:bottom, left:right]
+    assert inside.mean() > 0.5 and inside.sum() > 0.8 * mask.sum()
 
 
 @pytest.mark.parametrize(

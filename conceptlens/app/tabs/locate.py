@@ -17,7 +17,7 @@ from conceptlens.report.exports import Found
 from modeling_chili.modeling_chili import PARTS
 from modeling_localizer.concept_grammar import remark
 from modeling_localizer.map_methods import MapMethod
-from modeling_localizer.presence import verdict
+from modeling_localizer.presence import PRESENT_FROM
 
 
 def _views(models: AppModels) -> dict[str, list[MapMethod]]:
@@ -37,8 +37,8 @@ def locate(models: AppModels, upload: Any, text: Any, view: Any = None) -> Answe
     _, small = prepared(photo, model.config.preparation)
     numbers = {key: output[key][0].tolist() for key in (*PARTS, "probability", "present")}
     found = [{"concept": name, **{key: row[j] for key, row in numbers.items()}} for j, name in enumerate(names)]
-    for concept in found:
-        concept["verdict"] = verdict(concept["probability"])
+    for concept, reason in zip(found, output.reason[0].tolist(), strict=True):
+        concept |= model.localizer.finding(concept["probability"], reason)
     pictures = {}
     for method in sorted(views[view or next(iter(views))], key=lambda method: method.name):
         drawings = method.draw(models.maps(photo, names, method), small)
@@ -52,10 +52,10 @@ def locate(models: AppModels, upload: Any, text: Any, view: Any = None) -> Answe
 
 
 def maps(models: AppModels, upload: Any, text: Any, _: Any = None) -> Path:
-    """The best maps at the photo's size. What was not found has none, as its mask would be a false annotation."""
+    """The best maps at the photo's size, of what is present. Any other mask would be a false annotation."""
     photo, (names, _) = read_photo(upload), read_concepts(text, MAX_LOCATED)
     image, output = opened(photo), models.score(photo, names)
-    found = {at: value for at, value in enumerate(output.probability[0].tolist()) if verdict(value) != "absent"}
+    found = {at: value for at, value in enumerate(output.probability[0].tolist()) if value >= PRESENT_FROM}
     if not found:
         raise Refusal("None of these concepts was found, so there is no mask.")
     method = models.methods[0]

@@ -22,8 +22,8 @@ from conceptlens.app.panels import Panel, in_browser
 from conceptlens.data import Data, Sample
 from conceptlens.data.marks import Mark
 from conceptlens.localization.cards import untiled
+from conceptlens.localization.loading import on_backbone
 from conceptlens.messages import InputError
-from conceptlens.models.resolving import on_backbone
 from conceptlens.report.drawing import data_uri, overlay
 from conceptlens.storage.tables import table_text
 from conceptlens.workflows.teaching import teach

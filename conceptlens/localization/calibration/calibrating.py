@@ -3,18 +3,22 @@
 import math
 from dataclasses import asdict
 from functools import partial
+from typing import Any
 
 import torch
 
 from conceptlens.chili.head_weights import head_credit, head_ious
 from conceptlens.data import Data, Sample
 from conceptlens.encoding import PhotoPass, Scorer
+from conceptlens.localization.calibration.built_in import add_built_in_words
 from conceptlens.localization.calibration.refining import Examples
 from conceptlens.localization.calibration.sharpening import LEAST_MASKS, fit_sharpening
 from conceptlens.messages import InputError, ResourceError, logger
+from conceptlens.storage.keys import digest
 from modeling_chili import ChiliModel
 from modeling_localizer.background_vocabulary import BLANK_PROMPT, NEUTRAL_CONCEPTS, STUFF, THINGS
 
+ALPHA, MIN_AREA = 10.0, 0.02
 _KEPT_PHOTOS = 2000  # ample for a dozen numbers, and it bounds the memory
 
 
@@ -29,6 +33,16 @@ def _read(model: ChiliModel, min_area: float, sample: Sample) -> tuple[torch.Ten
     }
 
 
+def settings_of(model: ChiliModel) -> dict[str, Any]:
+    """What a calibration found, but for the weights of the localizer's parts."""
+    return {
+        "calibration": model.config.calibration,
+        "head_weights": model.localizer.head_weights.tolist(),
+        "refinement": model.config.refinement,
+        "built_in_words": digest(model.config.built_in_words),
+    }
+
+
 @torch.no_grad()
 def fit_calibration(
     model: ChiliModel, data: Data, images: PhotoPass, alpha: float, min_area: float, real: bool
@@ -38,6 +52,7 @@ def fit_calibration(
     column = {name: index for index, name in enumerate(names)}
     scorer = Scorer(model)
     model.config.refinement = {"neutral": [round(x, 7) for x in scorer.embed(NEUTRAL_CONCEPTS).mean(0).tolist()]}
+    add_built_in_words(model)
     concepts = scorer.concepts(names)
     localizer, examples = model.localizer, Examples()
     ample = real and sum(len(sample.regions) for sample in data) >= LEAST_MASKS
@@ -49,7 +64,7 @@ def fit_calibration(
     stride = math.ceil(len(data) / _KEPT_PHOTOS)
     for batch in images.batches(data, partial(_read, model, min_area), "Calibrating"):
         encoded = model.encode_images(torch.stack([pixels for _, (pixels, _) in batch]))
-        where, whether = localizer.cues(encoded, concepts.embeddings)
+        where, evidence, whether = localizer.cues(encoded, concepts)
         for row, (sample, (_, regions)) in enumerate(batch):
             if not regions:
                 continue
@@ -61,7 +76,9 @@ def fit_calibration(
                 examples.covered.append(truth.flatten(1))
                 if sample.concepts is not None:
                     there = {*sample.concepts, *sample.regions}
-                    examples.whether.append({name: cue[row].cpu() for name, cue in whether.items()})
+                    examples.evidence.append({name: cue[row].cpu() for name, cue in evidence.items()})
+                    if real:  # collages hold no look-alikes, and no scene that suggests a thing
+                        examples.whether.append({name: cue[row].cpu() for name, cue in whether.items()})
                     examples.present.append(torch.tensor([float(name in there) for name in names]))
             pairs, photos = pairs + len(regions), photos + 1
     if not pairs:

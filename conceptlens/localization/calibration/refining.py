@@ -8,9 +8,10 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from modeling_localizer.configuration_localizer import Refinement
-from modeling_localizer.presence_head import Cues, logits_of
+from modeling_localizer.evidence import Cues, logits_of
 
 _PULL = 0.05  # towards the default weights; about as strong as fifteen masks, so that two masks cannot ruin them
+_VERDICT_PULL = 30.0  # these defaults suit any backbone, so only some thousands of cases move them far
 _SIZE_BOUNDS = torch.tensor([0.1, 0.3])
 _SHARES = torch.arange(4, 37) / 40
 _NEARLY = 0.995
@@ -51,10 +52,11 @@ def _mask_share(maps: torch.Tensor, truth: torch.Tensor) -> float:
 
 @dataclass
 class Examples:
-    """Cues and truths, an entry for each photo: (regions, patches) for where, and (concepts,) for whether."""
+    """Cues and truths, an entry for each photo: (regions, patches) for where, and (concepts,) for the others."""
 
     where: list[Cues] = field(default_factory=list)
     covered: list[torch.Tensor] = field(default_factory=list)
+    evidence: list[Cues] = field(default_factory=list)
     whether: list[Cues] = field(default_factory=list)
     present: list[torch.Tensor] = field(default_factory=list)
 
@@ -70,5 +72,12 @@ class Examples:
         fitted = replace(start, cue_weights=weights, mask_share=mask_share)
         if self.prevalence() is None:
             return fitted
-        weights = _logistic(_joined(self.whether), torch.cat(self.present), start.presence_weights, _PULL)
-        return replace(fitted, presence_weights=weights)
+        present = torch.cat(self.present)
+        fitted = replace(
+            fitted, presence_weights=_logistic(_joined(self.evidence), present, start.presence_weights, _PULL)
+        )
+        if not self.whether:
+            return fitted
+        return replace(
+            fitted, verdict_weights=_logistic(_joined(self.whether), present, start.verdict_weights, _VERDICT_PULL)
+        )

@@ -24,9 +24,10 @@ from conceptlens.data.short_names import shown_skips
 from conceptlens.data.splits import assign_splits
 from conceptlens.encoding import Encoder, PhotoIndex, PhotoPass, Scorer
 from conceptlens.english import lemma
-from conceptlens.localization.discovery.choosing import LOOKED_AT, Discovery, spread
+from conceptlens.localization.discovery import LOOKED_AT, Discovery, spread
+from conceptlens.localization.loading import load_chili
 from conceptlens.messages import InputError, logger
-from conceptlens.models.resolving import FITTED, Dtype, ModelLike, is_converted, load_chili
+from conceptlens.models.resolving import FITTED, Dtype, ModelLike, is_converted
 from conceptlens.storage.workspace import CONCEPTS, PHRASES, RECORD, SPLITS, Workspace, refuse_to_replace, workspace
 from conceptlens.workflows.fitting.config import FitConfig
 from conceptlens.workflows.fitting.plan import Plan, announce, choose_stages, estimate_seconds, useful

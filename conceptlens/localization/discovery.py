@@ -7,8 +7,9 @@ import torch
 from torch.nn.functional import normalize
 
 from conceptlens.encoding import PhotoIndex
-from conceptlens.localization.discovery.words import kind_of, kinds, word_embeddings
-from modeling_localizer.concept_parser import ParsedConcepts
+from conceptlens.localization.words import kind_of
+from conceptlens.messages import InputError
+from modeling_localizer.presence import PRESENT_FROM
 
 T = TypeVar("T")
 SETTINGS = ("place", "material", "picture")
@@ -59,15 +60,23 @@ class Discovery:
     """Every word's evidence in some `rows` of an index."""
 
     def __init__(self, index: PhotoIndex, rows: Sequence[int]) -> None:
-        self.words, texts = list(kinds()), word_embeddings(index.scorer)
-        self.probabilities = index.presence(ParsedConcepts.literal(texts.to(index.scorer.model.device)), rows)
+        localizer = index.scorer.localizer
+        words, taxonomy = localizer.built_in_concepts(), localizer.taxonomy
+        assert taxonomy is not None
+        words = words.select(taxonomy.of_kinds(tuple(_PRIORS)))
+        self.words, self._kinds, texts = (
+            words.names,
+            [taxonomy.kinds[word] for word in words.names],
+            words.embeddings.cpu(),
+        )
+        self.probabilities = index.presence(words, rows)
         embeddings = torch.stack(list(index.embeddings(rows)))
         self._fits, self._texts = 100 * embeddings @ texts.T, meanings(texts, texts)
 
     def _evidence(self, rows: Sequence[int], only: Collection[str]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """The columns of those kinds, how well each names each photo, and in which photos that can be believed."""
-        columns = torch.tensor([at for at, kind in enumerate(kinds().values()) if kind in only])
-        sorts = [kind for kind in kinds().values() if kind in only]
+        columns = torch.tensor([at for at, kind in enumerate(self._kinds) if kind in only])
+        sorts = [kind for kind in self._kinds if kind in only]
         probabilities, fits = self.probabilities[list(rows)][:, columns], self._fits[list(rows)][:, columns]
         odds = probabilities.logit(1e-6) + fits + torch.tensor([_PRIORS[kind] for kind in sorts])
         sure = probabilities >= _SURE
@@ -97,11 +106,17 @@ class Discovery:
         return chosen
 
     def or_likeliest(self, chosen: Sequence[str], count: int) -> list[str]:
-        """Without repeats. Where hardly any word can be believed, the likeliest are added."""
+        """Without repeats. Where hardly any word can be believed, the likeliest of those that are present are added."""
         words = dict.fromkeys(chosen)
         if len(words) < min(_FEWEST, count):
             columns, evidence, _ = self._evidence(range(len(self.probabilities)), _PRIORS)
-            words |= dict.fromkeys(self._covering(columns, evidence, _FEWEST))
+            seen = self.probabilities[:, columns] >= PRESENT_FROM
+            words |= dict.fromkeys(self._covering(columns, evidence * seen, _FEWEST))
+        if not words:
+            raise InputError(
+                "None of the built-in words can be seen in these photos, so no concept was discovered. "
+                "Name some with --concepts, and show the model examples of them with `conceptlens teach`."
+            )
         return list(words)[:count]
 
     def by_group(self, groups: Sequence[Sequence[int]], count: int) -> list[str]:

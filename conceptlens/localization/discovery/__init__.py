@@ -1,1 +1,0 @@
-"""Finding the concepts that describe a set of photos, where nobody named any."""
