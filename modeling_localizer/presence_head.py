@@ -13,7 +13,7 @@ from modeling_localizer.evidence import Cues
 from modeling_localizer.patch_grids import resized, standardised
 from modeling_localizer.word_space import PlacedTexts, WordSpace
 
-_NO_WORD = -9.0  # the z-score of the best among no words
+_NO_WORD = -1e6  # the z-score of the best among no words
 _BEST_PATCHES, _AMPLE_MARGIN = 4, 3.0
 _REGION_FOCUS, _PLACE_FOCUS = 2.0, 0.3  # inverse temperatures
 

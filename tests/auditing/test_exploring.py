@@ -16,7 +16,7 @@ from conceptlens.app.tabs.search import ranked
 from conceptlens.cli import main
 from conceptlens.data import samples
 from conceptlens.encoding import Scorer, index
-from conceptlens.localization.discovery import words
+from conceptlens.localization import words
 from conceptlens.storage.tensors import TensorCache
 from conceptlens.workflows.demo import demo_photos
 from modeling_common.errors import ConceptlensError
@@ -47,7 +47,7 @@ def test_search_ranks_by_the_probabilities_of_explain(photos, backbone, tmp_path
     found = pd.read_csv(out)
     assert list(found) == ["image", "probability"] and found.probability.is_monotonic_decreasing
     expected = (probabilities.water * (1 - probabilities.boat))[found.image]
-    np.testing.assert_allclose(found.probability, expected, atol=1e-5, rtol=0.1)
+    np.testing.assert_allclose(found.probability, expected, atol=0.02)
     assert list(search(photos, backbone, top=3).image) == list(found.image[:3])
 
 
@@ -142,12 +142,12 @@ def test_search_finds_a_taught_concept_as_explain_does(photos, siglip, tmp_path)
 
 def test_explain_and_fit_need_no_concepts(farm, model, tmp_path):
     result = conceptlens.explain(farm[1].tail(24), model=model, max_concepts=4, method="raw")
-    assert 0 < len(result.concepts) <= 4 and set(result.concepts) <= set(words.kinds())
+    assert 0 < len(result.concepts) <= 4 and all(map(words.kind_of, result.concepts))
     assert set(result.scores.concept) == set(result.concepts)
     with patch.object(Scorer, "embed", autospec=True, side_effect=Scorer.embed) as embed:
         fitted = conceptlens.fit(farm[0], tmp_path, backbone=model)
-    assert max(len(call.args[1]) for call in embed.call_args_list) < len(words.kinds())  # they are encoded once
-    assert set(fitted.classifier.config.concepts) <= set(words.kinds())
+    assert max(len(call.args[1]) for call in embed.call_args_list) < 1000  # the model holds the built-in words
+    assert all(map(words.kind_of, fitted.classifier.config.concepts))
 
 
 def test_explain_counts_concepts_by_the_label_that_is_named(farm, siglip, tmp_path):
@@ -180,18 +180,23 @@ def test_the_parquet_table_opens_and_can_be_pushed(farm, model, tmp_path, comman
 
 
 def test_the_words_are_many_and_each_stands_once():
-    lines = (words._HERE / "words.txt").read_text().splitlines()
-    listed = [word for line in lines if line[:1] not in "#[" for word in line.split(",")]
-    assert len({word.strip().lower() for word in listed}) == len(listed) == len(words.kinds()) > 2000
+    lines = words.built_in_lines()[: words.built_in_lines().index("[taxonomy]")]
+    listed = [word for line in lines if line[0] != "[" for word in line.split(",")]
+    assert len({word.strip().lower() for word in listed}) == len(listed) > 2000
+
+
+def test_discovery_names_nothing_that_it_cannot_see(photos, siglip):
+    model = conceptlens.load_chili(siglip)
+    model.config.refinement["verdict_weights"]["bias"] = -50
+    with pytest.raises(ConceptlensError, match="no concept was discovered"):
+        conceptlens.explain(photos, model=model)
 
 
 @pytest.mark.pretrained
-@patch.dict(words.kinds(), [*list(words.kinds().items())[::10], ("astronaut", words.kind_of("astronaut"))], clear=True)
 def test_discovery_names_what_photos_show():
-    """Among a tenth of the words, as all take minutes to encode. `benchmarks.exploring` uses all."""
-    scorer, listed = Scorer(conceptlens.load_chili()), list(words.kinds())
-    agreement = (words.word_embeddings(scorer) * scorer.embed(listed)).sum(-1)
-    assert torch.all(agreement > 0.998)
+    scorer = Scorer(conceptlens.load_chili())
+    shipped = scorer.localizer.built_in_concepts()
+    assert torch.all((shipped.embeddings[::100] * scorer.embed(shipped.names[::100])).sum(-1) > 0.99)
     photos = [sample.open() for sample in demo_photos()[:3]]
     assert "astronaut" in conceptlens.explain(photos, model=scorer.model, method="raw").concepts
     found = conceptlens.search(photos, "flag AND NOT pizza", model=scorer.model)

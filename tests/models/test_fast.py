@@ -10,8 +10,6 @@ import torch
 from conceptlens import explain, fit, load_chili, predict, search
 from conceptlens.celf.training.tuning import trainable_copy
 from conceptlens.cli import main
-from conceptlens.encoding import Scorer
-from conceptlens.localization.discovery import words
 from conceptlens.models import fast
 from conceptlens.storage.tensors import TensorCache
 from modeling_chili import ChiliModel
@@ -119,14 +117,6 @@ def test_half_precision_by_default_rounds_no_weight_that_is_saved_or_tuned(sigli
     again = [load_chili(source, dtype="float32").backbone for source in (tmp_path, model)]
     for backbone in (*again, trainable_copy(model.backbone)):
         torch.testing.assert_close(backbone.model.state_dict(), exact, rtol=0, atol=0)
-
-
-def test_the_built_in_words_are_encoded_fast_and_once_for_both_precisions(siglip, seconds, monkeypatch):
-    monkeypatch.setattr(words, "kinds", lambda: {"bird": "thing", "wing": "part"})
-    first = words.word_embeddings(Scorer(load_chili(siglip, dtype="float32")))
-    model = load_chili(siglip, dtype="fast")
-    monkeypatch.setattr(type(model.backbone), "embed_tokens", None)
-    assert torch.equal(words.word_embeddings(Scorer(model)), first)
 
 
 def test_a_model_fitted_fast_runs_in_float32(siglip, seconds, tmp_path):
