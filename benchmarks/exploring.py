@@ -21,6 +21,7 @@ from conceptlens.data import Sample
 from conceptlens.encoding import PhotoIndex, PhotoPass, Scorer
 from conceptlens.encoding.compression import Compressor
 from conceptlens.localization.discovery import discover
+from conceptlens.storage.cache import DEFAULT_CAP_GB
 from conceptlens.storage.workspace import workspace
 
 # Model-written: the words that name each land use, or its main object.
@@ -86,7 +87,8 @@ def compression(data: Path, scorer: Scorer) -> dict[str, Any]:
 def cost(data: Path, scorer: Scorer, count: int = 10_000) -> dict[str, Any]:
     """In an empty cache. The many photos are distinct files that borrow the features of a few, to spare an hour."""
     few, compressor = read_data(data / "scenes").samples[:: 150 // 16][:16], Compressor(scorer)
-    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, CONCEPTLENS_CACHE=f"{folder}/cache"):
+    cap = {"CONCEPTLENS_CACHE_GB": str(DEFAULT_CAP_GB * count / 100_000)}  # as tight as the default is for 100,000
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, cap, CONCEPTLENS_CACHE=f"{folder}/cache"):
         start = time.perf_counter()
         explain([sample.source for sample in few], model=scorer.model)
         figures: dict[str, Any] = {"first_explain_of_16_photos_s": round(time.perf_counter() - start, 1)}

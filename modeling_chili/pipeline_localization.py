@@ -75,7 +75,7 @@ class ConceptLocalizationPipeline(ImagePipeline):
                 found.append({"concept": concept, "prompt": prompt, **own, **said})
             drawings = model.localizer.heatmaps(item["image"], features[row], encoded, method) if heatmaps else ()
             for result, (heatmap, mask) in zip(found, drawings, strict=False):
-                result["heatmap"], result["mask"] = heatmap, mask & (result["verdict"] != "absent")
+                result["heatmap"], result["mask"] = heatmap, mask & (not model.localizer.rules_out(result["verdict"]))
             results.append({"found": found})
         return results
 

@@ -24,7 +24,7 @@ _REASONS = {
 
 # These are in z-scores, and were chosen on the train splits of COCO, the aerial set, blood cells and tiles.
 _TOLERATED, _TOLERATED_OF_OTHERS = 0.7, 1.4  # a concept that trails a sibling or another thing so far is 50% at most
-_STEEPNESS, _LEAST_LOGIT, _LEAST_IF_OUTSHONE = 4.0, -4.0, -1.0  # of those ceilings, in log odds
+_STEEPNESS, _LEAST_LOGIT, _LEAST_IF_OUTSHONE = 4.0, -2.0, -1.0  # of those ceilings, in log odds
 _SIBLING_LEADS, _SIBLING_SEEN = 0.25, -1.3  # a sibling is named if it leads the concept, and nearly all other words
 _LEADING = (-1.6, -1.3)  # a word with this `lead` names its region about as well as any
 _UNUSUAL = (0.7, 0.5)  # a photo with this `everydayness` shows nothing that everyday words are for

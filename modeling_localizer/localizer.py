@@ -252,6 +252,10 @@ class ConceptLocalizer(nn.Module):
         """One of `judge`'s answers, as its `verdict` and its `reason`."""
         return {"verdict": verdict(probability), "reason": self.reason(number, verdict(probability))}
 
+    def rules_out(self, said: str) -> bool:
+        """Whether a verdict empties the mask. That of a stored model without built-in words is too rough for it."""
+        return said == "absent" and self.word_space is not None
+
     def _blocks(self, features: Features, concepts: ParsedConcepts) -> Iterator[ParsedConcepts]:
         columns, step = range(len(concepts.parses)), max(_CELLS // features.patches.shape[:2].numel(), 1)
         return (concepts.select(columns[start : start + step]) for start in columns[::step])

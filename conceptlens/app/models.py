@@ -7,7 +7,7 @@ import torch
 from conceptlens.app.inputs import KEPT_PHOTOS, Photo, opened, prepared
 from conceptlens.encoding import Scorer
 from conceptlens.localization.cards import untiled
-from conceptlens.localization.loading import chili_of
+from conceptlens.localization.loading import chili_of, on_backbone
 from conceptlens.models.resolving import Models
 from modeling_celf import CelfExtractor, CelfRetriever
 from modeling_chili import ChiliClassifier, ChiliOutput
@@ -19,12 +19,18 @@ class AppModels:
 
     def __init__(self, models: Models) -> None:
         self.chili = chili = chili_of(models)
+        self.untaught = on_backbone(chili.backbone)  # what the owner taught or calibrated is not for visitors to take
         self.extractor = models.load(CelfExtractor) if CelfExtractor in models else None
         self.retriever = models.load(CelfRetriever) if CelfRetriever in models else None
         self.classifier = models.load(ChiliClassifier) if ChiliClassifier in models else None
         self._scorer, preparation = Scorer(chili), chili.config.preparation
         self._images = lru_cache(KEPT_PHOTOS)(lambda photo: chili.encode_images(prepared(photo, preparation)[0]))
         self.methods, self._maps = chili.localizer.map_methods(), lru_cache(KEPT_PHOTOS)(self._make_maps)
+
+    def move(self, device: torch.device) -> None:
+        for model in (self.chili, self.untaught, self.extractor, self.retriever, self.classifier):
+            if model is not None:
+                model.to(device)
 
     @torch.no_grad()
     def score(self, photo: Photo, concepts: list[str]) -> ChiliOutput:

@@ -20,6 +20,7 @@ from conceptlens.data import Data, DataLike, read_data
 from conceptlens.messages import InputError, ResourceError
 from conceptlens.models.classifiers import ClassifierLike
 from conceptlens.models.resolving import Dtype, ModelLike, Models
+from conceptlens.storage.processes import pick_device
 from evaluate_metrics.scs.scs import MODEL
 
 _STYLE, _SCRIPT = (Path(__file__).parent / "templates" / name for name in ("style.css", "page.js"))
@@ -104,9 +105,11 @@ def launch_app(
     if examples is None and host in _LOOPBACK:  # elsewhere, strangers would see photos that nobody offered them
         examples = fitted_examples(sources)
     offered, data = [] if examples is None else own_examples(examples), None if photos is None else read_data(photos)
-    if is_zero_gpu_space():  # it has no GPU at start, on which to try precisions
-        dtype = dtype or "float32"
-    loaded = AppModels(Models(*sources, device=device, dtype=dtype))
+    if is_zero_gpu_space():  # it has no GPU at start, on which to try precisions or to calibrate
+        loaded = AppModels(Models(*sources, device="cpu", dtype=dtype or "float32"))
+        loaded.move(pick_device(device))
+    else:
+        loaded = AppModels(Models(*sources, device=device, dtype=dtype))
     scorer = scs.Scorer(encoder, "cpu" if is_zero_gpu_space() else device, batch_size)  # it spares the visitor's quota
     served = None if data is None else open_collection(data, loaded.chili, batch_size)
     app = build_app(loaded, scorer, offered, batch_size, served, classifier)

@@ -60,6 +60,10 @@ class Encoder:
         """A tensor for each photo or text. `kind` must name all else that it depends on, beside this encoder."""
         return self.cache.tensors([self._key(kind, item) for item in items], compute)
 
+    def forget(self, kind: str, samples: Sequence[Sample]) -> None:
+        for sample in samples:
+            self.cache.drop(self._key(kind, sample))
+
     def _texts(self, ids: torch.Tensor, compute: Callable[[list[int]], torch.Tensor]) -> torch.Tensor:
         """Kept by their tokens without the padding, whose length may depend on the batch."""
         padding = self.backbone.tokenizer.pad_token_id
@@ -149,9 +153,9 @@ class Encoder:
         layer = self.backbone.grid**2 * self.backbone.width
         return 2 * (sum(map(math.prod, self._view_shapes)) + layer * (1 + self.backbone.traced_layers))
 
-    def has_room_for(self, photos: int) -> bool:
+    def has_room_for(self, photos: int, bytes_each: int | None = None) -> bool:
         """A pass over more would push out what it had just stored, and all else with it."""
-        return photos * self.photo_bytes <= _ROOM * self.cache.cap
+        return photos * (bytes_each or self.photo_bytes) <= _ROOM * self.cache.cap
 
     def whole(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None, keep: bool = True) -> ImageFeatures:
         """The views with their messages: all that scores and maps are read from. `keep` does not change the numbers."""

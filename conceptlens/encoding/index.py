@@ -25,7 +25,7 @@ class PhotoIndex:
 
     def __init__(self, scorer: Scorer, samples: Sequence[Sample], photos: PhotoPass, journal: Journal) -> None:
         self.scorer, self._photos, self._journal, self._compressor = scorer, photos, journal, Compressor(scorer)
-        self.keeps = scorer.encoder.has_room_for(len(samples))
+        self._count, self.keeps = len(samples), scorer.encoder.has_room_for(len(samples))
         size = -(-_BLOCK // photos.batch_size) * photos.batch_size
         self._blocks = [list(samples[start : start + size]) for start in range(0, len(samples), size)]
         versions = [[sample.version() for sample in block] for block in self._blocks]
@@ -76,9 +76,12 @@ class PhotoIndex:
         places = [place for index in self._batches[at] for place in self._work.checked(index)[0]]
         block, self._blocks[at] = self._blocks[at], [self._work.samples[place] for place in places]
         if places and self._journal.processes.is_main:
-            cache, readable = self.scorer.encoder.cache, set(map(id, self._blocks[at]))
-            cache.put(self._keys[at], self._from_journal(at))
-            cache.put(f"{self._keys[at]} readable", torch.tensor([id(sample) in readable for sample in block]))
+            encoder, rows, readable = self.scorer.encoder, self._from_journal(at), set(map(id, self._blocks[at]))
+            # A photo's own entry only spares encoding it again when the set changes, so it yields to the block.
+            if not encoder.has_room_for(self._count, 2 * rows[0].nbytes):
+                encoder.forget(self._compressor.kind, self._blocks[at])
+            encoder.cache.put(self._keys[at], rows)
+            encoder.cache.put(f"{self._keys[at]} readable", torch.tensor([id(sample) in readable for sample in block]))
 
     def _block(self, at: int) -> torch.Tensor:
         if at in self._batches:

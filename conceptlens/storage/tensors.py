@@ -61,6 +61,9 @@ class TensorCache:
         if len(content) <= self.cap:
             self._try(lambda store: store.set(key, content) and store.cull())
 
+    def drop(self, key: str) -> None:
+        self._try(lambda store: store.delete(key))
+
     def agreed(self, key: str, compute: Callable[[], torch.Tensor]) -> torch.Tensor:
         """An entry that may come out otherwise each time. Of runs that make it at once, all get the first one's."""
         if (found := self.get(key)) is None:

@@ -119,7 +119,7 @@ class Explanation:
         >>> conceptlens.explain("photo.jpg", concepts="beak").mask("photo.jpg", "wing")
         """
         [found] = self._findings(image, [concept])
-        return self._drawing(image, concept)[1] & (found["verdict"] != "absent")
+        return self._drawing(image, concept)[1] & (not self._scorer.localizer.rules_out(found["verdict"]))
 
     def plot(self, image: str | int = 0, concepts: Concepts | None = None) -> "Figure":
         """A matplotlib figure of a photo and some concepts' maps, by default those of its likeliest.

@@ -15,8 +15,10 @@ from conceptlens.app.inputs import Refusal
 from conceptlens.app.tabs.search import ranked
 from conceptlens.cli import main
 from conceptlens.data import samples
-from conceptlens.encoding import Scorer, index
+from conceptlens.encoding import Scorer, encoder, index
+from conceptlens.encoding.compression import Compressor
 from conceptlens.localization import words
+from conceptlens.storage.cache import cache_cap
 from conceptlens.storage.tensors import TensorCache
 from conceptlens.workflows.demo import demo_photos
 from modeling_common.errors import ConceptlensError
@@ -107,6 +109,18 @@ def test_a_set_too_large_for_whole_encodings_keeps_its_scores_and_compressed_fea
     assert conceptlens.explain(farm[0], **options).scores.equals(expected)
     assert len(conceptlens.search(farm[0], "hen", model=model)) == 96
     assert not encoded
+
+
+def test_a_set_whose_compressed_features_fit_only_once_is_kept_once(farm, model, encoded, monkeypatch):
+    monkeypatch.setattr(index, "_BLOCK", 8)
+    compressor, data = Compressor(Scorer(model)), conceptlens.read_data(farm[0])
+    row = compressor.rows(data.samples[:1], None, keep=False)
+    conceptlens.clear_cache()
+    monkeypatch.setattr(encoder, "_ROOM", 1.5 * 96 * row.nbytes / cache_cap())
+    first = conceptlens.search(farm[0], "hen", model=model)
+    assert not any(Scorer(model).encoder.has(compressor.kind, sample) for sample in data)
+    encoded.clear()
+    assert conceptlens.search(farm[0], "hen", model=model).equals(first) and not encoded
 
 
 def test_a_second_search_opens_only_what_was_unreadable_and_sees_every_change(photos, model, encoded, monkeypatch):

@@ -13,15 +13,15 @@ from conceptlens.measures.regions import LabelMap, instances
 from modeling_chili import ChiliModel, ConceptLocalizationPipeline
 from tests import tiny
 
-pytestmark = pytest.mark.filterwarnings("ignore:There are no head weights")
 NAMES = ["beak", "Beak", "../=wing", "con", "no bird"]
 
 
 @pytest.fixture(scope="module")
 def sure(siglip, tmp_path_factory):
     """A model that finds everything."""
-    folder, weights = tmp_path_factory.mktemp("sure"), {"best_region": 0.1, "best_patches": 0.1, "bias": 5}
-    ChiliModel.from_backbone(siglip, refinement={"presence_weights": weights}).save_pretrained(folder)
+    model, folder = conceptlens.load_chili(siglip), tmp_path_factory.mktemp("sure")
+    model.config.refinement["verdict_weights"] = {"best_patches": 0.1, "bias": 5}
+    model.save_pretrained(folder)
     return folder
 
 

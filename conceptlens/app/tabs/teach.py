@@ -22,7 +22,6 @@ from conceptlens.app.panels import Panel, in_browser
 from conceptlens.data import Data, Sample
 from conceptlens.data.marks import Mark
 from conceptlens.localization.cards import untiled
-from conceptlens.localization.loading import on_backbone
 from conceptlens.messages import InputError
 from conceptlens.report.drawing import data_uri, overlay
 from conceptlens.storage.tables import table_text
@@ -77,8 +76,7 @@ class Teacher:
     """Teaches a model from a visitor's clicks, and keeps the latest few."""
 
     def __init__(self, models: AppModels) -> None:
-        # Not the app's own model: what its owner taught or calibrated is not for visitors to download.
-        self.base, self._taught = on_backbone(models.chili.backbone), lru_cache(_KEPT_MODELS)(self._teach)
+        self.base, self._taught = models.untaught, lru_cache(_KEPT_MODELS)(self._teach)
 
     def sheet(self, uploads: Any, marks: Any) -> Answer:
         """The photos to click on."""

@@ -1,5 +1,6 @@
 """A probe set that needs no annotations: cut-outs of the photos that our dependencies install, pasted onto others."""
 
+from collections.abc import Sequence
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -58,10 +59,15 @@ def _collage(name: str, subjects: dict[str, Image.Image], backdrop: Image.Image,
     return Sample(name, canvas, concepts=list(regions), regions=dict(regions))
 
 
+def _cropped(photo: Image.Image, percents: Sequence[int]) -> Image.Image:
+    left, top, right, bottom = (percent * side // 100 for percent, side in zip(percents, photo.size * 2, strict=True))
+    return photo.crop((left, top, right, bottom))
+
+
 def backdrops() -> list[Image.Image]:
     """Pictures of nothing in particular."""
     photos = {name: _photo(name) for name, _ in _BACKDROPS}
-    return [photos[name].crop(tuple(np.array(box) * (photos[name].size * 2) // 100)) for name, box in _BACKDROPS]
+    return [_cropped(photos[name], percents) for name, percents in _BACKDROPS]
 
 
 def collages(count: int = 120) -> Data:
