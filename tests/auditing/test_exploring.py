@@ -113,7 +113,7 @@ def test_a_set_too_large_for_whole_encodings_keeps_its_scores_and_compressed_fea
 
 def test_a_set_whose_compressed_features_fit_only_once_is_kept_once(farm, model, encoded, monkeypatch):
     monkeypatch.setattr(index, "_BLOCK", 8)
-    compressor, data = Compressor(Scorer(model)), conceptlens.read_data(farm[0])
+    compressor, data = Compressor(Scorer(conceptlens.load_chili(model))), conceptlens.read_data(farm[0])
     row = compressor.rows(data.samples[:1], None, keep=False)
     conceptlens.clear_cache()
     monkeypatch.setattr(encoder, "_ROOM", 1.5 * 96 * row.nbytes / cache_cap())
@@ -181,7 +181,7 @@ def test_the_parquet_table_opens_and_can_be_pushed(farm, model, tmp_path, comman
     assert (list(rows["label"]), list(rows["prediction"])) == (list(table.label), list(table.prediction))
     photo = conceptlens.read_data(table)[0].open()
     assert rows[0]["image"].tobytes() == photo.tobytes() and rows[0]["confidence"] == 0.75
-    output = model(**model.processor(images=[photo], concepts=["sea"]))
+    output = conceptlens.load_chili(model)(**model.processor(images=[photo], concepts=["sea"]))
     assert rows[0]["p_sea"] == pytest.approx(float(output.probability), rel=0.1)
     embedding = model.localizer.encode_image(photo).trace.embedding[0]
     np.testing.assert_allclose(rows[0]["embedding"], embedding, atol=1e-3)

@@ -110,7 +110,7 @@ def test_a_class_relies_on_its_mean_contributions(fitted, birds):
     means = dict(zip(CONCEPTS, model.contributions(scores, "Jay").mean(0).tolist(), strict=True))
     reasons = model.explain_classes(3)["Jay"]
     assert [reason["contribution"] for reason in reasons] == pytest.approx(sorted(means.values())[:-4:-1], abs=5e-3)
-    assert not any(reason["mostly_context"] for reason in reasons)  # without calibration, context is 0
+    assert all(reason["mostly_context"] == (reason["context_share"] > 0.5) for reason in reasons)
 
 
 def test_predict_writes_labels_and_reasons(fitted, birds, tmp_path):

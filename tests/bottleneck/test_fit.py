@@ -96,7 +96,7 @@ def test_several_labels_with_known_concepts(siglip, tmp_path, monkeypatch):
         warm, cold = index % 2, index // 2 % 2
         picture((220 * warm, 30, 220 * cold), index).save(tmp_path / f"{index}.png")
         labels, concepts = ["<i>warm"] * warm + ["cold"] * cold, ["red"] * warm + ["blue"] * cold
-        rows.append((f"{index}.png", labels, concepts + ["beak"] * (index % 3 == 0)))
+        rows.append((f"{index}.png", labels, concepts + ["beak"] * (index % 3 == 1)))
     data = pd.DataFrame(rows, columns=["image", "labels", "concepts"])
     result = conceptlens.fit(data, tmp_path / "out", stage="classifier", backbone=siglip)
     model = result.classifier

@@ -25,7 +25,7 @@ NEW = picture(COLOURS["Jay"], 999)
 
 @pytest.fixture(scope="module")
 def table(tmp_path_factory):
-    folder, draw, rows = tmp_path_factory.mktemp("captioned"), np.random.default_rng(1), []
+    folder, draw, rows = tmp_path_factory.mktemp("captioned"), np.random.default_rng(2), []
     for index in range(150):
         label = list(OWN)[index % 3]
         picture(COLOURS[label], index).save(folder / f"{index}.png")

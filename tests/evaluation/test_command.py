@@ -24,7 +24,7 @@ def table(tmp_path):
     return tmp_path / "photos.csv"
 
 
-def test_the_command_scores_a_backbone_as_the_functions_score_its_pipeline(backbone, table, capsys):
+def test_the_command_scores_a_backbone_as_the_functions_score_its_pipeline(backbone, table, capsys, monkeypatch):
     assert main(["evaluate", str(table), "--model", str(backbone), "--batch-size", "4"]) == 0
     printed = capsys.readouterr().out
     assert "NaN" not in printed
@@ -35,8 +35,8 @@ def test_the_command_scores_a_backbone_as_the_functions_score_its_pipeline(backb
     scores = ["plain", "object", "context", "register", "locate_then_correct", "probability"]
     assert list(figures["hallucination"]["methods"]) == list(figures["detection"]["methods"]) == scores
 
-    with pytest.warns(UserWarning, match="no head weights"):
-        pipe = ConceptLocalizationPipeline(conceptlens.load_chili(backbone), device="cpu")
+    pipe = ConceptLocalizationPipeline(conceptlens.load_chili(backbone), device="cpu")
+    monkeypatch.setattr(pipe.model.localizer, "rules_out", lambda _: False)  # the command scores every mask
     assert evaluate_detection(table, pipe)["methods"]["method"] == figures["detection"]["methods"]["plain"]
     for name in ("miou", "foreground_ap", "pointing"):
         expected = figures["segmentation"]["methods"]["sharp"][name]

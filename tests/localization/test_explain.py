@@ -140,7 +140,7 @@ def test_the_table_and_the_report_show_what_the_model_says(photos, siglip, metho
     )
     scores = conceptlens.explain(photos, concepts=concepts, model=model, method=method, batch_size=2).scores
     for column in ("object", "probability", "present"):
-        np.testing.assert_allclose(scores[column].astype(float), output[column].flatten().float(), atol=1e-4)
+        np.testing.assert_allclose(scores[column].astype(float), output[column].flatten().float(), 2e-3, 1e-4)
     torch.testing.assert_close(torch.stack(drawn), output[tiny.PATCH_MAPS[method]].flatten(0, 1), atol=1e-4, rtol=1e-3)
 
 

@@ -30,7 +30,7 @@ def test_kept_images_and_embeddings_give_the_pipelines_results(model):
         result = pipe(image, names, method=method)[1]
         heatmap, mask = model.draw(output[field][0, 1], image, method)
         np.testing.assert_allclose(result["heatmap"], heatmap, atol=1e-6)
-        assert (result["mask"] == mask & (result["verdict"] != "absent")).all()
+        assert (result["mask"] == mask).all()
     assert result["probability"] == pytest.approx(output.probability[0, 1].item())
     assert result["present"] is (result["probability"] >= 0.5)
 

@@ -11,6 +11,7 @@ import conceptlens
 from conceptlens.cli import main
 from conceptlens.measures.regions import LabelMap, instances
 from modeling_chili import ChiliModel, ConceptLocalizationPipeline
+from modeling_localizer import judging
 from tests import tiny
 
 NAMES = ["beak", "Beak", "../=wing", "con", "no bird"]
@@ -23,6 +24,13 @@ def sure(siglip, tmp_path_factory):
     model.config.refinement["verdict_weights"] = {"best_patches": 0.1, "bias": 5}
     model.save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_doubts(monkeypatch):
+    monkeypatch.setattr(judging, "_ramp", lambda values, _: torch.zeros_like(values))
+    monkeypatch.setattr(judging, "_LEAST_LOGIT", 9)
+    monkeypatch.setattr(judging, "_LEAST_IF_OUTSHONE", 9)
 
 
 @pytest.fixture

@@ -101,7 +101,8 @@ def test_a_damaged_entry_or_index_counts_as_missing(damage, part):
 
 def test_a_pickle_in_the_cache_is_never_loaded(monkeypatch):
     store = TensorCache()
-    diskcache.Cache(store.folder).set("a", {"not": "bytes"})
+    with diskcache.Cache(store.folder) as theirs:
+        theirs.set("a", {"not": "bytes"})
     monkeypatch.setattr(pickle, "load", lambda *_: pytest.fail("unpickled"))
     assert store.get("a") is None
 

@@ -79,9 +79,10 @@ def test_a_model_that_cannot_do_the_job_is_named(fitted, siglip, shapes):
             job()
 
 
-def test_a_loaded_model_runs_in_the_named_precision_and_keeps_its_own(fitted, siglip, shapes):
+def test_a_loaded_model_runs_in_the_named_precision_and_keeps_its_own(fitted, siglip, shapes, tmp_path):
     chili = conceptlens.load_chili(siglip)
-    assert scores(chili, dtype="bfloat16").equals(scores(siglip, dtype="bfloat16"))
+    chili.save_pretrained(tmp_path)
+    assert scores(chili, dtype="bfloat16").equals(scores(tmp_path, dtype="bfloat16"))
     assert not scores(chili, dtype="bfloat16").equals(scores(chili))
     halved = conceptlens.predict(shapes, fitted.classifier, dtype="bfloat16")
     assert halved.equals(conceptlens.predict(shapes, fitted.folder, dtype="bfloat16"))
