@@ -24,6 +24,7 @@ _REASONS = {
 
 # These are in z-scores, and were chosen on the train splits of COCO, the aerial set, blood cells and tiles.
 _TOLERATED, _TOLERATED_OF_OTHERS = 0.7, 1.4  # a concept that trails a sibling or another thing so far is 50% at most
+_TOLERATED_ECHO = 1.5
 _STEEPNESS, _LEAST_LOGIT, _LEAST_IF_OUTSHONE = 4.0, -2.0, -1.0  # of those ceilings, in log odds
 _SIBLING_LEADS, _SIBLING_SEEN = 0.25, -1.3  # a sibling is named if it leads the concept, and nearly all other words
 _LEADING = (-1.6, -1.3)  # a word with this `lead` names its region about as well as any
@@ -83,12 +84,17 @@ class Judgement:
         return probability, torch.where(holds, self.reason, NO_REASON)
 
 
+def _margin(inputs: CueInputs) -> torch.Tensor:
+    """Over the siblings, in a text's own region, or less where it is only their echo."""
+    return torch.minimum(inputs.margin, _TOLERATED_ECHO - _TOLERATED - inputs.echo)
+
+
 def _seen_instead(inputs: CueInputs, taxonomy: Taxonomy) -> torch.Tensor:
     """The sibling that wins each text's region. One that is merely less absent is not named."""
     features, texts = inputs.features, inputs.texts
     leads, regions = (inputs.sibling_matches - features.levels[:, None]).max(-1)
     in_focus = inputs.focus.gather(-1, regions[..., None])[..., 0] >= inputs.focus.mean(-1)
-    beaten = (inputs.margin < -_SIBLING_LEADS) & (leads > _SIBLING_SEEN) & in_focus
+    beaten = (_margin(inputs) < -_SIBLING_LEADS) & (leads > _SIBLING_SEEN) & in_focus
     reasons = torch.full_like(regions, NO_REASON)
     for text in beaten.any(0).nonzero()[:, 0].tolist():
         siblings, photos = texts.relatives[text].siblings, beaten[:, text].nonzero()[:, 0]
@@ -125,7 +131,7 @@ def judged(
 ) -> Judgement:
     """Of texts that are each taken as a whole. Naming the siblings takes time, and changes no probability."""
     cues, texts = presence_cues(inputs), inputs.texts
-    ceilings = (_STEEPNESS * (inputs.margin + _TOLERATED)).clamp(min=_LEAST_LOGIT)
+    ceilings = (_STEEPNESS * (_margin(inputs) + _TOLERATED)).clamp(min=_LEAST_LOGIT)
     logits, reason = _outshone(inputs, torch.minimum(logits_of(cues, weights) + shift, ceilings), taxonomy)
     probability = logits.sigmoid()
     if names_siblings:

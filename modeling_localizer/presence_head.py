@@ -74,6 +74,16 @@ class CueInputs:
         """(images, texts): by how much a text beats its siblings in its own region."""
         return (self.focus * (self.own_matches - self.sibling_matches).clamp(max=_AMPLE_MARGIN)).sum(-1)
 
+    @cached_property
+    def echo(self) -> torch.Tensor:
+        """(images, texts): by how much the best sibling leads, less what the text gains away from that sibling.
+
+        A text that only echoes a sibling matches weakly all over, so its own region says little.
+        """
+        own_best = self.own_matches.amax(-1)
+        at_sibling = ((_REGION_FOCUS * self.sibling_matches).softmax(-1) * self.own_matches).sum(-1)
+        return (self.sibling_matches.amax(-1) - own_best) - (own_best - at_sibling)
+
 
 Cue = Callable[[CueInputs], torch.Tensor]  # (images, texts)
 PRESENCE_CUES: dict[str, Cue] = {}

@@ -138,6 +138,8 @@ def test_the_default_model_says_what_it_saw_instead_and_what_it_cannot_judge(tmp
 
     pipe, tissue = ConceptLocalizationPipeline(model), Image.fromarray(photos.immunohistochemistry())
     assert not pipe(Image.fromarray(photos.rocket()), "astronaut", heatmaps=False)[0]["present"]
+    man, woman = pipe(Image.fromarray(photos.astronaut()), ["man", "woman"], heatmaps=False)
+    assert woman["present"] and not man["present"] and man["reason"].endswith("a woman")
     assert pipe(tissue, "mitotic figure", heatmaps=False)[0]["reason"].startswith("the backbone cannot judge")
     conceptlens.search([tissue], "mitotic figure", model=model)
     assert "“mitotic figure” is unsure" in caplog.text
