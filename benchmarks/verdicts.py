@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks.chili_common import chili_parser, described, rounded, thinned
 from benchmarks.common import save_result
@@ -84,12 +83,8 @@ def figures(scorer: Scorer, data: Data) -> dict[str, Any]:
             note("a caption's coloured thing", probabilities(scorer, images, [f"{hue} {name}"]))
             note("the same thing with a hue that no caption names", probabilities(scorer, images, wrong))
     table, truth = np.stack(found), presence.present
-    common = np.flatnonzero((truth.sum(0) >= 3) & ~truth.all(0))
     return {
-        "pooled_ap": average_precision_score(truth.ravel(), table.ravel()),
-        "macro_auroc": np.mean([roc_auc_score(truth[:, at], table[:, at]) for at in common]),
-        "precision": truth[table >= PRESENT_FROM].mean(),
-        "recall": (table >= PRESENT_FROM)[truth].mean(),
+        "recall": {"cases": int(truth.sum()), "present": (table >= PRESENT_FROM)[truth].mean()},
         "cases": shares(dict(sorted(rows.items()))),
     }
 
