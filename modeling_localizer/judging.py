@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from modeling_localizer.compressed_features import CompressedFeatures
 from modeling_localizer.concept_parser import ParsedConcepts
 from modeling_localizer.evidence import logits_of
 from modeling_localizer.presence import PRESENT_FROM, UNSURE_FROM
@@ -35,6 +36,11 @@ _UNSURE_BAND = (UNSURE_FROM + 0.01, PRESENT_FROM - 0.01)
 def _ramp(values: torch.Tensor, ends: tuple[float, float]) -> torch.Tensor:
     """From 0 to 1 between the ends, so that rounding cannot make a probability jump."""
     return ((values - ends[0]) / (ends[1] - ends[0])).clamp(0, 1)
+
+
+def unusualness(features: CompressedFeatures) -> torch.Tensor:
+    """(images,): 1 for a photo that shows nothing everyday, and 0 for one that does."""
+    return _ramp(features.everydayness, _UNUSUAL)
 
 
 @dataclass
@@ -139,7 +145,7 @@ def judged(
         reason = torch.where(sibling == NO_REASON, reason, sibling)
 
     trails = 1 - _ramp(cues["lead"], _LEADING)
-    unusual = _ramp(inputs.features.everydayness, _UNUSUAL)[:, None] * ~texts.colour
+    unusual = unusualness(inputs.features)[:, None] * ~texts.colour
     unknown_word = texts.meaningless * trails
     # On such a photo a specialist's word fits the subject as a whole, whether it is true or not.
     doubts_absence = torch.maximum(unknown_word, unusual * ~texts.familiar)

@@ -14,7 +14,7 @@ from conceptlens.storage.keys import digest
 from modeling_common.images import UnreadableImageError
 from modeling_localizer.compressed_features import CompressedFeatures
 from modeling_localizer.concept_parser import ParsedConcepts
-from modeling_localizer.judging import NO_REASON
+from modeling_localizer.judging import NO_REASON, unusualness
 
 _BLOCK = 256  # photos
 _AT_ONCE = 32  # photos, whose features stay in a processor's cache
@@ -105,6 +105,10 @@ class PhotoIndex:
     def embeddings(self, rows: Sequence[int] | None = None) -> Iterator[torch.Tensor]:
         for features in self._features(rows):
             yield from features.embedding.cpu().clone()
+
+    def unusual(self, rows: Sequence[int] | None = None) -> torch.Tensor:
+        """Which photos show nothing everyday."""
+        return torch.cat([unusualness(features).cpu() > 0.5 for features in self._features(rows)])
 
     def presence(self, concepts: ParsedConcepts, rows: Sequence[int] | None = None) -> torch.Tensor:
         """The localizer's, (photos, concepts). Every process must ask."""

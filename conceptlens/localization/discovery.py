@@ -64,14 +64,17 @@ class Discovery:
         words, taxonomy = localizer.built_in_concepts(), localizer.taxonomy
         assert taxonomy is not None
         words = words.select(taxonomy.of_kinds(tuple(_PRIORS)))
-        self.words, self._kinds, texts = (
-            words.names,
-            [taxonomy.kinds[word] for word in words.names],
-            words.embeddings.cpu(),
-        )
-        self.probabilities = index.presence(words, rows)
-        embeddings = torch.stack(list(index.embeddings(rows)))
+        self.words, self._kinds = words.names, [taxonomy.kinds[word] for word in words.names]
+        embeddings, texts = torch.stack(list(index.embeddings(rows))), words.embeddings.cpu()
         self._fits, self._texts = 100 * embeddings @ texts.T, meanings(texts, texts)
+        self.probabilities = index.presence(words, rows).masked_fill(self._likenesses(index.unusual(rows)), 0)
+
+    def _likenesses(self, unusual: torch.Tensor) -> torch.Tensor:
+        """(photos, words). A photo of nothing everyday has no things, and a true material leads in most of them."""
+        is_steady = (_ranks(self._fits[unusual]) < _LEADING).sum(0) > unusual.sum() / 2
+        is_material = torch.tensor([kind == "material" for kind in self._kinds])
+        is_formless = torch.tensor([kind in SETTINGS for kind in self._kinds])
+        return unusual[:, None] & ~torch.where(is_material, is_steady, is_formless)
 
     def _evidence(self, rows: Sequence[int], only: Collection[str]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """The columns of those kinds, how well each names each photo, and in which photos that can be believed."""

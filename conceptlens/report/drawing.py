@@ -52,7 +52,7 @@ def figure_of(panels: list[tuple[str, Picture, bool]]) -> "Figure":
 
     across, (width, height) = min(len(panels), _PANELS_ACROSS), panels[0][1].image.size
     down = -(-len(panels) // across)
-    figure = Shown((3.2 * across, (3.2 * min(height / width, 2) + 0.5) * down), layout="constrained")
+    figure = Shown((3.2 * across, (3.2 * min(height / width, 2) + 0.8) * down), layout="constrained")
     for number, (title, (image, heatmap, mask), faded) in enumerate(panels, 1):
         axes = figure.add_subplot(down, across, number)
         axes.imshow(image if heatmap is None else overlay(image, heatmap, mask), alpha=0.45 if faded else 1)

@@ -164,6 +164,13 @@ def test_explain_and_fit_need_no_concepts(farm, model, tmp_path):
     assert all(map(words.kind_of, fitted.classifier.config.concepts))
 
 
+@pytest.mark.parametrize("everyday_from", [-99, 99])
+def test_fit_says_what_to_do_where_the_backbone_has_no_words(farm, model, tmp_path, monkeypatch, caplog, everyday_from):
+    monkeypatch.setattr(index, "unusualness", lambda features: (features.everydayness < everyday_from).float())
+    conceptlens.fit(farm[0], tmp_path, backbone=model)
+    assert ("a `concepts` column" in caplog.text) == (everyday_from > 0)
+
+
 def test_explain_counts_concepts_by_the_label_that_is_named(farm, siglip, tmp_path):
     farm[1].tail(8).drop(columns="label").rename(columns={"prediction": "outcome"}).to_csv(tmp_path / "t.csv")
     options = ["--model", str(siglip), "--concepts", "sea", "--method", "raw", "--label-column", "outcome"]
@@ -204,6 +211,14 @@ def test_discovery_names_nothing_that_it_cannot_see(photos, siglip):
     model.config.refinement["verdict_weights"]["bias"] = -50
     with pytest.raises(ConceptlensError, match="no concept was discovered"):
         conceptlens.explain(photos, model=model)
+
+
+@pytest.mark.pretrained
+def test_discovery_names_no_likeness_in_a_specialists_photos(real_data):
+    tiles = conceptlens.read_data(real_data / "tiles" / "photos.csv").split("train")
+    tiles.samples = tiles.samples[::12]
+    concepts = conceptlens.explain(tiles, method="raw").concepts
+    assert concepts and not [name for name in concepts if words.kind_of(name) == "thing" or "wood" in name]
 
 
 @pytest.mark.pretrained

@@ -124,6 +124,11 @@ def _discovered(training: Data, stages: Stages, images: PhotoPass) -> Vocabulary
     count = min(max(_FEWEST_DISCOVERED, _DISCOVERED_PER_CLASS * len(groups)), stages.config.max_concepts)
     names = Discovery(index, range(len(index.samples))).by_group(list(groups.values()), count)
     logger.info("There are no captions, so %d concepts were discovered: %s.", len(names), ", ".join(names))
+    if index.unusual().float().mean() > 0.5:
+        logger.warning(
+            "The backbone has few words for photos like these, so they will hardly tell the classes apart. "
+            "List your own terms in a `concepts` column, for some dozens of photos, and fit again."
+        )
     return listed_vocabulary(names)
 
 
