@@ -36,6 +36,11 @@ MAIN_OBJECTS = {
     "harbor": "boat", "mediumresidential": "house", "mobilehomepark": "mobile home", "parkinglot": "car",
     "sparseresidential": "house", "storagetanks": "storage tank", "tenniscourt": "tennis court", "forest": "tree",
 }  # fmt: skip
+# Model-written: words that lie near a blank prompt, and that hardly any of COCO's photos shows.
+GENERIC_WORDS = [
+    "yo-yo", "watermark", "upside-down photo", "blank image", "web page", "icon", "clip art", "collage", "screenshot",
+    "velvet", "flip-flops", "sepia photo", "signature", "cartoon", "selfie", "ash", "felt", "go-kart", "subtitles",
+]  # fmt: skip
 
 
 def answers(scorer: Scorer, photos: Sequence[Sample], names: list[str]) -> dict[str, np.ndarray]:
@@ -120,6 +125,7 @@ def elsewhere(scorer: Scorer, data: Path, coco: Coco) -> dict[str, Any]:
         "tiles_unrelated": present_share(answers(scorer, tiles, coco.names)),
         "aerial_main": present_share(answers(scorer, aerial, objects), is_main),
         "nonsense": present_share(answers(scorer, coco.photos, nonsense())),
+        "generic": present_share(answers(scorer, coco.photos, GENERIC_WORDS)),
         "cat_as_dog": present_share(of_cats, np.s_[:, 0]),
         "cat_as_tiger": present_share(of_cats, np.s_[:, 1]),
     }

@@ -15,8 +15,7 @@ _CUE_WEIGHTS = {"evidence": 2, "spread": 2.5, "affinity": 3, "regions": 1, "plai
 _EVIDENCE_WEIGHTS = {"best_region": 3.0, "best_patches": 4.0, "bias": -7.0}
 # The presence head's cues are z-scores, so these weights carry over between backbones.
 _VERDICT_WEIGHTS = {
-    "lead": 0.92, "best_patches": 0.6, "sharpness": 0.65, "sibling_margin": 0.47, "whole_photo": 0.61,
-    "generality": 0.99, "bias": -4.46,
+    "lead": 1.25, "best_patches": 0.42, "sharpness": 0.6, "sibling_margin": 0.6, "whole_photo": 0.44, "bias": -2.69,
 }  # fmt: skip
 
 

@@ -123,11 +123,5 @@ def whole_photo(inputs: CueInputs) -> torch.Tensor:
     return inputs.features.whole @ inputs.texts.coordinates.T
 
 
-@presence_cue
-def generality(inputs: CueInputs) -> torch.Tensor:
-    """A match says how much likelier a word is than usual, which is little for one that suits most photos."""
-    return inputs.texts.generality.expand(len(inputs.features.whole), -1)
-
-
 def presence_cues(inputs: CueInputs) -> Cues:
     return {name: cue(inputs) for name, cue in PRESENCE_CUES.items()}

@@ -21,7 +21,7 @@ _NONSENSE_STRINGS, _NEIGHBOURS = 32, 5
 # Cosines of centred embeddings: from which a text is as good as a built-in word; by which a neighbour may trail the
 # nearest and still be what the text means; by which a real word is nearer to one of them than to random letters.
 _FAMILIAR_FROM, _AS_NEAR, _MEANINGFUL_FROM = 0.75, 0.12, 0.22
-_NARROWER_SHARE, _MOST_GENERALITY = 0.5, 2.0
+_NARROWER_SHARE, _GENERIC_SHARE, _MOST_GENERALITY = 0.5, 0.4, 2.0
 
 
 @dataclass
@@ -29,7 +29,6 @@ class PlacedTexts:
     """Texts among the built-in words. Each field has an entry for each text."""
 
     coordinates: torch.Tensor
-    generality: torch.Tensor  # how well it suits any photo at all
     familiar: torch.Tensor  # whether it is a built-in word, or as good as one
     meaningless: torch.Tensor  # whether the backbone reads it as it does random letters
     colour: torch.Tensor  # whether it names nothing but a colour, which any kind of photo shows
@@ -37,10 +36,10 @@ class PlacedTexts:
     relatives: list[Relatives]
 
     def __getitem__(self, rows: list[int]) -> "PlacedTexts":
-        tensors = self.coordinates, self.generality, self.familiar, self.meaningless, self.colour
-        coordinates, generality, familiar, meaningless, colour = (tensor[rows] for tensor in tensors)
+        tensors = self.coordinates, self.familiar, self.meaningless, self.colour
+        coordinates, familiar, meaningless, colour = (tensor[rows] for tensor in tensors)
         anchors, relatives = [self.anchors[row] for row in rows], [self.relatives[row] for row in rows]
-        return PlacedTexts(coordinates, generality, familiar, meaningless, colour, anchors, relatives)
+        return PlacedTexts(coordinates, familiar, meaningless, colour, anchors, relatives)
 
 
 def word_space_tensors(
@@ -64,6 +63,7 @@ class _Derived:
     directions: torch.Tensor  # unit vectors from the centre
     coordinates: torch.Tensor
     deviations: torch.Tensor  # of the coordinates, along each axis
+    generic: torch.Tensor  # what a word's coordinates gain with its generality
 
 
 class WordSpace(nn.Module):
@@ -89,7 +89,9 @@ class WordSpace(nn.Module):
                 centred = embeddings - centre
                 coordinates = centred @ self.axes
                 directions, deviations = normalize(centred, dim=-1), coordinates.std(0)
-            self._by_device[device] = _Derived(embeddings, centre, directions, coordinates, deviations)
+                generality = _generality(embeddings, embeddings, self.blank)
+                generic = generality @ coordinates / generality.square().sum().clamp(min=1e-12)
+            self._by_device[device] = _Derived(embeddings, centre, directions, coordinates, deviations, generic)
         return self._by_device[device]
 
     def coordinates(self, embeddings: torch.Tensor) -> torch.Tensor:
@@ -116,8 +118,10 @@ class WordSpace(nn.Module):
         like_nonsense = directions @ normalize(self.nonsense, dim=0) > nearness - _MEANINGFUL_FROM
         meaningless = like_nonsense & ~has_a_word & ~colour
         coordinates = self._with_narrower(self.coordinates(embeddings), relatives)
-        familiar = nearness >= _FAMILIAR_FROM
-        return PlacedTexts(coordinates, self._generality(embeddings), familiar, meaningless, colour, anchors, relatives)
+        # A word that says as little as a blank prompt, such as "watermark", would be found in any photo.
+        generality = _generality(embeddings, derived.embeddings, self.blank)
+        coordinates = coordinates - _GENERIC_SHARE * generality[:, None] * derived.generic
+        return PlacedTexts(coordinates, nearness >= _FAMILIAR_FROM, meaningless, colour, anchors, relatives)
 
     def _with_narrower(self, coordinates: torch.Tensor, relatives: list[Relatives]) -> torch.Tensor:
         """A broad word matches weakly, so each is moved towards its kinds: "dog" towards "puppy" and "terrier"."""
@@ -128,12 +132,13 @@ class WordSpace(nn.Module):
         shrinkage = moved.norm(dim=-1, keepdim=True) / coordinates.norm(dim=-1, keepdim=True).clamp(min=1e-12)
         return moved / shrinkage.clamp(min=1e-6).sqrt()
 
-    def _generality(self, embeddings: torch.Tensor) -> torch.Tensor:
-        """How much nearer a text lies to the blank prompt than to the usual word, in z-scores."""
-        ends = torch.stack([self.blank, self.derived.centre], 1)
-        deviation, mean = torch.std_mean(self.derived.embeddings @ ends, 0)
-        to_blank, to_centre = ((embeddings @ ends - mean) / deviation.clamp(min=1e-12)).clamp(-3, 3).T
-        return (to_blank - to_centre).clamp(-_MOST_GENERALITY, _MOST_GENERALITY)
+
+def _generality(embeddings: torch.Tensor, words: torch.Tensor, blank: torch.Tensor) -> torch.Tensor:
+    """How much nearer each text lies to the blank prompt than to the usual word, in z-scores."""
+    ends = torch.stack([blank, words.mean(0)], 1)
+    deviation, mean = torch.std_mean(words @ ends, 0)
+    to_blank, to_centre = ((embeddings @ ends - mean) / deviation.clamp(min=1e-12)).clamp(-3, 3).T
+    return (to_blank - to_centre).clamp(-_MOST_GENERALITY, _MOST_GENERALITY)
 
 
 def _has_a_word(text: str, taxonomy: Taxonomy) -> bool:

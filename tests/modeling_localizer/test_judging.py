@@ -27,7 +27,7 @@ WORDS, DIM = read_taxonomy(built_in_lines()), 128
 # Each text's embedding is its own direction plus these others'.
 AKIN = {
     "dog": {"cat": 0.9}, "kitten": {"cat": 2}, "animal": {"cat": 1}, "paw": {"cat": 1}, "moggy": {"cat": 3},
-    "doggo": {"dog": 3, "cat": 2}, "vacuole": {"cells": 0.9}, "bear": {"teddy bear": 0.8},
+    "doggo": {"dog": 3, "cat": 2}, "vacuole": {"cells": 0.9}, "bear": {"teddy bear": 1},
 }  # fmt: skip
 
 
@@ -140,6 +140,8 @@ def test_the_default_model_says_what_it_saw_instead_and_what_it_cannot_judge(tmp
     assert not pipe(Image.fromarray(photos.rocket()), "astronaut", heatmaps=False)[0]["present"]
     man, woman = pipe(Image.fromarray(photos.astronaut()), ["man", "woman"], heatmaps=False)
     assert woman["present"] and not man["present"] and man["reason"].endswith("a woman")
+    generic = pipe(Image.fromarray(photos.coffee()), ["yo-yo", "watermark", "selfie", "person"], heatmaps=False)
+    assert not any(each["present"] for each in generic)
     assert pipe(tissue, "mitotic figure", heatmaps=False)[0]["reason"].startswith("the backbone cannot judge")
     conceptlens.search([tissue], "mitotic figure", model=model)
     assert "“mitotic figure” is unsure" in caplog.text

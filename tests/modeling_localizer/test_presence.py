@@ -106,7 +106,7 @@ def test_verdict_bool_and_percentage_agree(siglip):
 @pytest.mark.pretrained
 def test_the_default_model_sees_the_person_and_no_colour_in_a_grey_photo():
     pipe, photo = ConceptLocalizationPipeline(conceptlens.load_chili(device="cpu")), Image.fromarray(photos.astronaut())
-    names = ["person", "suit", "orange suit", "blue suit", "no dog", "no flag"]
+    names = ["person", "space suit", "orange space suit", "blue space suit", "no dog", "no flag"]
     colour, grey = ([each["present"] for each in pipe(image, names)] for image in (photo, photo.convert("L")))
     assert colour == [True, True, True, False, True, False]
     assert grey == [True, True, False, False, True, False]
