@@ -38,6 +38,7 @@ from modeling_localizer.word_space import PlacedTexts, WordSpace
 
 _PARTS = {"background": BackgroundVocabulary, "sharpener": Sharpener, "probes": FewShotProbes, "word_space": WordSpace}
 _TEXT_BATCH = 32
+_PROMINENT_FROM = 3.9  # a z-score; chosen on the train splits of COCO and the aerial set
 _CELLS = 2**21  # the most photos × concepts × patches at a time
 
 
@@ -243,6 +244,13 @@ class ConceptLocalizer(nn.Module):
         blocks = [self._judge(features, compressed, each, names_siblings) for each in self._blocks(features, concepts)]
         probabilities, reasons = zip(*blocks, strict=True)
         return torch.cat(probabilities, 1), torch.cat(reasons, 1)
+
+    def prominence(self, features: CompressedFeatures, concepts: ParsedConcepts) -> torch.Tensor:
+        """(images, concepts), in log odds: how far each photo as a whole is about a concept. Search adds it to rank."""
+        placed = concepts.placed or self._placed(concepts.texts, concepts.text_embeddings)
+        rows = [concepts.rows[parse.phrases[0].text] for parse in concepts.parses]
+        affirms = features.whole.new_tensor([bool(parse.subject) for parse in concepts.parses])
+        return (features.whole @ placed.coordinates[rows].T - _PROMINENT_FROM) * affirms
 
     def reason(self, number: float, said: str) -> str:
         """One of `judge`'s reasons in words, such as "that is a cat". Most verdicts have none."""

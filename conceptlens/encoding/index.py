@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 
 import torch
 
@@ -16,7 +17,7 @@ from modeling_localizer.compressed_features import CompressedFeatures
 from modeling_localizer.concept_parser import ParsedConcepts
 from modeling_localizer.judging import NO_REASON, unusualness
 
-_BLOCK = 256  # photos
+_BLOCK, _LENDERS = 256, 4  # photos; blocks
 _AT_ONCE = 32  # photos, whose features stay in a processor's cache
 
 
@@ -100,7 +101,8 @@ class PhotoIndex:
             inside = chosen[(chosen >= start) & (chosen < start + len(block))] - start
             start += len(block)
             if len(inside):
-                yield from map(self.scorer.localizer.unpack, self._block(at)[inside].split(_AT_ONCE))
+                packed = self._block(at) if rows is None else self._block(at)[inside]
+                yield from map(self.scorer.localizer.unpack, packed.split(_AT_ONCE))
 
     def embeddings(self, rows: Sequence[int] | None = None) -> Iterator[torch.Tensor]:
         for features in self._features(rows):
@@ -112,23 +114,34 @@ class PhotoIndex:
 
     def presence(self, concepts: ParsedConcepts, rows: Sequence[int] | None = None) -> torch.Tensor:
         """The localizer's, (photos, concepts). Every process must ask."""
-        needs_pixels = torch.tensor(concepts.needs_pixels)
+        return self.presence_and_prominence(concepts, rows)[0]
+
+    def presence_and_prominence(
+        self, concepts: ParsedConcepts, rows: Sequence[int] | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Both from one reading of the blocks. What was taught has no prominence."""
+        localizer, needs_pixels = self.scorer.localizer, torch.tensor(concepts.needs_pixels)
         plain, taught = (concepts.select(mask.nonzero()[:, 0].tolist()) for mask in (~needs_pixels, needs_pixels))
-        found = torch.empty(len(self.samples if rows is None else rows), len(needs_pixels))
+        found = torch.zeros(2, len(self.samples if rows is None else rows), len(needs_pixels))
         if plain.names:
-            parts = (self.scorer.localizer.presence(features, plain) for features in self._features(rows))
-            found[:, ~needs_pixels] = torch.cat([part.cpu() for part in parts])
+            asked = localizer.presence, localizer.prominence
+            parts = [torch.stack([ask(features, plain) for ask in asked]).cpu() for features in self._features(rows)]
+            found[..., ~needs_pixels] = torch.cat(parts, 1)
         if taught.names:
             samples = self.samples if rows is None else [self.samples[row] for row in rows]
-            found[:, needs_pixels] = self._presence_from_pixels(samples, taught)
-        return found
+            found[0][:, needs_pixels] = self._presence_from_pixels(samples, taught)
+        return found[0], found[1]
 
     def doubts(self, concepts: ParsedConcepts) -> list[str]:
         """A sentence for each concept that cannot be judged in most of some evenly spaced photos."""
         plain = concepts.select([at for at, needs in enumerate(concepts.needs_pixels) if not needs])
         if not plain.names:
             return []
-        localizer, rows = self.scorer.localizer, range(0, len(self.samples), -(-len(self.samples) // _AT_ONCE))
+        # A block is read whole, so a few of them lend the photos.
+        starts = [0, *accumulate(map(len, self._blocks))]
+        lenders = range(0, len(self._blocks), -(-len(self._blocks) // _LENDERS))
+        lent = [row for at in lenders for row in range(starts[at], starts[at + 1])] or range(len(self.samples))
+        localizer, rows = self.scorer.localizer, lent[:: -(-len(lent) // _AT_ONCE)]
         reasons = torch.cat([localizer.judge(features, plain, False)[1].cpu() for features in self._features(rows)])
         usual = reasons.median(0).values.clamp(max=NO_REASON)  # a look-alike is no doubt of the word
         texts = (localizer.reason(number, "unsure") for number in usual.tolist())

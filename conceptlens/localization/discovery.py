@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 
 from conceptlens.encoding import PhotoIndex
 from conceptlens.localization.words import kind_of
-from conceptlens.messages import InputError
+from conceptlens.messages import logger
 from modeling_localizer.presence import PRESENT_FROM
 
 T = TypeVar("T")
@@ -116,10 +116,11 @@ class Discovery:
             seen = self.probabilities[:, columns] >= PRESENT_FROM
             words |= dict.fromkeys(self._covering(columns, evidence * seen, _FEWEST))
         if not words:
-            raise InputError(
-                "None of the built-in words can be seen in these photos, so no concept was discovered. "
-                "Name some with --concepts, and show the model examples of them with `conceptlens teach`."
+            logger.warning(
+                "None of the built-in words is present in these photos, so the least unlikely ones stand in. "
+                "Name your own with --concepts, and show the model examples of them with `conceptlens teach`."
             )
+            words = dict.fromkeys(self.words[at] for at in self.probabilities.amax(0).topk(_FEWEST).indices.tolist())
         return list(words)[:count]
 
     def by_group(self, groups: Sequence[Sequence[int]], count: int) -> list[str]:

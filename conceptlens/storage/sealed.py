@@ -16,7 +16,7 @@ def seal(tensors: Mapping[str, torch.Tensor], facts: object = None) -> bytes:
 
 
 def unseal(content: bytes) -> tuple[dict[str, torch.Tensor], Any] | None:
-    if len(content) <= 4 or zlib.crc32(body := content[4:]).to_bytes(4, "big") != content[:4]:
+    if len(content) <= 4 or zlib.crc32(memoryview(content)[4:]).to_bytes(4, "big") != content[:4]:
         return None
-    facts, _, tensors = body.partition(b"\n")
-    return load(tensors), json.loads(facts)
+    end_of_facts = content.index(b"\n", 4)
+    return load(content[end_of_facts + 1 :]), json.loads(content[4:end_of_facts])

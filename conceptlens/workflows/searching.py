@@ -82,16 +82,22 @@ def search(
                 logger.warning(chili.config.calibration_note)
             concepts = scorer.parsed(list(asked.mentions))  # first, so that a bad prompt fails at once
             index = PhotoIndex(scorer, data, images, space.journal)
-            presence = index.presence(concepts).double()
+            presence, prominence = (each.double() for each in index.presence_and_prominence(concepts))
             for doubt in index.doubts(concepts) if space.processes.is_main else ():
                 logger.warning("%s", doubt)
-            column, values = "probability", asked.probability(dict(zip(concepts.names, presence.T, strict=True)))
+            # At the usual odds, an empty runway's hint of "airplane" would rank it below any road.
+            relevance = (presence.logit() + prominence).sigmoid()
+            column = "probability"
+            values, merits = (
+                asked.probability(dict(zip(concepts.names, each.T, strict=True))) for each in (presence, relevance)
+            )
             summary = f"{asked}: likely in {int((values >= PRESENT_FROM).sum())} of {len(values)} images"
         else:
             index = PhotoIndex(scorer, data, images, space.journal)
-            column, values = "similarity", _similarities(index, asked)
+            column = "similarity"
+            values = merits = _similarities(index, asked)
             summary = f"Ranked {len(values)} images by their likeness to the photo"
-        order = values.argsort(descending=True, stable=True)[:top].tolist()
+        order = merits.argsort(descending=True, stable=True)[:top].tolist()
         rows = [(index.samples[at].name, values[at].item()) for at in order]
         write([["image", column], *([name, f"{value:.6f}"] for name, value in rows)])
         if space.processes.is_main:

@@ -40,17 +40,27 @@ def search(photos, model, query="water AND NOT boat", **options):
     return conceptlens.search(photos, query, model=model, batch_size=2, **options)
 
 
-def test_search_ranks_by_the_probabilities_of_explain(photos, backbone, tmp_path, capsys):
+def test_search_gives_the_probabilities_of_explain(photos, backbone, tmp_path, capsys):
     scores = conceptlens.explain(photos, concepts="water,boat", model=backbone, method="raw").scores
     probabilities = scores.pivot(index="image", columns="concept", values="probability")
     out = tmp_path / "found.csv"
     assert main(["search", str(photos), "water and not boat", "--out", str(out), "--model", str(backbone)]) == 0
     assert "water AND NOT boat: likely in" in capsys.readouterr().err
     found = pd.read_csv(out)
-    assert list(found) == ["image", "probability"] and found.probability.is_monotonic_decreasing
+    assert list(found) == ["image", "probability"]
     expected = (probabilities.water * (1 - probabilities.boat))[found.image]
     np.testing.assert_allclose(found.probability, expected, atol=0.02)
     assert list(search(photos, backbone, top=3).image) == list(found.image[:3])
+
+
+def test_search_ranks_by_the_probability_and_by_what_the_photo_is_about(photos, siglip, monkeypatch):
+    def found(prominence):
+        answer = torch.linspace(0.9, 0.1, 10)[:, None], prominence[:, None]
+        monkeypatch.setattr(index.PhotoIndex, "presence_and_prominence", lambda *_: answer)
+        return search(photos, siglip, "water")
+
+    assert list(found(torch.zeros(10)).image) == [f"{number}.png" for number in range(10)]
+    assert list(found(9 * torch.eye(10)[9]).iloc[0]) == ["9.png", pytest.approx(0.1)]
 
 
 def test_a_photo_as_the_query_finds_those_like_it(photos, model, siglip, tmp_path, monkeypatch):
@@ -188,7 +198,8 @@ def test_the_parquet_table_opens_and_can_be_pushed(farm, model, tmp_path, comman
     assert (list(rows["label"]), list(rows["prediction"])) == (list(table.label), list(table.prediction))
     photo = conceptlens.read_data(table)[0].open()
     assert rows[0]["image"].tobytes() == photo.tobytes() and rows[0]["confidence"] == 0.75
-    output = conceptlens.load_chili(model)(**model.processor(images=[photo], concepts=["sea"]))
+    ready = conceptlens.load_chili(model)
+    output = ready(**ready.processor(images=[photo]), concepts=ready.encode_concepts("sea"))
     assert rows[0]["p_sea"] == pytest.approx(float(output.probability), rel=0.1)
     embedding = model.localizer.encode_image(photo).trace.embedding[0]
     np.testing.assert_allclose(rows[0]["embedding"], embedding, atol=1e-3)
@@ -206,11 +217,11 @@ def test_the_words_are_many_and_each_stands_once():
     assert len({word.strip().lower() for word in listed}) == len(listed) > 2000
 
 
-def test_discovery_names_nothing_that_it_cannot_see(photos, siglip):
+def test_discovery_claims_nothing_that_it_cannot_see(photos, siglip, caplog):
     model = conceptlens.load_chili(siglip)
     model.config.refinement["verdict_weights"]["bias"] = -50
-    with pytest.raises(ConceptlensError, match="no concept was discovered"):
-        conceptlens.explain(photos, model=model)
+    assert not conceptlens.explain(photos, model=model, method="raw").scores.present.any()
+    assert "None of the built-in words is present" in caplog.text
 
 
 @pytest.mark.pretrained

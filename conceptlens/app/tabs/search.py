@@ -33,9 +33,9 @@ def ranked(model: ChiliModel, photos: Data, text: Any) -> Answer:
     samples = {sample.name: sample for sample in photos}
     best = [{**row, "verdict": verdict(row["probability"])} for row in table[:MAX_RANKED].to_dict("records")]
     likely = int((table.probability >= PRESENT_FROM).sum())
-    cards = [
-        (row, data_uri(thumbnail(samples[row["image"]].open()))) for row in best[: min(likely, _SHOWN) or _NEAREST]
-    ]
+    present = [place for place, row in enumerate(best[:_SHOWN], 1) if row["verdict"] == "present"]
+    shown = best[: max(present, default=_NEAREST)]
+    cards = [(row, data_uri(thumbnail(samples[row["image"]].open()))) for row in shown]
     return answer(
         "search", {"query": str(query), "searched": len(table), "likely": likely, "photos": best}, best, cards=cards
     )
