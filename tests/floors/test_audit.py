@@ -20,7 +20,7 @@ def test_errors_that_were_planted_in_one_scene_are_named_and_random_ones_are_not
         return conceptlens.audit(rows, concepts=CONCEPTS, model=model).findings
 
     planted = findings(lambda scene: 0.8 if scene == "coast" else 0.05)
-    [sea] = planted[(planted.concept == "sea") & planted["class"].eq("")].to_dict("records")
-    assert sea["condition"] == "present"
+    sea = planted.iloc[0].to_dict()
+    assert (sea["concept"], sea["condition"]) == ("sea", "present")
     at_least(sea, effect=0.55)
     assert findings(lambda _: 0.3).empty
