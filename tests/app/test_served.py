@@ -156,7 +156,9 @@ def test_inputs_and_the_tab_outlast_a_lost_connection(visit, tmp_path):
     upload(tab, tmp_path / "kept.png", tiny.noise(200, 100))
     expect(tab.locator(".photo img")).to_have_attribute("src", re.compile("kept.png"))
     tab.get_by_label("Concepts").fill("my own words")
-    visit("Extract").get_by_label("Caption").fill("It has a red crown.")
+    # A click would join a request that is under way, whose open stream outlasts going offline.
+    expect(visit("Extract").locator(".caption").first).to_be_visible()
+    tab.get_by_label("Caption").fill("It has a red crown.")
     page = tab.page
     with page.expect_event("load"):
         page.context.set_offline(True)
