@@ -6,6 +6,7 @@ import random
 import re
 import string
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -141,16 +142,17 @@ def first_use(val: Coco, nowhere: Path) -> dict[str, Any]:
 
 
 def cost(scorer: Scorer, val: Coco) -> dict[str, float]:
-    """Encoding eight photos and judging them, against the same with the evidence alone."""
+    """Encoding eight photos and judging them, against the same with the evidence alone.
+
+    Each step is timed apart, as the encoder's own spread is larger than the difference.
+    """
     localizer, pixels, ratios = scorer.localizer, scorer.encoder.pixels(val.photos.samples[:8]), {}
+    features = localizer.encode_images(pixels)
     for count in (8, len(val.names)):
         concepts = scorer.parsed(val.names[:count])
-        jobs = {
-            head.__name__: lambda head=head, concepts=concepts: head(localizer.encode_images(pixels), concepts)
-            for head in (localizer.judge, localizer.evidence)
-        }
-        seconds = median_seconds(jobs, 9)
-        ratios[str(count)] = seconds["judge"] / seconds["evidence"]
+        jobs = {head.__name__: partial(head, features, concepts) for head in (localizer.judge, localizer.evidence)}
+        seconds = median_seconds({**jobs, "encode": partial(localizer.encode_images, pixels)}, 9)
+        ratios[str(count)] = (seconds["encode"] + seconds["judge"]) / (seconds["encode"] + seconds["evidence"])
     return ratios
 
 
