@@ -12,12 +12,21 @@ from filelock import FileLock, Timeout
 
 from conceptlens.messages import logger
 
-_NO_LOCK = (FileNotFoundError, NotImplementedError)  # the folder went just now, or the disk has no locks
+
+@contextmanager
+def _if_lockable(folder: Path) -> Iterator[None]:
+    """Passes over a folder that went just now, and a disk that has no locks."""
+    try:
+        with suppress(FileNotFoundError, NotImplementedError):
+            yield
+    except FileExistsError:  # `mkdir` also says this of a folder that goes while it looks
+        if folder.is_file() or folder.is_symlink():
+            raise
 
 
 def _is_held(path: Path) -> bool:
     with suppress(Timeout):
-        with suppress(*_NO_LOCK), FileLock(path, timeout=0):
+        with _if_lockable(path.parent), FileLock(path, timeout=0):
             pass
         return False
     return True
@@ -33,7 +42,7 @@ def exclusive(folder: Path) -> Iterator[None]:
     try:
         for attempt in count():
             with ExitStack() as held:
-                with suppress(*_NO_LOCK):
+                with _if_lockable(folder):
                     held.enter_context(FileLock(own))
                 others = [path for path in folder.glob("*.lock") if path != own]
                 if not any(map(_is_held, others)) and own.exists():  # a run that ended just now may have swept ours

@@ -231,6 +231,24 @@ def test_no_lock_is_removed_while_it_is_held(shapes, siglip, tmp_path):
     assert set(run(job).value) == {False}
 
 
+def test_a_lock_outlasts_a_folder_that_goes_while_it_is_made_but_not_a_file_in_its_place(tmp_path, monkeypatch):
+    from conceptlens.storage import locks
+
+    faults, lock = [FileExistsError()], locks.FileLock
+
+    def racing(*args, **kwargs):
+        if faults:
+            raise faults.pop()
+        return lock(*args, **kwargs)
+
+    monkeypatch.setattr(locks, "FileLock", racing)
+    with locks.exclusive(tmp_path / "locks"):
+        assert not faults and len(list((tmp_path / "locks").iterdir())) == 1
+    (tmp_path / "locks").touch()
+    with pytest.raises(FileExistsError), locks.exclusive(tmp_path / "locks"):
+        pass
+
+
 def test_many_runs_hold_the_lock_one_at_a_time(tmp_path):
     from conceptlens.storage.locks import exclusive
 
