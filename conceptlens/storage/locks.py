@@ -42,9 +42,11 @@ def exclusive(folder: Path) -> Iterator[None]:
     try:
         for attempt in count():
             with ExitStack() as held:
+                others = []
                 with _if_lockable(folder):
                     held.enter_context(FileLock(own))
-                others = [path for path in folder.glob("*.lock") if path != own]
+                with suppress(FileNotFoundError):  # ours went with the folder, so there is another attempt
+                    others = [path for path in folder.glob("*.lock") if path != own]
                 if not any(map(_is_held, others)) and own.exists():  # a run that ended just now may have swept ours
                     for path in others:
                         path.unlink(missing_ok=True)
