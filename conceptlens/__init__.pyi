@@ -27,6 +27,8 @@ from .workflows.extracting import extract as extract
 from .workflows.fitting.fit import Fitted as Fitted
 from .workflows.fitting.fit import fit as fit
 from .workflows.predicting import predict as predict
+from .workflows.reviewing.review import Review as Review
+from .workflows.reviewing.review import review as review
 from .workflows.searching import search as search
 from .workflows.teaching import teach as teach
 

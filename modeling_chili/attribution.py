@@ -23,6 +23,8 @@ class Reason:
     absent: bool
     weak: bool | None
     unchecked: bool
+    footing: str
+    held_out_accuracy: float | None
 
     @property
     def text(self) -> str:
@@ -70,7 +72,8 @@ def attribute(
     unlisted = torch.full_like(scores, config.detects, dtype=torch.bool)
     unlisted[columns], others[columns] = False, 0
     found = scores >= PRESENT_FROM
-    perhaps = unlisted & ~found & (scores >= UNSURE_FROM) & model.speaks_for(scores, label)
+    may_be = unlisted & ~found & (scores >= UNSURE_FROM) & model.speaks_for(scores, label)
+    perhaps = model.consistent(scores, may_be | ~unlisted) & may_be
     usual = model.score_mean + model.class_lifts[0, label]
     shortfalls = model.head.weight[label].clamp(min=0) * (scores - usual)
 
@@ -88,7 +91,7 @@ def attribute(
         other_concepts=others.sum().item(),
         reasons=described(columns),
         unsure=lowest(-others, perhaps),
-        missing=lowest(shortfalls, unlisted & ~found & ~perhaps & (usual >= _OFTEN)),
+        missing=lowest(shortfalls, unlisted & ~found & ~may_be & (usual >= _OFTEN)),
         against=lowest(margins, unlisted & found & (scores > model.score_mean)),
         runner_up=None if runner_up is None else config.classes[runner_up],
     )

@@ -16,6 +16,11 @@ class ChiliClassifierConfig(LocalizerConfig):
     `weak_concepts` are those whose score does not follow what the captions or annotations say of the photos, and
     `unchecked_concepts` those of which they say too little. `ood_rank` is None where nothing is known of the
     training photos. With detectors, `parsed_concepts` holds how the concepts were read.
+
+    The last of the `concepts` are patterns of patches, and `visual_concepts` has the neutral `label` and the `id` of
+    each. `held_out` has the accuracy of those and of the learnt concepts. `contradictions` are pairs of columns that
+    are never both given as reasons. The concepts in `drawn_by_detector` are shown where their detector looks, as the
+    backbone cannot place them. `patch_width` is that of the patch encoder, or 0 if no score reads it.
     """
 
     model_type = "chili-classifier"
@@ -36,6 +41,16 @@ class ChiliClassifierConfig(LocalizerConfig):
     unchecked_concepts: list | tuple = ()
     ood_rank: int | None = None
     parsed_concepts: dict | None = None
+    visual_concepts: list | tuple = ()
+    held_out: dict | None = None
+    contradictions: list | tuple = ()
+    drawn_by_detector: list | tuple = ()
+    patch_width: int = 0
+
+    @property
+    def words(self) -> list[str]:
+        """The concepts that are not visual ones."""
+        return list(self.concepts[: len(self.concepts) - len(self.visual_concepts)])
 
     @property
     def detects(self) -> bool:

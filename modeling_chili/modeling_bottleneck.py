@@ -22,10 +22,20 @@ from modeling_chili.score_kinds import SCORE_KINDS
 from modeling_common.backbone import Backbone, finite
 from modeling_common.errors import InputError
 from modeling_localizer.concept_parser import ParsedConcepts
-from modeling_localizer.detectors import EXTRA_FEATURES, Detectors, OutOfDistributionDetector, detector_inputs
+from modeling_localizer.detectors import (
+    Detectors,
+    OutOfDistributionDetector,
+    detector_heat,
+    feature_sizes,
+    log_evidence,
+    photo_features,
+)
+from modeling_localizer.footing import LEARNT, VISUAL, ZERO_SHOT, footing
 from modeling_localizer.image_features import ImageFeatures
 from modeling_localizer.localizing_model import LocalizingModel
-from modeling_localizer.map_methods import Drawing, MapMethod
+from modeling_localizer.map_methods import Drawing, MapMethod, draw_heat
+from modeling_localizer.patch_grids import as_squares, resized
+from modeling_localizer.patch_patterns import PatchPatterns
 from modeling_localizer.presence import PRESENT_FROM
 
 Interventions = Mapping[str, bool | float | None]
@@ -57,8 +67,8 @@ def largest(values: torch.Tensor, eligible: torch.Tensor, top_k: int) -> list[tu
 class ChiliClassifierOutput(ModelOutput):
     """`logits`, `probabilities` and the boolean `predicted` are (images, classes).
 
-    `concept_scores` is (images, concepts), after any intervention; `object_map` is (images, concepts, rows, columns).
-    `unfamiliar` is true for each image that is unlike the training photos.
+    `concept_scores` is (images, concepts), after any intervention; `object_map` is (images, concepts, rows, columns),
+    and for a visual concept holds its match. `unfamiliar` is true for each image that is unlike the training photos.
     """
 
     loss: Any = None
@@ -95,9 +105,9 @@ class ChiliClassifier(LocalizingModel):
         config = self.config
         if config.scores not in SCORE_KINDS:
             raise InputError(f"scores must be one of {list(SCORE_KINDS)}, not {config.scores!r}.")
-        concepts, classes = len(config.concepts), len(config.classes)
+        concepts, words, classes = len(config.concepts), len(config.words), len(config.classes)
         self.head = nn.Linear(concepts, classes)
-        self.register_buffer("concept_embeddings", torch.zeros(concepts, config.embedding_size))
+        self.register_buffer("concept_embeddings", torch.zeros(words, config.embedding_size))
         self.register_buffer("score_mean", torch.zeros(concepts))
         self.register_buffer("score_scale", torch.ones(concepts))
         self.register_buffer("score_levels", torch.zeros(2, concepts))
@@ -106,9 +116,11 @@ class ChiliClassifier(LocalizingModel):
         if config.ood_rank is not None:
             self.ood_detector = OutOfDistributionDetector(config.ood_rank, config.embedding_size)
         if config.detects:
-            self.detectors = Detectors(concepts, config.embedding_size + EXTRA_FEATURES)
+            self.detectors = Detectors(words, sum(feature_sizes(config.embedding_size, config.patch_width)))
+        if config.visual_concepts:
+            self.patterns = PatchPatterns(len(config.visual_concepts), config.patch_width, config.embedding_size)
         stored = config.parsed_concepts or _LITERAL
-        self._parsed = ParsedConcepts.restored(stored, list(config.concepts))
+        self._parsed = ParsedConcepts.restored(stored, config.words)
         if stored["texts"]:
             self.register_buffer("text_embeddings", torch.zeros(len(stored["texts"]), config.embedding_size))
 
@@ -127,7 +139,7 @@ class ChiliClassifier(LocalizingModel):
 
     @property
     def concepts(self) -> EncodedConcepts:
-        """As they were parsed when it was fitted. They are encoded anew only after the weights move, load or train."""
+        """The words, as they were parsed in fitting. They are encoded anew only after weights move, load or train."""
         state = self.backbone, self.device, self.dtype, self.training
         if self.training or self._encoded is None or self._encoded[0] != state:
             with torch.inference_mode(False), torch.set_grad_enabled(self.training):  # a later call may need gradients
@@ -200,14 +212,24 @@ class ChiliClassifier(LocalizingModel):
         contributions = self.contributions(concept_scores, label)
         return (self.head.weight[label] > 0) & (contributions > _LEAST_SAY * contributions.max().clamp(min=0))
 
+    def consistent(self, concept_scores: torch.Tensor, stated: torch.Tensor) -> torch.Tensor:
+        """Those of one photo's `stated` concepts that no likelier one among them contradicts."""
+        scores, before, kept = concept_scores.tolist(), stated.tolist(), stated.clone()
+        for pair in self.config.contradictions:
+            if before[pair[0]] and before[pair[1]]:
+                kept[min(pair, key=scores.__getitem__)] = False
+        return kept
+
     def reasons(self, concept_scores: torch.Tensor, label: int, top_k: int) -> list[tuple[int, float]]:
         """For one photo, the concepts that speak most for a class, with their contributions.
 
-        With detectors, those are concepts that the photo has.
+        With detectors, those are concepts that the photo has, and that agree with each other.
         """
         contributions, weights = self.contributions(concept_scores, label).detach(), self.head.weight[label]
         found = (concept_scores.to(self.device) >= PRESENT_FROM) & self.speaks_for(concept_scores, label)
-        return largest(contributions, found if self.config.detects else weights != 0, top_k)
+        return largest(
+            contributions, self.consistent(concept_scores, found) if self.config.detects else weights != 0, top_k
+        )
 
     def describe(self, concept_scores: torch.Tensor, label: int, column: int) -> dict[str, Any]:
         """One concept's part in a class's logit.
@@ -227,7 +249,16 @@ class ChiliClassifier(LocalizingModel):
             "absent": offset < 0 if low <= high else offset > 0,
             "weak": None if unchecked else name in config.weak_concepts,
             "unchecked": unchecked,
+            **self.footing(column),
         }
+
+    def footing(self, column: int) -> dict[str, Any]:
+        """What a concept stands on, and its held-out accuracy."""
+        config, name, held_out = self.config, self.config.concepts[column], self.config.held_out or {}
+        if column >= len(config.concepts) - len(config.visual_concepts):
+            return footing(VISUAL, held_out.get(name))
+        is_learnt = config.detects and (name in held_out or name not in config.unchecked_concepts)
+        return footing(LEARNT if is_learnt else ZERO_SHOT, held_out.get(name))
 
     def explain_classes(self, top_k: int = 5) -> dict[str, list[dict[str, Any]]]:
         """What each class relies on: the concepts with the largest mean contribution on its training photos.
@@ -255,17 +286,30 @@ class ChiliClassifier(LocalizingModel):
     ) -> ChiliClassifierOutput:
         return self.classify_images(self.localizer.encode_images(pixel_values), labels, interventions)
 
+    def _read(self, features: ImageFeatures) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """The scores and the patch maps of the words, and then of the visual concepts."""
+        config, localizer = self.config, self.localizer
+        dense = localizer.dense_features(features) if config.patch_width else None
+        if config.words:
+            parts = decompose(features.trace, self.concepts, localizer.head_weights)
+            if read := SCORE_KINDS[config.scores].read:
+                yield read(parts), parts.object_map
+            else:
+                evidence = log_evidence(localizer.evidence(features, self.concepts))
+                yield self.detectors(evidence, photo_features(features, dense)), parts.object_map
+        if config.visual_concepts:
+            matches = self._matches(features)
+            yield self.patterns(matches), as_squares(resized(self.patterns.heat(matches), features.grid))
+
+    def _matches(self, features: ImageFeatures) -> torch.Tensor:
+        return self.patterns.matches(self.patterns.embed(features, self.localizer.dense_features(features)))
+
     def classify_images(
         self, features: ImageFeatures, labels: torch.Tensor | None = None, interventions: Interventions | None = None
     ) -> ChiliClassifierOutput:
         """`forward` for photos that the localizer has encoded, so that their maps need no second pass."""
-        concepts, read = self.concepts, SCORE_KINDS[self.config.scores].read
-        parts = decompose(features.trace, concepts, self.localizer.head_weights)
-        if read:
-            scores = read(parts)
-        else:
-            scores = self.detectors(*detector_inputs(features, self.localizer.evidence(features, concepts)))
-        output = self.classify(scores, interventions)
+        scores, maps = zip(*self._read(features), strict=True)
+        output = self.classify(torch.cat(scores, 1), interventions)
         known = self.config.ood_rank is not None
         unfamiliar = self.ood_detector(features.embedding) if known else torch.zeros_like(output.predicted[:, 0])
         loss = None
@@ -273,7 +317,7 @@ class ChiliClassifier(LocalizingModel):
             loss = nn.functional.binary_cross_entropy_with_logits(output.logits, labels.to(output.logits))
         elif labels is not None:
             loss = nn.functional.cross_entropy(output.logits, labels.to(self.device))
-        return ChiliClassifierOutput(loss=loss, object_map=parts.object_map, unfamiliar=unfamiliar, **output)
+        return ChiliClassifierOutput(loss=loss, object_map=torch.cat(maps, 1), unfamiliar=unfamiliar, **output)
 
     @property
     def map_method(self) -> MapMethod:
@@ -284,6 +328,23 @@ class ChiliClassifier(LocalizingModel):
         self, image: Image.Image, features: ImageFeatures, columns: Sequence[int], onto: Image.Image | None = None
     ) -> list[Drawing]:
         """Where some of its concepts are in one photo."""
-        if not columns:
-            return []
-        return list(self.localizer.heatmaps(image, features, self.concepts.select(columns), self.map_method.name, onto))
+        drawings: dict[int, Drawing] = {}
+        if heat := self.patch_heat(features, columns):
+            drawn = draw_heat(torch.stack([*heat.values()]), self.config.preparation, onto or image)
+            drawings |= zip(heat, drawn, strict=True)
+        if named := [column for column in columns if column not in heat]:
+            drawn = self.localizer.heatmaps(image, features, self.concepts.select(named), self.map_method.name, onto)
+            drawings |= zip(named, drawn, strict=True)
+        return [drawings[column] for column in columns]
+
+    @torch.no_grad()
+    def patch_heat(self, features: ImageFeatures, columns: Sequence[int]) -> dict[int, torch.Tensor]:
+        """One photo's maps on the patch encoder's grid, for those of the concepts that no word places."""
+        config, words, heat = self.config, len(self.config.words), dict[int, torch.Tensor]()
+        if visual := [column for column in columns if column >= words]:
+            maps = self.patterns.heat(self._matches(features)[0])
+            heat |= {column: maps[column - words] for column in visual}
+        if learnt := [column for column in columns if config.concepts[column] in config.drawn_by_detector]:
+            maps = detector_heat(self.detectors.directions[learnt], self.localizer.dense_features(features))[0]
+            heat |= dict(zip(learnt, maps, strict=True))
+        return heat

@@ -10,6 +10,7 @@ from modeling_chili.decomposition import EncodedConcepts
 from modeling_chili.modeling_chili import PARTS, ChiliModel
 from modeling_common.limits import checked_concepts
 from modeling_common.pipeline_base import ImagePipeline
+from modeling_localizer.footing import footings
 from modeling_localizer.map_methods import checked_method
 
 
@@ -66,13 +67,13 @@ class ConceptLocalizationPipeline(ImagePipeline):
         features = model.encode_images(torch.stack([item["pixels"] for item in batch]))
         output = model.score(features, encoded)
         numbers = {name: output[name].tolist() for name in (*PARTS, "probability", "present")}
-        reasons, results = output.reason.tolist(), []
+        reasons, grounds, results = output.reason.tolist(), footings(encoded, model.config), []
         for row, item in enumerate(batch):
             found = []
             for column, (concept, prompt) in enumerate(zip(names, prompts, strict=True)):
                 own = {name: rows[row][column] for name, rows in numbers.items()}
                 said = model.localizer.finding(own["probability"], reasons[row][column])
-                found.append({"concept": concept, "prompt": prompt, **own, **said})
+                found.append({"concept": concept, "prompt": prompt, **own, **said, **grounds[column]})
             drawings = model.localizer.heatmaps(item["image"], features[row], encoded, method) if heatmaps else ()
             for result, (heatmap, mask) in zip(found, drawings, strict=False):
                 result["heatmap"], result["mask"] = heatmap, mask & (not model.localizer.rules_out(result["verdict"]))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-FORMAT_VERSION = 3  # CELF's models have not changed since format 1, and keep that number
+FORMAT_VERSION = 4  # CELF's models have not changed since format 1, and keep that number
 _LOCALIZER_WEIGHTS = {
     "stuff": "background.stuff",
     "things": "background.things",
@@ -29,7 +29,10 @@ def migrated_name(name: str) -> str:
 
 
 def migrated_config(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Formats 1 and 2 had no localizer. A model of `presence_version` 1 takes on today's reading of concepts."""
+    """Formats 1 and 2 had no localizer. A model of `presence_version` 1 takes on today's reading of concepts.
+
+    Format 4 only added to format 3.
+    """
     config = dict(stored)
     if config.get("model_type") not in ("chili", "chili-classifier") or config.get("format_version", 3) > 2:
         return config

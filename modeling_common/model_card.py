@@ -114,12 +114,24 @@ def _patch_encoder(config: Mapping[str, Any]) -> list[str]:
         return []
     name = as_text((config.get("guide") or {}).get("id", "facebook/dinov2-small"))
     place = "A copy lies in `guide/`." if config["guide_bundled"] else "It downloads on first use."
-    return [f"Sharp maps and taught concepts also need {name}, a DINOv2 (by Meta, under Apache-2.0). {place}"]
+    users = "It also needs" if config.get("patch_width") else "Sharp maps and taught concepts also need"
+    return [f"{users} {name}, a DINOv2 (by Meta, under Apache-2.0). {place}"]
 
 
 def _results(config: Mapping[str, Any]) -> list[str]:
     results = config.get("results")
     parts = [_table("Figure", results) if results else "No results on held-out data were recorded."]
+    visual = config.get("concepts", [])[::-1][: len(config.get("visual_concepts", ()))]
+    accuracies = {**(config.get("taught_accuracy") or {}), **(config.get("held_out") or {})}
+    if checked := {name: value for name, value in accuracies.items() if value is not None}:
+        rows = {
+            f"{name} ({'visual' if name in visual else 'learnt'})": f"{value:.0%}" for name, value in checked.items()
+        }
+        parts += [
+            "Each concept's balanced accuracy on held-out photos. A visual concept is a pattern of patches, and is "
+            "checked against its class. Concepts that are not listed were never checked.",
+            _table("Concept", rows),
+        ]
     if calibration := config.get("calibration"):
         shown = {k: v for k, v in calibration.items() if isinstance(v, str | int | float) and "fingerprint" not in k}
         parts += [

@@ -37,8 +37,9 @@ class LocalizerConfig(ConceptConfig):
     """`calibration` says where the head weights came from; without one, every weight is 1.
 
     `refinement` holds the fields of `Refinement` that were fitted with them, and `tensor_shapes` names the localizer's
-    further weights. `guide` pins the patch encoder on which the `taught` names were learnt. `built_in_words` are the
-    lines of the taxonomy whose embeddings the model holds.
+    further weights. `guide` pins the patch encoder on which anything was learnt, such as the `taught` names, and
+    `taught_accuracy` holds their held-out accuracy. `built_in_words` are the lines of the taxonomy whose embeddings
+    the model holds.
     """
 
     format_version: int = FORMAT_VERSION
@@ -50,6 +51,7 @@ class LocalizerConfig(ConceptConfig):
     tensor_shapes: dict | None = None
     built_in_words: list | None = None
     taught: list | None = None
+    taught_accuracy: dict | None = None
     guide: dict | None = None
     guide_bundled: bool = False
 

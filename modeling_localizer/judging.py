@@ -14,7 +14,7 @@ from modeling_localizer.taxonomy import Taxonomy
 
 # A reason is one of these, or else the number of the built-in word that was seen instead.
 NO_REASON, MEANINGLESS, UNUSUAL_PHOTO, PARTLY_TAUGHT, TAUGHT = -1, -2, -3, -4, -5
-_REMEDY = "Show it examples with: conceptlens teach"
+_REMEDY = "Show it examples with: conceptlens review, then teach"
 _REASONS = {
     NO_REASON: "",
     MEANINGLESS: f"the backbone does not know this word. Check its spelling. {_REMEDY}",

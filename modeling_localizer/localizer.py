@@ -22,7 +22,7 @@ from modeling_localizer.compressed_features import CompressedFeatures
 from modeling_localizer.concept_parser import Embed, ParsedConcepts, modifiers
 from modeling_localizer.configuration_localizer import LocalizerConfig
 from modeling_localizer.evidence import Cues, evidence_cues, logits_of
-from modeling_localizer.few_shot_probes import PRESENCE_GRID, FewShotProbes, probe_logits
+from modeling_localizer.few_shot_probes import PRESENCE_GRID, FewShotProbes
 from modeling_localizer.image_features import ImageFeatures, encode_images
 from modeling_localizer.judging import NO_REASON, judged, reason_text
 from modeling_localizer.map_methods import MAP_METHODS, QUICK_METHOD, Drawing, MapMethod, checked_method
@@ -155,6 +155,9 @@ class ConceptLocalizer(nn.Module):
         space, taxonomy = self._built_in()
         return space.place(texts, embeddings, taxonomy)
 
+    def placed(self, concepts: ParsedConcepts) -> PlacedTexts:
+        return concepts.placed or self._placed(concepts.texts, concepts.text_embeddings)
+
     def _neutral_in(self, template: str, embed: Embed) -> torch.Tensor:
         key = template, self.backbone.model.dtype
         if key not in self._neutral:
@@ -213,11 +216,15 @@ class ConceptLocalizer(nn.Module):
             rgb = interpolate(rgb.cpu(), size, mode="bilinear", antialias=True)
         return self.patch_encoder.features(rgb, self.backbone.device, precision_of(self.backbone.model))
 
-    def dense_features(self, features: ImageFeatures, rgb: torch.Tensor, grid: int) -> torch.Tensor:
-        """`encode_patches`, kept with the photos' features so that further concepts do not run it again."""
-        key = self.patch_encoder.identity.fingerprint, grid
-        if key not in features.dense:
-            features.dense[key] = self.encode_patches(rgb, grid)
+    def dense_key(self, grid: int = PRESENCE_GRID) -> tuple[str, int]:
+        return self.patch_encoder.identity.fingerprint, grid
+
+    def dense_features(
+        self, features: ImageFeatures, rgb: torch.Tensor | None = None, grid: int = PRESENCE_GRID
+    ) -> torch.Tensor:
+        """`encode_patches`, by default of the backbone's pixels. Kept with `features`, so that it runs once."""
+        if (key := self.dense_key(grid)) not in features.dense:
+            features.dense[key] = self.encode_patches(features.rgb if rgb is None else rgb, grid)
         return features.dense[key]
 
     def cues(self, features: ImageFeatures, concepts: ParsedConcepts) -> tuple[Cues, Cues, Cues]:
@@ -240,17 +247,16 @@ class ConceptLocalizer(nn.Module):
             probability = self.evidence(features, concepts)[..., 0]
             return probability, torch.full_like(probability, NO_REASON, dtype=torch.long)
         compressed = features if isinstance(features, CompressedFeatures) else self.compress(features)
-        concepts = replace(concepts, placed=concepts.placed or self._placed(concepts.texts, concepts.text_embeddings))
+        concepts = replace(concepts, placed=self.placed(concepts))
         blocks = [self._judge(features, compressed, each, names_siblings) for each in self._blocks(features, concepts)]
         probabilities, reasons = zip(*blocks, strict=True)
         return torch.cat(probabilities, 1), torch.cat(reasons, 1)
 
     def prominence(self, features: CompressedFeatures, concepts: ParsedConcepts) -> torch.Tensor:
         """(images, concepts), in log odds: how far each photo as a whole is about a concept. Search adds it to rank."""
-        placed = concepts.placed or self._placed(concepts.texts, concepts.text_embeddings)
         rows = [concepts.rows[parse.phrases[0].text] for parse in concepts.parses]
         affirms = features.whole.new_tensor([bool(parse.subject) for parse in concepts.parses])
-        return (features.whole @ placed.coordinates[rows].T - _PROMINENT_FROM) * affirms
+        return (features.whole @ self.placed(concepts).coordinates[rows].T - _PROMINENT_FROM) * affirms
 
     def reason(self, number: float, said: str) -> str:
         """One of `judge`'s reasons in words, such as "that is a cat". Most verdicts have none."""
@@ -273,17 +279,14 @@ class ConceptLocalizer(nn.Module):
         return -float(torch.tensor(float(self.config.fitted.present_from)).logit(1e-7))
 
     def _cue_inputs(self, features: CompressedFeatures, concepts: ParsedConcepts) -> CueInputs:
-        placed = concepts.placed or self._placed(concepts.texts, concepts.text_embeddings)
-        things = placed[[concepts.rows[thing] for thing in concepts.things]]
+        things = self.placed(concepts)[[concepts.rows[thing] for thing in concepts.things]]
         return CueInputs(features, things, self._built_in()[0], self.neutral)
 
     def _judge(
         self, features: Features, compressed: CompressedFeatures, concepts: ParsedConcepts, names_siblings: bool
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        inputs, columns = (
-            self._cue_inputs(compressed, concepts),
-            {thing: at for at, thing in enumerate(concepts.things)},
-        )
+        inputs = self._cue_inputs(compressed, concepts)
+        columns = {thing: at for at, thing in enumerate(concepts.things)}
         weights, taxonomy = self.config.fitted.verdict_weights, self._built_in()[1]
         judgement = judged(inputs, weights, self._prior_shift, taxonomy, names_siblings)
         places = {thing: inputs.place(columns[thing]) for thing in concepts.described}
@@ -291,8 +294,7 @@ class ConceptLocalizer(nn.Module):
             judgement.learnt(columns[thing], probability, bool(modifiers(thing, concepts.taught[thing])))
             places |= {thing: place} if thing in places else {}
         things = dict(zip(columns, judgement.probability.unbind(1), strict=True))
-        assert concepts.placed is not None
-        along_axes = replace(concepts, text_embeddings=concepts.placed.coordinates)
+        along_axes = replace(concepts, text_embeddings=self.placed(concepts).coordinates)
         return judgement.of_concepts(concepts, composed_presence(compressed, along_axes, things, places)).doubted()
 
     def evidence(self, features: ImageFeatures, concepts: ParsedConcepts) -> torch.Tensor:
@@ -327,7 +329,7 @@ class ConceptLocalizer(nn.Module):
         if isinstance(features, CompressedFeatures):
             raise InputError("Compressed features do not show what was taught. Give those of `encode_images`.")
         assert self.probes is not None
-        return probe_logits(self.dense_features(features, features.rgb, PRESENCE_GRID), self.probes.presence).mT
+        return self.probes.presence_logits(features, self.dense_features(features))
 
     # Where
 

@@ -24,6 +24,8 @@ Maps = Sequence[torch.Tensor] | torch.Tensor  # a square for each concept
 MAP_METHODS: dict[str, type["MapMethod"]] = {}
 BEST_METHOD, QUICK_METHOD = "sharp", "refined"
 _DRAWING_BATCH, _BLANK, _CACHED_SIDE = 32, 1e-6, 224
+HEAT_SHARE = 0.35  # of its peak, above which a visual concept's map is its region
+_HOTTEST = 0.95  # edges are followed in log odds, where a certain patch would flood its neighbours
 
 
 class MapMethod(ABC):
@@ -84,6 +86,21 @@ def cut_near_peak(
         yield heatmap, heatmap > max(share * heatmap.max(), heatmap.min(), floor)
 
 
+def along_edges(maps: Maps, preparation: ImagePreparation, onto: Image.Image, share: float) -> Iterator[Drawing]:
+    """Patch maps of probabilities, enlarged along the photo's edges. A mask lies above this `share` of the peak."""
+    unscaled = replace(preparation, mean=(0, 0, 0), std=(1, 1, 1))
+    side = round(unscaled.size * unscaled.covered)
+    colours = unscaled.pixels(onto if onto.mode == "RGB" else open_image(onto))[:, :side, :side]
+    for batch in torch.stack(list(maps)).detach().float().cpu().split(_DRAWING_BATCH):
+        enlarged = follow_edges(batch.logit(1e-7), colours).sigmoid()
+        yield from cut_near_peak(enlarged, preparation, onto, share, _BLANK)
+
+
+def draw_heat(heat: torch.Tensor, preparation: ImagePreparation, onto: Image.Image) -> Iterator[Drawing]:
+    """Maps on the patch encoder's grid, (maps, patches), with peaks of 1 at most."""
+    return along_edges(as_squares(_HOTTEST * heat), replace(preparation, covered=1), onto, HEAT_SHARE)
+
+
 class RefinedMaps(MapMethod):
     """The probability that a patch shows the concept, enlarged along the photo's edges."""
 
@@ -93,9 +110,4 @@ class RefinedMaps(MapMethod):
         return self.localizer.refined_maps(features, concepts)[0]
 
     def draw(self, maps: Maps, onto: Image.Image) -> Iterator[Drawing]:
-        unscaled = replace(self.preparation, mean=(0, 0, 0), std=(1, 1, 1))
-        side = round(unscaled.size * unscaled.covered)
-        colours = unscaled.pixels(onto if onto.mode == "RGB" else open_image(onto))[:, :side, :side]
-        for batch in torch.stack(list(maps)).detach().float().cpu().split(_DRAWING_BATCH):
-            enlarged = follow_edges(batch.logit(1e-7), colours).sigmoid()
-            yield from cut_near_peak(enlarged, self.preparation, onto, self.localizer.config.fitted.mask_share, _BLANK)
+        return along_edges(maps, self.preparation, onto, self.localizer.config.fitted.mask_share)

@@ -33,6 +33,10 @@ class PatchEncoder:
     identity: BackboneIdentity
     _faithful: dict[torch.dtype, bool] = field(default_factory=lambda: {torch.float32: True})
 
+    @property
+    def width(self) -> int:
+        return self.model.config.hidden_size
+
     def preparation(self, grid: int) -> ImagePreparation:
         """For `grid` patches a side, with values from 0 to 1."""
         return ImagePreparation(grid * self.model.config.patch_size, (0, 0, 0), (1, 1, 1))
@@ -78,7 +82,7 @@ def load_patch_encoder(source: str | os.PathLike, **hub: Any) -> PatchEncoder:
     except (OSError, ValueError, SafetensorError, RuntimeError) as error:
         cause = str(error).strip().splitlines()[0]
         raise ResourceError(
-            f"Cannot load '{source}', which outlines sharp maps: {cause} {how_to_get(source)}"
+            f"Cannot load '{source}', which sharp maps, `teach` and `fit` need: {cause} {how_to_get(source)}"
         ) from error
     if model.config.model_type != "dinov2" or report["missing_keys"]:
         raise InputError(
@@ -93,7 +97,7 @@ _shared = lru_cache(maxsize=2)(load_patch_encoder)
 
 def checked_against(pin: dict[str, Any] | None, encoder: PatchEncoder) -> PatchEncoder:
     if pin and pin["fingerprint"] != encoder.identity.fingerprint:
-        raise InputError(f"This model was taught on other weights than '{encoder.identity.id}' has. Teach it again.")
+        raise InputError(f"This model learnt on other weights than '{encoder.identity.id}' has. Teach or fit it again.")
     return encoder
 
 

@@ -1,4 +1,4 @@
-"""The photos that the app's owner names for Search and Audit."""
+"""The photos that the app's owner names for Search, Audit and Review."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from modeling_chili import ChiliModel
 def open_collection(data: Data, model: ChiliModel, batch_size: int) -> Data:
     """Its readable photos. They are encoded now, so that no visitor waits for that."""
     data = data.with_images()
-    logger.info("Preparing %d photos for Search and Audit. Every visitor can see them.", len(data))
+    logger.info("Preparing %d photos for Search, Audit and Review. Every visitor can see them.", len(data))
     readable = set(search(data, "photo", model=model, batch_size=batch_size).image)
     samples = [replace(sample, name=sample.shown_name) for sample in data if sample.name in readable]
     return replace(data, name="the photos", samples=samples)

@@ -9,8 +9,11 @@ from conceptlens.encoding import Scorer
 from conceptlens.localization.cards import untiled
 from conceptlens.localization.loading import chili_of, on_backbone
 from conceptlens.models.resolving import Models
+from conceptlens.report.drawing import data_uri
+from conceptlens.storage.crops import crop_files
 from modeling_celf import CelfExtractor, CelfRetriever
 from modeling_chili import ChiliClassifier, ChiliOutput
+from modeling_common.images import open_image
 from modeling_localizer.map_methods import MapMethod, Maps
 
 
@@ -23,9 +26,17 @@ class AppModels:
         self.extractor = models.load(CelfExtractor) if CelfExtractor in models else None
         self.retriever = models.load(CelfRetriever) if CelfRetriever in models else None
         self.classifier = models.load(ChiliClassifier) if ChiliClassifier in models else None
+        self.splits = models.splits_file(ChiliClassifier) if self.classifier else None
+        self.crops: dict[str, str] = {}  # of the classifier's visual concepts, as data addresses
         self._scorer, preparation = Scorer(chili), chili.config.preparation
         self._images = lru_cache(KEPT_PHOTOS)(lambda photo: chili.encode_images(prepared(photo, preparation)[0]))
         self.methods, self._maps = chili.localizer.map_methods(), lru_cache(KEPT_PHOTOS)(self._make_maps)
+
+    def show_crops(self) -> None:
+        """Those that `fit` kept. They are the owner's photos, and not for strangers."""
+        if self.classifier and self.splits:
+            for name, path in crop_files(self.classifier.config.to_dict(), self.splits.parent).items():
+                self.crops[name] = data_uri(open_image(path))
 
     def move(self, device: torch.device) -> None:
         for model in (self.chili, self.untaught, self.extractor, self.retriever, self.classifier):

@@ -15,7 +15,7 @@ from conceptlens.app.limits import KEPT_SECONDS, MAX_UPLOAD_MEGABYTES, MAX_WAITI
 from conceptlens.app.models import AppModels
 from conceptlens.app.panels import in_browser
 from conceptlens.app.photos import fitted_examples, own_examples
-from conceptlens.app.tabs import audit, classify, cmnist, extract, locate, scs, search, teach
+from conceptlens.app.tabs import audit, classify, cmnist, extract, locate, review, scs, search, teach
 from conceptlens.data import Data, DataLike, read_data
 from conceptlens.messages import InputError, ResourceError
 from conceptlens.models.classifiers import ClassifierLike
@@ -54,6 +54,7 @@ def build_app(
             if photos is not None:
                 search.add_tab(models.chili, photos)
                 audit.add_tab(models.chili, photos, audited, models.classifier)
+                review.add_tab(models, photos)
             extract.add_tab(models.extractor, batch_size)
             cmnist.add_tab()
             scs.add_tab(scorer)
@@ -83,7 +84,7 @@ def launch_app(
         models: A folder of `fit`, saved or loaded models, or a backbone.
         examples: A folder of photos to click in the classifier's tab. On a local address, the default is those that
             `fit` kept.
-        photos: What visitors may search and audit, in any form that `read_data` takes.
+        photos: What visitors may search, audit and review, in any form that `read_data` takes.
         classifier: The one to audit, as `audit` takes it. The default is the predictions in `photos`, or else the
             classifier among `models`.
         host: The address to listen on. "0.0.0.0" lets anyone in.
@@ -110,6 +111,8 @@ def launch_app(
         loaded.move(pick_device(device))
     else:
         loaded = AppModels(Models(*sources, device=device, dtype=dtype))
+    if host in _LOOPBACK:
+        loaded.show_crops()
     scorer = scs.Scorer(encoder, "cpu" if is_zero_gpu_space() else device, batch_size)  # it spares the visitor's quota
     served = None if data is None else open_collection(data, loaded.chili, batch_size)
     app = build_app(loaded, scorer, offered, batch_size, served, classifier)

@@ -1,5 +1,6 @@
 """The head for detectors: each class adds up a few concepts that its photos have, and no weight is negative."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,3 +71,15 @@ class Additive:
                     torch.zeros(classes, width).scatter(1, columns, head.weight), head.bias
                 )
         return heads
+
+
+def averaged(parts: Sequence[Additive], task: Task, only: str | None = None) -> dict[str, Head]:
+    """For each penalty, the mean of the parts' heads."""
+    found = [part(task, only) for part in parts]
+    heads = {name: [each[name] for each in found] for name in found[0]}
+    return {
+        name: Head(
+            torch.stack([head.weight for head in same]).mean(0), torch.stack([head.bias for head in same]).mean(0)
+        )
+        for name, same in heads.items()
+    }

@@ -1,54 +1,72 @@
 """Putting what was fitted into one model, which needs nothing else."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 import torch
 
-from conceptlens.bottleneck.detectors import fit_ood_detector
-from conceptlens.bottleneck.inputs import Inputs
-from conceptlens.bottleneck.training import FittedHead, Recipe, Training
-from conceptlens.encoding import Scorer
+from conceptlens.bottleneck.choice import Fit, Fitter
+from conceptlens.bottleneck.contradictions import contradictions
+from conceptlens.bottleneck.ood import fit_ood_detector
+from conceptlens.localization.loading import patch_encoder_pin
 from modeling_chili import ChiliClassifier
 
+Parts = tuple[dict[str, Any], dict[str, torch.Tensor]]  # settings and tensors
 
-def _detector_parts(
-    scorer: Scorer, inputs: Inputs, concepts: Sequence[str], things: Mapping[str, str]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings and the tensors by which the classifier finds its concepts on its own."""
+
+def _word_parts(fitter: Fitter, fit: Fit) -> Parts:
+    scorer, inputs, words = fitter.scorer, fit.inputs, fit.recipe.words
+    parsed = scorer.parsed(words).anchored(fitter.options.places, scorer.embed)
+    stored, said = parsed.stored(), fitter.mentions.where(test=False).among(fitter.read.photos, words)
+    unplaced = [name for name, is_taught in zip(words, parsed.needs_pixels, strict=True) if not is_taught]
+    settings = {
+        "parsed_concepts": stored,
+        "contradictions": contradictions(parsed, said, fit.head.chosen.head.weight),
+        "drawn_by_detector": [name for name in unplaced if inputs.unusual and name in inputs.held_out],
+    }
+    return settings, {"text_embeddings": parsed.stacked(stored["texts"])} if stored["texts"] else {}
+
+
+def _detector_parts(fitter: Fitter, fit: Fit) -> Parts:
+    """By which the classifier finds its concepts on its own. It reads the patch encoder only if a score needs that."""
+    localizer, inputs, words, pool = fitter.scorer.localizer, fit.inputs, fit.recipe.words, fit.pool
     assert inputs.detectors is not None
-    parsed = scorer.parsed(concepts).anchored(things, scorer.embed)
-    refinement = replace(scorer.model.config.fitted, neutral=scorer.localizer.neutral.tolist())
+    settings, tensors = _word_parts(fitter, fit) if words else ({}, {})
     places = {name: at for at, name in enumerate(inputs.scores.concepts)}
-    stored, columns = parsed.stored(), [places[name] for name in concepts]
-    tensors = {f"detectors.{name}": tensor[columns] for name, tensor in inputs.detectors.state_dict().items()}
-    if stored["texts"]:
-        tensors["text_embeddings"] = parsed.stacked(stored["texts"])
-    return {"refinement": asdict(refinement), "parsed_concepts": stored}, tensors
+    columns, of_backbone = [places[name] for name in words], sum(fitter.read.learner.sizes[:2])
+    tensors |= {f"detectors.{name}": tensor[columns] for name, tensor in inputs.detectors.state_dict().items()}
+    of_patches = tensors["detectors.directions"][:, of_backbone:].any(1)
+    drawn = {name for name, reads_patches in zip(words, of_patches, strict=True) if reads_patches}
+    settings["drawn_by_detector"] = [name for name in settings.get("drawn_by_detector", ()) if name in drawn]
+    settings["refinement"] = asdict(replace(localizer.config.fitted, neutral=localizer.neutral.tolist()))
+    settings["held_out"] = {name: inputs.held_out[name] for name in words if name in inputs.held_out}
+    if pool or drawn:
+        settings |= {"patch_width": localizer.patch_encoder.width, "guide": patch_encoder_pin(localizer)}
+    else:
+        tensors["detectors.directions"] = tensors["detectors.directions"][:, :of_backbone]
+    if pool:
+        names = fit.recipe.concepts[len(words) :]
+        settings["visual_concepts"] = [{"label": each.label, "id": each.id} for each in pool.concepts]
+        settings["held_out"] |= {name: each.accuracy for name, each in zip(names, pool.concepts, strict=True)}
+        tensors |= {f"patterns.{name}": tensor for name, tensor in pool.tensors.items()}
+    return settings, tensors
 
 
 @torch.no_grad()
-def assembled(
-    scorer: Scorer,
-    classes: Sequence[str],
-    training: Training,
-    inputs: Inputs,
-    recipe: Recipe,
-    head: FittedHead,
-    things: Mapping[str, str],
-) -> ChiliClassifier:
-    concepts, checks = list(recipe.concepts), inputs.checks
+def assembled(fitter: Fitter, fit: Fit) -> ChiliClassifier:
+    scorer, classes, training = fitter.scorer, fitter.labelled.classes, fitter.training
+    inputs, head, words, checks = fit.inputs, fit.head, fit.recipe.words, fit.inputs.checks
     if inputs.detectors:
-        settings, tensors = _detector_parts(scorer, inputs, concepts, things)
+        settings, tensors = _detector_parts(fitter, fit)
     else:  # CHILI's scores rest on the head weights alone
-        settings, tensors = dict.fromkeys(("refinement", "tensor_shapes", "built_in_words", "taught", "guide")), {}
+        unused = "refinement", "tensor_shapes", "built_in_words", "taught", "taught_accuracy", "guide"
+        settings, tensors = dict.fromkeys(unused), {}
     ood_detector = fit_ood_detector(inputs.embeddings[training.rows], training.folds)
     model = ChiliClassifier.from_localizer(
         scorer.localizer,
-        concepts=concepts,
-        weak_concepts=[name for name in concepts if name in checks and checks[name]["weak"]],
-        unchecked_concepts=[name for name in concepts if name not in checks],
+        concepts=list(fit.recipe.concepts),
+        weak_concepts=[name for name in words if name in checks and checks[name]["weak"]],
+        unchecked_concepts=[name for name in words if name not in checks],
         id2label=dict(enumerate(classes)),
         label2id={name: index for index, name in enumerate(classes)},
         problem_type="multi_label_classification" if training.multi_label else "single_label_classification",
@@ -59,7 +77,7 @@ def assembled(
         **settings,
     )
     # Each class's mean less the overall mean, as one weight for each photo.
-    shares, scores = torch.zeros(len(classes), len(training.rows)), inputs.scores.for_concepts(concepts)
+    shares, scores = torch.zeros(len(classes), len(training.rows)), inputs.scores.for_concepts(fit.recipe.concepts)
     shares[:, training.rows] = (training.targets / training.targets.sum(0)).T - 1 / len(training.targets)
     for row, kind in enumerate([inputs.kind] if inputs.detectors else [inputs.kind, "object", "context"]):
         model.class_lifts[row] = shares @ scores[kind]
@@ -67,10 +85,9 @@ def assembled(
         "head.weight": head.chosen.head.weight,
         "head.bias": head.chosen.head.bias,
         "thresholds": head.chosen.thresholds,
-        "concept_embeddings": scorer.embed(concepts),
         "score_mean": head.mean,
         "score_scale": head.deviation,
         "score_levels": head.levels,
     }
-    model.load_state_dict(tensors, strict=False)
+    model.load_state_dict(tensors | ({"concept_embeddings": scorer.embed(words)} if words else {}), strict=False)
     return model.requires_grad_(False)

@@ -2,16 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import torch
 
-from conceptlens.bottleneck.detectors import WeakLabels, subject
 from conceptlens.english import lemma, lemma_line
-from conceptlens.measures.detection import concept_check, often_enough
+from conceptlens.localization.learning.detectors import subject
+from conceptlens.localization.learning.weak_labels import WeakLabels
+from conceptlens.measures.detection import balanced_accuracy, concept_check, often_enough
 from conceptlens.messages import InputError, logger
 from modeling_chili.modeling_bottleneck import position_of
 from modeling_localizer.concept_grammar import parse_concept
+from modeling_localizer.presence import PRESENT_FROM
 
 Checks = dict[str, dict[str, float]]
 WEAK = "weak"  # in `--drop`, every weak concept
@@ -39,13 +41,12 @@ def usable_concepts(
     concepts: Sequence[str], classes: Sequence[str], keep_class_names: bool, drop: Sequence[str]
 ) -> tuple[list[str], list[str]]:
     """The concepts to use, and those left out for naming a class."""
-    if not concepts:
-        raise InputError("The vocabulary is empty, so the classifier has no concepts. Give some with --concepts.")
     for name in set(drop) - {WEAK}:
         position_of(name, concepts, "concept")
     named = [] if keep_class_names else naming_a_class(concepts, classes)
     unwanted = {*named, *drop}
-    if not (kept := [name for name in concepts if name not in unwanted]):
+    kept = [name for name in concepts if name not in unwanted]
+    if concepts and not kept:
         raise InputError(
             "No concept is left for the classifier: each is dropped or names a class, which explains nothing. "
             "Give --concepts that describe what the classes look like, or pass --keep-class-names."
@@ -58,12 +59,31 @@ def usable_concepts(
 def concept_checks(concepts: Sequence[str], scores: torch.Tensor, weak_labels: WeakLabels) -> Checks:
     """How well each score tells the photos said to have its concept, for concepts with enough cases of both kinds."""
     checks: Checks = {}
-    for some, shares in weak_labels.blocks(len(concepts)):
-        columns = zip(
-            concepts[some], scores[weak_labels.rows, some].T, shares.T > 0, often_enough(shares > 0), strict=True
-        )
-        checks |= {name: concept_check(known.numpy(), values.numpy()) for name, values, known, ok in columns if ok}
+    for columns, rows, shares, *_ in weak_labels.blocks(len(concepts)):
+        cases = zip(columns.tolist(), scores[:, columns][rows].T, shares.T > 0, often_enough(shares > 0), strict=True)
+        checks |= {concepts[at]: concept_check(known.numpy(), found.numpy()) for at, found, known, ok in cases if ok}
     return checks
+
+
+def held_out_accuracies(concepts: Sequence[str], found: torch.Tensor, said: WeakLabels) -> dict[str, float | None]:
+    """Of each detector that learnt anything, from its probabilities in photos that it left out in turn."""
+    return {
+        concepts[at]: balanced_accuracy(shares > 0, found[block.rows, at] >= PRESENT_FROM)
+        for block in said.blocks(len(concepts))
+        for at, shares, learnt in zip(block.columns.tolist(), block.shares.T, block.learnable, strict=True)
+        if learnt
+    }
+
+
+def answered_accuracies(
+    concepts: Sequence[str], found: torch.Tensor, answers: Mapping[int, Mapping[int, bool]]
+) -> dict[str, float | None]:
+    """Of detectors' probabilities, against a person's answers alone."""
+    return {
+        concepts[at]: balanced_accuracy(torch.tensor([*said.values()]), found[[*said], at] >= PRESENT_FROM)
+        for at, said in answers.items()
+        if said
+    }
 
 
 def bare_parts(concepts: Sequence[str], checks: Checks) -> list[str]:

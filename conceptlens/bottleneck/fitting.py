@@ -1,42 +1,30 @@
 """Fitting a classifier, and judging it: beside a linear probe, and by whether its reasons are true."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from conceptlens.bottleneck.assembling import assembled
-from conceptlens.bottleneck.concepts import unreadable
-from conceptlens.bottleneck.inputs import Inputs, Mentions, read_inputs
+from conceptlens.bottleneck.choice import ClassifierOptions, Fit, Fitter
+from conceptlens.bottleneck.concepts import answered_accuracies
+from conceptlens.bottleneck.examples import choose_examples
 from conceptlens.bottleneck.labels import LabelledData
-from conceptlens.bottleneck.training import FittedHead, Recipe, Training, fit_head
-from conceptlens.bottleneck.validation import ChosenHead
+from conceptlens.bottleneck.training import Recipe, fit_head
 from conceptlens.encoding import Scorer
+from conceptlens.localization.learning.mentions import Mentions
 from conceptlens.measures.classification import classification_figures
 from conceptlens.measures.reasons import reason_figures
-from conceptlens.messages import InputError, logger
+from conceptlens.messages import logger
 from modeling_chili import ChiliClassifier
 from modeling_chili.modeling_bottleneck import decide
-from modeling_chili.score_kinds import DETECTED
 
+Facts = dict[str, Any]
 REASONS = 5  # for each predicted class, as the pipeline lists by default
 _WORTH_TRADING = 0.02  # of balanced accuracy
 _QUICK = 2e8  # photos × concepts × classes, up to which further heads are fitted for comparison
-
-
-@dataclass(frozen=True)
-class ClassifierOptions:
-    """The options of `fit` that concern the classifier. `vague` are those of its concepts that say nothing alone."""
-
-    kind: str = DETECTED
-    per_class: int | None = None
-    dense: bool = False
-    keep_weak: bool = False
-    drop_weak: bool = False
-    vague: Sequence[str] = ()
-    places: Mapping[str, str] = field(default_factory=dict)  # the thing at which a concept is drawn
-    seed: int = 0
 
 
 def stated_reasons(model: ChiliClassifier, scores: torch.Tensor) -> list[list[int]]:
@@ -49,64 +37,73 @@ def stated_reasons(model: ChiliClassifier, scores: torch.Tensor) -> list[list[in
     return stated
 
 
-@dataclass
-class _Fit:
-    """A fitted classifier, with all that went into it."""
-
-    inputs: Inputs
-    recipe: Recipe
-    left_out: dict[str, list[str]]
-    head: FittedHead
-    model: ChiliClassifier
-
-    def truth_of_reasons(self, mentions: Mentions) -> dict[str, float | None] | None:
-        """By what is said of the test photos, of which nothing was learnt."""
-        scores, concepts = self.inputs.scores.for_concepts(self.recipe.concepts), self.recipe.concepts
-        said = mentions.where(test=True).among(scores.photos, concepts)
-        if not len(said.rows):
-            return None
-        stated = [
-            [concepts[at] for at in row] for row in stated_reasons(self.model, scores[self.inputs.kind][said.rows])
-        ]
-        affirmed = [{concepts[at] for at, share in row.items() if share > 0} for row in said.shares]
-        return reason_figures(stated, affirmed, set(concepts))
+def _truth_of_reasons(model: ChiliClassifier, fit: Fit, mentions: Mentions) -> Facts | None:
+    """By what is said of the test photos, of which nothing was learnt. Nobody says anything of visual concepts."""
+    concepts = fit.recipe.concepts
+    said = mentions.where(test=True).among(fit.inputs.scores.photos, fit.recipe.words)
+    if not len(said.rows):
+        return None
+    stated = [[concepts[at] for at in row] for row in stated_reasons(model, fit.scores[said.rows])]
+    affirmed = [{concepts[at] for at, share in row.items() if share > 0} for row in said.shares]
+    return reason_figures(stated, affirmed, set(fit.recipe.words))
 
 
-def _trade(fit: _Fit, training: Training, mentions: Mentions, probe: ChosenHead) -> list[dict[str, Any]]:
+def _by_answers(model: ChiliClassifier, fit: Fit, mentions: Mentions) -> Facts:
+    """How many reasons in answered photos the answers confirm. No detector saw the photo that it is asked of."""
+    answers = mentions.among(fit.inputs.scores.photos, fit.recipe.words).answers
+    rows = sorted({row for said in answers.values() for row in said})
+    pairs = zip(rows, stated_reasons(model, fit.scores[rows]), strict=True)
+    judged = [answers[at][row] for row, stated in pairs for at in stated if row in answers.get(at, ())]
+    return {"images": len(rows), "judged": len(judged), "true": sum(judged) / len(judged) if judged else None}
+
+
+def _trade(fitter: Fitter, fit: Fit) -> list[Facts]:
     """Where the default head costs accuracy, what other heads reach on the validation folds."""
-    if not fit.inputs.detectors or fit.recipe.dense or probe.held_out - fit.head.chosen.held_out < _WORTH_TRADING:
+    recipe, training = fit.recipe, fitter.training
+    if not fit.inputs.detectors or recipe.dense or fitter.probe.held_out - fit.head.chosen.held_out < _WORTH_TRADING:
         return []
     heads, wider = {"": fit.head}, 3 * (fit.head.per_class or 0)
-    if training.targets.numel() * len(fit.recipe.concepts) <= _QUICK:
+    if recipe.usable_words and training.targets.numel() * len(recipe.concepts) <= _QUICK:
         recipes = {
-            f"--concepts-per-class {wider}": replace(fit.recipe, per_class=wider),
-            "--dense --keep-weak": Recipe(fit.recipe.concepts, dense=True),
+            f"--concepts-per-class {wider}": replace(recipe, per_class=wider),
+            "--dense --keep-weak": Recipe(recipe.words, dense=True),
         }
-        heads |= {flags: fit_head(training, fit.inputs, recipe, mentions) for flags, recipe in recipes.items()}
+        heads |= {flags: fit_head(training, fit.inputs, other, fitter.mentions) for flags, other in recipes.items()}
     rows = [
         (flags, head.chosen, head.chosen.head.weight.count_nonzero(1).float().mean().item())
         for flags, head in heads.items()
     ]
     return [
         {"flags": flags, "balanced_accuracy": chosen.held_out, "concepts_per_class": used}
-        for flags, chosen, used in [*rows, (None, probe, None)]
+        for flags, chosen, used in [*rows, (None, fitter.probe, None)]
     ]
 
 
-def _tested(fit: _Fit, labelled: LabelledData, training: Training, mentions: Mentions) -> dict[str, Any]:
+def _figures(labelled: LabelledData, logits: torch.Tensor, thresholds: torch.Tensor) -> Facts:
+    probabilities, said = decide(logits.cpu(), thresholds.cpu(), labelled.multi_label)
+    test = labelled.where(test=True)
+    return classification_figures(labelled.classes, test, probabilities.numpy(), said.numpy(), labelled.multi_label)
+
+
+def _stated(model: ChiliClassifier, scores: torch.Tensor) -> Facts:
+    """How many photos get a reason, and how many reasons of each footing a photo gets."""
+    stated = stated_reasons(model, scores)
+    counts = Counter(model.footing(column)["footing"] for columns in stated for column in columns)
+    return {
+        "photos_with_a_reason": sum(map(bool, stated)) / len(stated),
+        "per_photo": {kind: count / len(stated) for kind, count in sorted(counts.items())},
+    }
+
+
+def _tested(fitter: Fitter, fit: Fit, model: ChiliClassifier) -> Facts:
     """The figures on the test split. The chief ones also go into the config."""
-    model, test, rows = fit.model, labelled.where(test=True), ~training.rows
-    if not test:
+    labelled, mentions, rows, probe = fitter.labelled, fitter.mentions, ~fitter.training.rows, fitter.probe
+    if not rows.any():
         logger.warning("No test photo has a label, so the classifier is not measured. Label some.")
-        return {"test": None, "linear_probe": None, "reasons": None, "trade": []}
-
-    def figures(logits: torch.Tensor, thresholds: torch.Tensor) -> dict[str, Any]:
-        probabilities, said = decide(logits.cpu(), thresholds.cpu(), labelled.multi_label)
-        return classification_figures(labelled.classes, test, probabilities.numpy(), said.numpy(), labelled.multi_label)
-
-    probe, scores = training.probe(fit.inputs.embeddings), fit.inputs.scores.for_concepts(fit.recipe.concepts)
-    ours = figures(model.classify(scores[fit.inputs.kind][rows]).logits, model.thresholds)
-    probed, reasons = figures(probe.head(fit.inputs.embeddings[rows]), probe.thresholds), fit.truth_of_reasons(mentions)
+        return {**dict.fromkeys(("test", "linear_probe", "reasons", "stated", "examples")), "trade": []}
+    scores, reasons = fit.scores[rows], _truth_of_reasons(model, fit, mentions)
+    ours = _figures(labelled, model.classify(scores).logits, model.thresholds)
+    probed = _figures(labelled, probe.head(fit.inputs.embeddings[rows]), probe.thresholds)
     model.config.results = {
         "test photos": ours["images"],
         "accuracy": round(ours["accuracy"], 4),
@@ -116,7 +113,54 @@ def _tested(fit: _Fit, labelled: LabelledData, training: Training, mentions: Men
     if reasons and reasons["true"] is not None:
         judge = "annotations" if mentions.annotated else "captions"
         model.config.results[f"reasons that the {judge} confirm"] = round(reasons["true"], 4)
-    return {"test": ours, "linear_probe": probed, "reasons": reasons, "trade": _trade(fit, training, mentions, probe)}
+    return {
+        "test": ours,
+        "linear_probe": probed,
+        "reasons": reasons,
+        "stated": _stated(model, scores),
+        "trade": _trade(fitter, fit),
+        "examples": choose_examples(model, labelled.where(test=True), scores),
+    }
+
+
+def _before_and_after(fitter: Fitter, fit: Fit, model: ChiliClassifier) -> Facts | None:
+    """The same fit without the answers, beside this one."""
+    mentions, rows = fitter.mentions, ~fitter.training.rows
+    if not (mentions.answers or fitter.options.feedback) or not rows.any():
+        return None
+
+    def summary(fit: Fit, model: ChiliClassifier) -> Facts:
+        said = mentions.among(fit.inputs.scores.photos, fit.recipe.words).answers
+        accuracies = answered_accuracies(fit.recipe.words, fit.scores, said) if model.config.detects else {}
+        return {
+            "accuracy": _figures(fitter.labelled, model.classify(fit.scores[rows]).logits, model.thresholds)[
+                "accuracy"
+            ],
+            **_stated(model, fit.scores[rows]),
+            "confirmed": _by_answers(model, fit, mentions),
+            "concepts": accuracies,
+        }
+
+    before = fitter.fit(replace(mentions, answers={}))
+    return {"before": summary(before, assembled(fitter, before)), "after": summary(fit, model)}
+
+
+def _visual_facts(fitter: Fitter, fit: Fit) -> Facts:
+    if fit.pool is None:
+        return {"visual_concepts": {}, "visual_concepts_dropped": 0}
+    data, names = fitter.labelled.data, fit.recipe.concepts[len(fit.recipe.words) :]
+    concepts = {
+        name: {
+            "label": each.label,
+            "id": each.id,
+            "class": fitter.labelled.classes[each.owner],
+            "word": each.word,
+            "held_out_accuracy": each.accuracy,
+            "examples": [[data[row].shown_name, *spot] for row, *spot in each.examples],
+        }
+        for name, each in zip(names, fit.pool.concepts, strict=True)
+    }
+    return {"visual_concepts": concepts, "visual_concepts_dropped": fit.pool.dropped}
 
 
 @torch.no_grad()
@@ -127,24 +171,11 @@ def fit_classifier(
     concepts: Sequence[str],
     mentions: Mentions,
     options: ClassifierOptions,
-) -> tuple[ChiliClassifier, dict[str, Any]]:
-    """On `concepts`, with its facts. All the `offered` are read, so that leaving one out changes no other's score."""
-
-    def fitted(training: Training, mentions: Mentions, strict: bool = True) -> _Fit:
-        inputs = read_inputs(scorer, options.kind, labelled.data, offered, mentions)
-        dropped = {name for name, check in inputs.checks.items() if check["weak"] and options.drop_weak and strict}
-        if not (kept := [name for name in concepts if name not in dropped]):
-            raise InputError("Every concept is weak, so `--drop weak` leaves none. Give other --concepts.")
-        choosy = inputs.detectors and strict and not options.keep_weak
-        left_out = unreadable(kept, inputs.checks, set(options.vague)) if choosy else {}
-        recipe = Recipe(kept, {name for names in left_out.values() for name in names}, options.per_class, options.dense)
-        head = fit_head(training, inputs, recipe, mentions)
-        model = assembled(scorer, labelled.classes, training, inputs, recipe, head, options.places)
-        return _Fit(inputs, recipe, left_out, head, model)
-
-    training = Training.of(labelled, options.seed)
-    fit = fitted(training, mentions)
-    model, checks = fit.model, fit.inputs.checks
+) -> tuple[ChiliClassifier, Facts]:
+    """The model and its facts. The arguments are those of a `Fitter`."""
+    fitter = Fitter(scorer, labelled, offered, concepts, mentions, options)
+    fit = fitter.fit(mentions, options.feedback)
+    model, checks = assembled(fitter, fit), fit.inputs.checks
     facts = {
         "scores": options.kind,
         "concepts_per_class": fit.head.per_class,
@@ -153,16 +184,15 @@ def fit_classifier(
         "weak_concepts": model.config.weak_concepts,
         "left_out": fit.left_out,
         "judged_by": "annotations" if mentions.annotated else "captions",
-        **_tested(fit, labelled, training, mentions),
+        **_tested(fitter, fit, model),
+        "answers": _before_and_after(fitter, fit, model),
         "relies_on": model.explain_classes(),
-        "concept_checks": {name: checks[name] for name in fit.recipe.concepts if name in checks},
+        "concept_checks": {name: checks[name] for name in fit.recipe.words if name in checks},
+        **_visual_facts(fitter, fit),
     }
-    if facts["reasons"] and model.config.detects:
+    if facts["reasons"] and facts["reasons"]["judged"] and model.config.detects:
         del fit  # its scores are as large as the control's
-        # Shuffled captions make every detector weak, so the control keeps those.
-        control = fitted(
-            replace(training, folds=training.folds[:1]), mentions.where(test=False).shuffled(options.seed), False
-        )
-        shuffled = control.truth_of_reasons(mentions) or {}
+        control = fitter.control()
+        shuffled = _truth_of_reasons(assembled(fitter, control), control, mentions) or {}
         facts["reasons"] |= {"shuffled": shuffled["true"], "shuffled_per_photo": shuffled["per_photo"]}
     return model, facts

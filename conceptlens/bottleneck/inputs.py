@@ -1,44 +1,19 @@
 """What the head reads of each photo, and whether that follows what is said of the photos."""
 
-import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
 
-from conceptlens.bottleneck.concepts import Checks, concept_checks
-from conceptlens.bottleneck.detectors import WeakLabels, fit_detectors
+from conceptlens.bottleneck.concepts import Checks, concept_checks, held_out_accuracies
 from conceptlens.data import Sample
 from conceptlens.encoding import ConceptScores, Scorer
+from conceptlens.localization.learning.detectors import fit_detectors
+from conceptlens.localization.learning.learner import Learner
+from conceptlens.localization.learning.mentions import Mentions
+from conceptlens.localization.learning.trust import are_unusual
 from modeling_chili.score_kinds import DETECTED
-from modeling_localizer.detectors import EXTRA_FEATURES, Detectors
-
-
-@dataclass
-class Mentions:
-    """For each of the described `photos`, the share of its captions that say a concept; below 0, that deny it."""
-
-    photos: Sequence[Sample]
-    shares: Sequence[Mapping[str, float]]
-    annotated: bool = False  # they are annotations, which leave nothing out
-    things: Mapping[str, str] = field(default_factory=dict)  # "beak" for "long pointy beak"
-
-    def where(self, test: bool) -> "Mentions":
-        rows = [row for row, photo in enumerate(self.photos) if (photo.split == "test") == test]
-        return replace(self, photos=[self.photos[row] for row in rows], shares=[self.shares[row] for row in rows])
-
-    def shuffled(self, seed: int) -> "Mentions":
-        """Each photo with what is said of another."""
-        return replace(self, shares=random.Random(seed).sample(list(self.shares), len(self.shares)))
-
-    def among(self, photos: Sequence[Sample], concepts: Sequence[str]) -> WeakLabels:
-        rows, columns = {id(photo): at for at, photo in enumerate(photos)}, {n: at for at, n in enumerate(concepts)}
-        pairs = [
-            (rows[id(photo)], said) for photo, said in zip(self.photos, self.shares, strict=True) if id(photo) in rows
-        ]
-        shares = [{columns[name]: share for name, share in said.items() if name in columns} for _, said in pairs]
-        things = {columns[name]: thing for name, thing in self.things.items() if name in columns}
-        return WeakLabels(torch.tensor([row for row, _ in pairs], dtype=torch.long), shares, self.annotated, things)
+from modeling_localizer.detectors import Detectors, log_evidence
 
 
 @dataclass
@@ -50,30 +25,52 @@ class Inputs:
     embeddings: torch.Tensor
     checks: Checks
     detectors: Detectors | None = None
+    held_out: dict[str, float | None] = field(default_factory=dict)  # the accuracy of each concept that was learnt
+    unusual: bool = False  # whether the photos show nothing that everyday words are for
+
+    def with_columns(self, names: Sequence[str], values: torch.Tensor) -> "Inputs":
+        joined = torch.cat([self.scores.values, values[..., None]], 1)
+        return replace(self, scores=replace(self.scores, concepts=[*self.scores.concepts, *names], values=joined))
 
 
 def photos_to_read(kind: str, labelled: Sequence[Sample], described: Sequence[Sample]) -> list[Sample]:
-    """The labelled photos first. Detectors also learn from those that have captions alone."""
+    """The labelled photos first. Detectors also learn from those that have captions or answers alone."""
     known = {id(photo) for photo in labelled}
-    others = (photo for photo in described if id(photo) not in known and photo.source is not None)
-    return [*labelled, *(photo for photo in others if kind == DETECTED and photo.split != "test")]
+    others = {id(photo): photo for photo in described if id(photo) not in known and photo.source is not None}
+    return [*labelled, *(photo for photo in others.values() if kind == DETECTED and photo.split != "test")]
 
 
-def read_inputs(
-    scorer: Scorer, kind: str, labelled: Sequence[Sample], concepts: Sequence[str], mentions: Mentions
-) -> Inputs:
-    """For the `labelled` photos. Nothing is learnt from the test split, nor checked on it."""
-    photos, detectors = photos_to_read(kind, labelled, mentions.photos), None
-    said = mentions.where(test=False).among(photos, concepts)
-    if kind == DETECTED:
-        log_probabilities, features = scorer.detector_inputs(photos, concepts)
-        rows, parsed = torch.tensor([photo.split != "test" for photo in photos]), scorer.parsed(concepts)
-        calibrated = bool(scorer.model.config.calibration and scorer.model.config.refinement)
-        detectors, values = fit_detectors(log_probabilities, features, parsed, rows, said, calibrated)
-        scores = ConceptScores(labelled, concepts, [kind], values[: len(labelled), :, None])
-        embeddings = features[:, :-EXTRA_FEATURES]
-    else:
-        scores, batches = scorer.scores(photos, concepts), scorer.encoder.batches(photos, "Reading embeddings")
-        values = scores[kind]
-        embeddings = torch.cat([scorer.encoder.views(batch).embedding.cpu().clone() for batch in batches])
-    return Inputs(kind, scores, embeddings[: len(labelled)], concept_checks(concepts, values, said), detectors)
+class InputReader:
+    """Reads the photos once, for any number of fits. Nothing is learnt from the test split, nor checked on it."""
+
+    def __init__(
+        self, scorer: Scorer, kind: str, labelled: Sequence[Sample], concepts: Sequence[str], mentions: Mentions
+    ) -> None:
+        self.scorer, self.kind, self.labelled, self.concepts = scorer, kind, labelled, concepts
+        self.photos = photos = photos_to_read(kind, labelled, mentions.spoken_of)
+        if kind == DETECTED:
+            self.learner = Learner.of(scorer, photos)
+            self.embeddings = self.learner.features[: len(labelled), : self.learner.sizes[0]]
+            self.unusual = are_unusual(scorer, [photo for photo in photos if photo.split != "test"])
+        else:
+            batches = scorer.encoder.batches(photos, "Reading embeddings")
+            self.embeddings = torch.cat([scorer.encoder.views(batch).embedding.cpu().clone() for batch in batches])
+
+    def __call__(self, mentions: Mentions) -> Inputs:
+        scorer, kind, concepts, count = self.scorer, self.kind, self.concepts, len(self.labelled)
+        said = mentions.where(test=False).among(self.photos, concepts)
+        if kind != DETECTED:
+            scores = scorer.scores(self.photos, concepts)
+            return Inputs(kind, scores, self.embeddings, concept_checks(concepts, scores[kind], said))
+        detectors, values = Detectors(0, self.learner.features.shape[1]), torch.empty(len(self.photos), 0)
+        if concepts:
+            calibrated = bool(scorer.model.config.calibration and scorer.model.config.refinement)
+            evidence, parsed = scorer.evidence(self.photos, concepts), scorer.parsed(concepts)
+            for name, logits in mentions.unseen.items():
+                rows = [row for row, photo in enumerate(self.photos) if photo.name in logits]
+                found = torch.tensor([logits[self.photos[row].name] for row in rows]).sigmoid()
+                evidence[rows, concepts.index(name)] = log_evidence(found)[:, None].to(evidence)
+            detectors, values = fit_detectors(evidence, self.learner, parsed, said, calibrated, self.unusual)
+        scores = ConceptScores(self.labelled, concepts, [kind], values[:count, :, None])
+        checks, held_out = concept_checks(concepts, values, said), held_out_accuracies(concepts, values, said)
+        return Inputs(kind, scores, self.embeddings, checks, detectors, held_out, self.unusual)

@@ -5,30 +5,42 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
+from torch.nn.functional import one_hot, pad
 
-from conceptlens.bottleneck.additive import PER_CLASS, Additive
-from conceptlens.bottleneck.concepts import Checks
-from conceptlens.bottleneck.detectors import WeakLabels
+from conceptlens.bottleneck.additive import PER_CLASS, Additive, averaged
 from conceptlens.bottleneck.heads import Head, Task
-from conceptlens.bottleneck.inputs import Inputs, Mentions
+from conceptlens.bottleneck.inputs import Inputs
 from conceptlens.bottleneck.labels import LabelledData
 from conceptlens.bottleneck.validation import Candidates, ChosenHead, choose_head, signed_heads, validation_folds
 from conceptlens.data import Sample
+from conceptlens.localization.learning.mentions import Mentions
+from conceptlens.localization.learning.weak_labels import WeakLabels
 from conceptlens.measures.classification import label_matrix, unknown_matrix
 
 _LEVELS = (0.05, 0.95)  # the quantiles that stand for absent and present, as in Koh et al.'s interventions
 _UNCHECKED_TRUST, _LEAST_DESCRIBED = 0.5, 5
 _USUAL_SPREAD = 0.4  # of the probability that varies most; the additive head's penalties were chosen for it
+_VISUAL_ALONE, _VISUAL_BESIDE_WORDS = 5, 2  # concepts a class
+_DROPOUT, _AMPLE_ROWS = 0.3, 1000  # the most of a photo's concepts that are hidden; small sets are repeated up to these
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The head's `concepts`, of which the `barred` get no weight."""
+    """The head's `concepts`, of which the `barred` get no weight. The last are visual, and serve their `owners`."""
 
     concepts: Sequence[str]
     barred: Collection[str] = frozenset()
     per_class: int | None = None
     dense: bool = False
+    owners: Sequence[int] = ()
+
+    @property
+    def words(self) -> Sequence[str]:
+        return self.concepts[: len(self.concepts) - len(self.owners)]
+
+    @property
+    def usable_words(self) -> list[str]:
+        return [name for name in self.words if name not in self.barred]
 
 
 @dataclass
@@ -77,28 +89,64 @@ def _levels(scores: torch.Tensor) -> torch.Tensor:
 
 
 def _corrected(features: torch.Tensor, weak_labels: WeakLabels, levels: torch.Tensor) -> torch.Tensor:
-    """With each annotated photo's concepts at their true level, where any photo is said to have them."""
-    truth = torch.cat([shares > 0 for _, shares in weak_labels.blocks(features.shape[1])], 1)
-    right = torch.where(truth.any(0), torch.where(truth, levels[1], levels[0]), features[weak_labels.rows])
-    return features.index_copy(0, weak_labels.rows, right)
+    """With each annotated or answered photo's concepts at their true level, where any photo is said to have them."""
+    corrected = features.clone()
+    for columns, rows, shares, *_ in (block for block in weak_labels.blocks(features.shape[1]) if block.complete):
+        right = torch.where(shares > 0, levels[1, columns], levels[0, columns])
+        corrected[rows[:, None], columns] = torch.where((shares > 0).any(0), right, features[rows[:, None], columns])
+    return corrected
 
 
-def _with_corrections(task: Task, corrected: torch.Tensor, seed: int, rows: torch.Tensor) -> Task:
-    """Add a copy of each row with a random share of its concepts set right, so that the head learns to use that."""
-    generator = torch.Generator().manual_seed(seed)
-    chosen = torch.rand(corrected.shape, generator=generator) < torch.rand(len(corrected), 1, generator=generator)
-    copies = torch.where(chosen, corrected, task.features)
-    twice = task.pick(rows.nonzero()[:, 0].repeat(2))
-    return replace(twice, features=torch.cat([task.features[rows], copies[rows]]))
+def _augmented(
+    task: Task, corrected: torch.Tensor | None, absent: torch.Tensor | None, seed: int, rows: torch.Tensor
+) -> Task:
+    """The rows as a person may leave them, so that the head learns to use a correction and to bear a lost reason.
+
+    A copy of each has a random share of its concepts set right. Then all have a share set to `absent`.
+    """
+    generator, chosen = torch.Generator().manual_seed(seed), rows.nonzero()[:, 0]
+
+    def some(shape: torch.Size, most: float) -> torch.Tensor:
+        return torch.rand(shape, generator=generator) < most * torch.rand(shape[0], 1, generator=generator)
+
+    copies = 1 if absent is None else max(_AMPLE_ROWS // len(chosen), 1)
+    chosen = chosen.repeat(copies if corrected is None else max(copies, 2))
+    result = task.pick(chosen)
+    if corrected is not None:
+        half = result.features[len(chosen) // 2 :]
+        half.copy_(torch.where(some(half.shape, 1), corrected[chosen[len(chosen) // 2 :]], half))
+    if absent is not None:
+        torch.where(some(result.features.shape, _DROPOUT), absent, result.features, out=result.features)
+    return result
 
 
-def _trust(training: Training, recipe: Recipe, checks: Checks, mentions: Mentions, per_class: int) -> torch.Tensor:
-    """Unchecked concepts serve only where checked ones are too few, or the class has too few described photos."""
-    usable, checked = torch.tensor([[name not in recipe.barred, name in checks] for name in recipe.concepts]).T
-    described = {id(photo) for photo in mentions.photos}
+def _trust(training: Training, recipe: Recipe, inputs: Inputs, mentions: Mentions, per_class: int) -> torch.Tensor:
+    """Zero-shot words serve only where checked ones are too few, or the class has too few described photos."""
+    kinds = [[name not in recipe.barred, name in inputs.checks, name in inputs.held_out] for name in recipe.words]
+    usable, checked, learnt = torch.tensor(kinds).T
+    described = {id(photo) for photo in mentions.spoken_of}
     counts = torch.tensor([float(id(sample) in described) for sample in training.samples]) @ training.targets
     covered = (counts >= _LEAST_DESCRIBED) & ((usable & checked).sum() >= 2 * min(len(counts), per_class))
-    return usable * torch.where(checked, 1, _UNCHECKED_TRUST * ~covered[:, None])
+    return usable * torch.where(checked, 1, _UNCHECKED_TRUST * (learnt | ~covered[:, None]))
+
+
+def _additive(
+    training: Training, recipe: Recipe, inputs: Inputs, mentions: Mentions, means: torch.Tensor
+) -> tuple[Candidates, int]:
+    """With the most concepts that a class uses. Words and visual concepts each get a head of their own.
+
+    In one head the visual concepts, which were tuned to the classes, would leave the words no say.
+    """
+    per_class = recipe.per_class or (PER_CLASS if recipe.usable_words else _VISUAL_ALONE)
+    visual = min(_VISUAL_BESIDE_WORDS, per_class // 2) if recipe.usable_words else per_class
+    visual, heads = visual * bool(recipe.owners), []
+    if recipe.usable_words:
+        trust = pad(_trust(training, recipe, inputs, mentions, per_class), (0, len(recipe.owners)))
+        heads.append(Additive(means, trust, per_class - visual))
+    if visual:
+        owned = one_hot(torch.tensor(recipe.owners), training.targets.shape[1]).T.float()
+        heads.append(Additive(means, pad(owned, (len(recipe.words), 0)), min(visual, int(owned.sum(1).max()))))
+    return partial(averaged, heads), per_class
 
 
 @dataclass
@@ -111,6 +159,11 @@ class FittedHead:
     levels: torch.Tensor
     per_class: int | None
 
+    def select(self, columns: list[int]) -> "FittedHead":
+        """Without concepts that have no weight."""
+        chosen = replace(self.chosen, head=replace(self.chosen.head, weight=self.chosen.head.weight[:, columns]))
+        return FittedHead(chosen, self.mean[columns], self.deviation[columns], self.levels[:, columns], self.per_class)
+
 
 @torch.no_grad()
 def fit_head(training: Training, inputs: Inputs, recipe: Recipe, mentions: Mentions) -> FittedHead:
@@ -119,18 +172,17 @@ def fit_head(training: Training, inputs: Inputs, recipe: Recipe, mentions: Menti
     levels = torch.arange(2.0)[:, None].repeat(1, len(mean)) if inputs.detectors else _levels(features[training.rows])
     usable = torch.tensor([name not in recipe.barred for name in recipe.concepts])
     candidates: Candidates = partial(signed_heads, per_class=per_class, seed=training.seed)
-    if inputs.detectors and not recipe.dense:
+    if is_additive := bool(inputs.detectors and not recipe.dense):
         # One scale for all, so that a concept which is hardly ever found stays faint.
         deviation = (deviation * usable * (deviation < 1)).max().clamp(min=1e-6).div(_USUAL_SPREAD).expand_as(mean)
-        per_class = per_class or PER_CLASS
-        candidates = Additive(mean / deviation, _trust(training, recipe, inputs.checks, mentions, per_class), per_class)
+        candidates, per_class = _additive(training, recipe, inputs, mentions, mean / deviation)
     standard = features[training.rows].sub_(mean).mul_(usable / deviation)
+    standard_levels = (levels - mean) * usable / deviation
     task = Task(standard, training.targets, training.multi_label, training.unknown)
-    augment = None
-    if mentions.annotated:
-        weak_labels = mentions.among(training.samples, recipe.concepts)
-        corrected = _corrected(task.features, weak_labels, (levels - mean) * usable / deviation)
-        augment = partial(_with_corrections, task, corrected, training.seed)
+    corrected = None
+    if mentions.annotated or mentions.answers:
+        corrected = _corrected(task.features, mentions.among(training.samples, recipe.words), standard_levels)
+    augment = partial(_augmented, task, corrected, standard_levels[0] if is_additive else None, training.seed)
     chosen = choose_head(task, training.folds, candidates, augment)
     chosen.head.weight *= usable
     if inputs.detectors:  # their weights are per unit of probability, whatever the head

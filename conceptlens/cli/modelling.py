@@ -9,6 +9,7 @@ from conceptlens.cli.options import ANY_BACKBONE, Run, caption_options, command,
 from modeling_chili.score_kinds import SCORE_KINDS
 
 _MARKED = "image label split concept mask"
+_ANSWERS = "which photos have which concept: the answers.csv of review, filled in"
 
 
 def _calling(function: str) -> Run:
@@ -90,11 +91,26 @@ def calibrate(parser: ArgumentParser) -> Run:
 
 
 @command
+def review(parser: ArgumentParser) -> Run:
+    """Pick the photos most worth answering, and make a page on which to answer, name or reject concepts."""
+    data_options(parser, "the photos that fit or teach will get", "image caption label split concept group")
+    parser.add_argument("--out", required=True, metavar="DIR", help="where review.html and answers.csv go")
+    parser.add_argument("--concepts", metavar="LIST_OR_FILE", help="what to ask of each photo (default: the model's)")
+    parser.add_argument("--count", type=int, metavar="N", help="the photos to ask of (default: 40)")
+    parser.add_argument("--model", "--backbone", metavar="ID_OR_DIR", help="what fit or teach wrote, or a backbone")
+    parser.add_argument("--answers", metavar="FILE", help="earlier answers to carry on (default: those of the fit)")
+    parser.add_argument("--seed", type=int, metavar="S", help="the one that fit will get (default: 0)")
+    running_options(parser)
+    return lambda given: conceptlens.review(**given).folder / "review.html"
+
+
+@command
 def teach(parser: ArgumentParser) -> Run:
-    """Teach a model where your concepts are, from a few marked photos or many unmarked ones."""
+    """Teach a model your concepts, from answers, a few marked photos or many unmarked ones."""
     data_options(parser, "points (image, concept, x, y), boxes, masks, or unmarked photos of one kind", _MARKED)
     parser.add_argument("--out", required=True, metavar="DIR", help="where the model goes")
     parser.add_argument("--concepts", metavar="LIST_OR_FILE", help="what to teach (default: all that is marked)")
+    parser.add_argument("--answers", metavar="FILE", help=_ANSWERS)
     parser.add_argument("--model", "--backbone", metavar="ID_OR_DIR", help=ANY_BACKBONE)
     parser.add_argument("--split", help='the split to use, or "all" (default: train, where there is one)')
     parser.add_argument("--template", help='for unmarked photos, a prompt such as "a photo of a bird\'s {}."')
@@ -120,6 +136,7 @@ def fit(parser: ArgumentParser) -> Run:
     data_options(parser, "photos with captions, labels or both", "image caption label split concept group")
     parser.add_argument("--out", required=True, metavar="DIR", help="where the models, metrics and report go")
     parser.add_argument("--concepts", metavar="LIST_OR_FILE", help="for the classifier; without one, for the retriever")
+    parser.add_argument("--answers", metavar="FILE", help=_ANSWERS)
     parser.add_argument("--known-concepts", action="store_true", help="train on DATA's concepts, not its captions")
     parser.add_argument("--backbone", metavar="ID_OR_DIR", help=ANY_BACKBONE)
     stages = "extractor", "vocabulary", "retriever", "classifier"
@@ -134,7 +151,7 @@ def fit(parser: ArgumentParser) -> Run:
     group.add_argument("--scores", choices=list(SCORE_KINDS), help=f"{kinds} (default: detected)")
     group.add_argument("--concepts-per-class", type=int, metavar="N", help="the most that a class rests on (12)")
     group.add_argument("--dense", action="store_true", help="let every concept count, for a class or against it")
-    group.add_argument("--keep-weak", action="store_true", help='use weak concepts, bare parts and "larger" too')
+    group.add_argument("--keep-weak", action="store_true", help='use weak and untrusted concepts, and "larger", too')
     group.add_argument("--drop", metavar="LIST_OR_FILE", help='concepts to leave out, or "weak" for all weak ones')
     group.add_argument("--keep-class-names", action="store_true", help="allow concepts that name a class")
     group.add_argument("--template", help='the prompt (default: "a photo of a {}.")')

@@ -78,6 +78,7 @@ def push(parser: ArgumentParser) -> Run:
     parser.add_argument("--revision", metavar="BRANCH", help="the branch to write, made if need be (default: main)")
     parser.add_argument("--commit-message", metavar="TEXT", help="the commit's summary")
     parser.add_argument("--zero-gpu", action="store_true", help="run the Space on ZeroGPU, which needs no paid plan")
+    parser.add_argument("--examples", action="store_true", help="send the visual concepts' crops of your photos too")
 
     def run(given: dict[str, Any]) -> str:
         pushed = conceptlens.push_to_hub(**given)

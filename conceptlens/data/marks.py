@@ -28,9 +28,13 @@ class Mark(NamedTuple):
     place: str
     relative: bool = False  # whether the cells are shares of the photo's sides
 
+    @property
+    def is_blank(self) -> bool:
+        return all(is_blank(cell) or str(cell).strip().lower() in ("na", "n/a", "nan") for cell in self.cells)
+
     def on(self, size: tuple[int, int]) -> tuple[float, ...]:
         """(x, y) or (left, top, right, bottom) on a photo of this size; nothing if the cells are empty."""
-        if all(is_blank(cell) or str(cell).strip().lower() in ("na", "n/a", "nan") for cell in self.cells):
+        if self.is_blank:
             return ()
         said = ", ".join(f"{name} = {cell!r}" for name, cell in zip(self.form, self.cells, strict=True))
         try:

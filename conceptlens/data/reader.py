@@ -173,6 +173,7 @@ def read_data(
         else:
             path = Path(os.path.expanduser(data))  # noqa: PTH111 (Path.expanduser fails on a name like "~$book.xlsx")
             result = Data(printable(path.resolve().name), _read_path(path, variant, named), files, named)
+            result.origin, result.variant = os.fspath(data), variant
     result.unused = list(unused)
     _respell_concepts(result.samples)
     shorten_names(result.samples)

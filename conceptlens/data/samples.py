@@ -160,6 +160,8 @@ class Data(Sequence[Sample]):
     files: set[str] = field(default_factory=set)  # the tables and annotations that it was read from
     named: Mapping[str, str] = field(default_factory=dict)  # the columns that the user named, by their roles
     unused: Sequence[Any] = ()  # the columns that have no role
+    origin: str | None = None  # the path or the id that the user gave
+    variant: str | None = None
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -77,7 +77,7 @@ def _text_table(path: Path, named: Named) -> Table:
     return delimited_table(path, text, lambda cells: len(find_columns(cells, named)))
 
 
-def _tables(path: Path, named: Named) -> list[Table]:
+def tables_of(path: Path, named: Named) -> list[Table]:
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
         return workbook_tables(path, lambda cells: len(find_columns(cells, named)))
     return [json_table(path, named) if path.suffix.lower() in JSON_SUFFIXES else _text_table(path, named)]
@@ -90,5 +90,5 @@ def table_rows(source: str, table: Table, named: Named) -> Iterator[Row]:
 
 
 def read_table(path: Path, named: Named) -> list[Sample]:
-    rows = (row for table in _tables(path, named) for row in table_rows(str(path), table, named))
+    rows = (row for table in tables_of(path, named) for row in table_rows(str(path), table, named))
     return samples_from_rows(rows, ImageLocator(path.parent, (path.stem, f"{path.stem}_images"), searches=True))

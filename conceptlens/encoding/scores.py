@@ -1,20 +1,21 @@
 """Concept scores with named axes, and the CHILI model that gives them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from PIL import Image
 
 from conceptlens.data import Sample
-from conceptlens.encoding.encoder import Encoder
+from conceptlens.encoding.encoder import Encoder, compact
 from conceptlens.encoding.identity import model_identity, tensors_digest
+from conceptlens.encoding.photos import PhotoPass
 from conceptlens.storage.keys import code_version, digest
 from modeling_chili import ChiliModel
 from modeling_chili.decomposition import EncodedConcepts, fold
 from modeling_chili.score_kinds import SCORE_KINDS
 from modeling_localizer.concept_parser import ParsedConcepts
-from modeling_localizer.detectors import EXTRA_FEATURES, detector_inputs
+from modeling_localizer.detectors import log_evidence, photo_features
 from modeling_localizer.image_features import ImageFeatures
 from modeling_localizer.map_methods import Drawing
 
@@ -85,23 +86,58 @@ class Scorer:
         features = features or self.localizer.encode_image(image)
         return self.localizer.heatmaps(image, features, self.parsed(concepts), method, onto)
 
-    def detector_inputs(self, samples: Sequence[Sample], concepts: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
-        """What detectors read of many photos. Cached as a whole too."""
-        dim = self.model.backbone.embedding_size + EXTRA_FEATURES
+    def _kind(self, name: str) -> str:
+        return f"{name} {self.localizer.dense_key()}"
+
+    def with_dense(self, samples: Sequence[Sample], features: ImageFeatures | None = None) -> ImageFeatures:
+        """Some photos' views, or these `features` of theirs, with the patch encoder's features from the cache."""
+        localizer, features = self.localizer, features or self.encoder.views(samples)
+        key = localizer.dense_key()
+
+        def compute(rows: list[int]) -> Iterable[torch.Tensor]:
+            return map(compact, localizer.encode_patches(features.rgb[rows], key[1]))
+
+        features.dense[key] = self.encoder.cached(self._kind("dense"), samples, compute).to(features.patches)
+        return features
+
+    def readable(self, samples: Sequence[Sample], photos: PhotoPass) -> list[Sample]:
+        """Those that open. What was encoded has been opened before."""
+
+        def check(sample: Sample) -> None:
+            if not self.encoder.has("activations", sample):
+                sample.open()
+
+        return [sample for batch in photos.batches(samples, check, "Checking images") for sample in batch.samples]
+
+    def lacking_features(self, samples: Sequence[Sample]) -> list[Sample]:
+        return [sample for sample in samples if not self.encoder.has(self._kind("photo features"), sample)]
+
+    def photo_features(self, samples: Sequence[Sample]) -> torch.Tensor:
+        """What detectors learn from, for any number of photos."""
+
+        def of_batch(batch: list[Sample]) -> torch.Tensor:
+            def compute(rows: list[int]) -> Iterable[torch.Tensor]:
+                features = self.with_dense([batch[row] for row in rows])
+                return map(compact, photo_features(features, self.localizer.dense_features(features)))
+
+            return self.encoder.cached(self._kind("photo features"), batch, compute).float()
+
+        return torch.cat(list(map(of_batch, self.encoder.batches(samples, "Describing photos"))))
+
+    def evidence(self, samples: Sequence[Sample], concepts: Sequence[str]) -> torch.Tensor:
+        """What detectors start from, (photos, concepts, 2). Cached as a whole too."""
 
         def compute(_rows: list[int]) -> list[torch.Tensor]:
-            table, start = torch.empty(len(samples), dim + 2 * len(concepts), dtype=torch.float16), 0
+            table, start = torch.empty(len(samples), len(concepts), 2, dtype=torch.float16), 0
             for batch in self.encoder.batches(samples, "Finding concepts"):
-                features = self.encoder.views(batch)
-                evidence = self.localizer.evidence(features, self.parsed(concepts))
-                log_probabilities, photo_features = detector_inputs(features, evidence)
-                table[start : start + len(batch)] = torch.cat([photo_features, log_probabilities.flatten(1)], 1).cpu()
+                features = self.with_dense(batch) if self.localizer.taught else self.encoder.views(batch)
+                found = self.localizer.evidence(features, self.parsed(concepts))
+                table[start : start + len(batch)] = log_evidence(found).cpu()
                 start += len(batch)
             return [table]
 
         key = digest(list(concepts), [sample.content_hash() for sample in samples])
-        [values] = self.encoder.cached(f"detector inputs {self.model_identity}", [key], compute)
-        return values[:, dim:].unflatten(1, (-1, 2)), values[:, :dim].float()
+        return self.encoder.cached(f"evidence {self.model_identity}", [key], compute)[0]
 
     def scores(self, samples: Sequence[Sample], concepts: Sequence[str]) -> ConceptScores:
         """Every kind of score, and "context". Cached as a whole too, so that refitting on fewer reads no trace."""

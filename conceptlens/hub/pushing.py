@@ -12,7 +12,8 @@ from tqdm import tqdm
 from conceptlens.hub.spaces import METRIC, exported_upload, is_space_source, metric_upload, space_upload
 from conceptlens.hub.tables import exported_table, table_upload
 from conceptlens.messages import InputError, as_our_errors, logger
-from modeling_common.cards import CARD, addressed, read_card, split_card
+from conceptlens.storage.crops import CONCEPT_EXAMPLES, crop_files
+from modeling_common.cards import CARD, addressed, as_text, read_card, sealed, split_card
 from modeling_common.hub_upload import Destination, Upload
 from modeling_common.model_kinds import KINDS
 
@@ -44,6 +45,7 @@ def push_to_hub(
     revision: str | None = None,
     commit_message: str | None = None,
     zero_gpu: bool = False,
+    examples: bool = False,
 ) -> Pushed:
     """Upload a saved model, a built data set, the metric ("scs") or the Space ("space"), with a card.
 
@@ -57,6 +59,7 @@ def push_to_hub(
         revision: The branch to write, made if need be. The default is main.
         commit_message: The commit's summary.
         zero_gpu: Run the app's Space on ZeroGPU, which needs no paid plan.
+        examples: Send the crops of a classifier's visual concepts too, which are parts of your photos.
 
     >>> conceptlens.push_to_hub("birds/retriever", "my-name/bird-concepts").url
     """
@@ -69,6 +72,8 @@ def push_to_hub(
             if "app.py" not in upload.files:
                 raise InputError(f"--zero-gpu is for the app's Space, which '{folder}' is not. Leave it out.")
             upload.hardware = SpaceHardware.ZERO_A10G
+        if examples:
+            _add_crops(upload, Path(folder).expanduser())
         files = {**upload.files, CARD: addressed(upload.card, repo_id).encode()}
         sizes = {name: len(file) if isinstance(file, bytes) else file.stat().st_size for name, file in files.items()}
         action, size = "Would push" if dry_run else "Pushing", tqdm.format_sizeof(sum(sizes.values()), "B")
@@ -112,6 +117,25 @@ def _upload(folder: Path, repo_id: str, scratch: Path) -> Upload:
         f"'{folder}' holds no conceptlens model, data set, metric or Space, or its config.json is damaged. Name a "
         "folder that `calibrate`, `fit`, `dataset`, `--export parquet` or save_pretrained wrote, or scs, or space."
     )
+
+
+def _add_crops(upload: Upload, folder: Path) -> None:
+    crops = (
+        crop_files(json.loads((folder / "config.json").read_bytes()), folder.resolve().parent)
+        if _is_model(folder)
+        else {}
+    )
+    if not crops:
+        raise InputError(
+            f"No crops of visual concepts lie beside '{folder}'. Push the classifier in the folder of a `fit` that "
+            "kept photos, or leave --examples out."
+        )
+    upload.files |= {f"{CONCEPT_EXAMPLES}/{path.name}": path for path in crops.values()}
+    upload.user_data.append("crops of your training photos")
+    if upload.generated:
+        rows = [f"| {as_text(name)} | ![]({CONCEPT_EXAMPLES}/{path.name}) |" for name, path in crops.items()]
+        section = "\n".join(["", "## Visual concepts", "", "| Concept | Examples |", "|---|---|", *rows, ""])
+        upload.card = sealed(upload.card.rpartition("\n<!--")[0] + section)
 
 
 def _is_model(folder: Path) -> bool:

@@ -118,7 +118,7 @@ class Discovery:
         if not words:
             logger.warning(
                 "None of the built-in words is present in these photos, so the least unlikely ones stand in. "
-                "Name your own with --concepts, and show the model examples of them with `conceptlens teach`."
+                "Name your own with --concepts, and show the model examples of them with `conceptlens review`."
             )
             words = dict.fromkeys(self.words[at] for at in self.probabilities.amax(0).topk(_FEWEST).indices.tolist())
         return list(words)[:count]

@@ -21,6 +21,7 @@ from conceptlens.storage.keys import digest
 from conceptlens.storage.tables import table_text
 from modeling_chili.modeling_chili import PARTS
 from modeling_localizer.concept_grammar import remark
+from modeling_localizer.footing import footings
 from modeling_localizer.presence import verdict
 
 _NUMBERS = (*PARTS, "probability")
@@ -35,12 +36,14 @@ class Explainer:
         self.scorer, self.names, self.method, self.work = scorer, names, method, work
         self.selection = Selection(len(names), len(work.samples))
         self._holding, self._present = torch.zeros(len(names), dtype=torch.long), dict[int, list[str]]()
+        self.footings: list[dict[str, Any]] = []
         self.keeps = scorer.encoder.has_room_for(len(work.samples))
 
     def run(self) -> None:
         scorer, model, encoder = self.scorer, self.scorer.model, self.scorer.encoder
         starts, compressor = range(0, len(self.names), _CONCEPT_BLOCK), Compressor(scorer)
         blocks = [scorer.encode_concepts(self.names[start : start + _CONCEPT_BLOCK]) for start in starts]
+        self.footings = [each for block in blocks for each in footings(block, model.config)]
         kind = f"explained {digest(scorer.model_identity, self.names)}"
 
         def compute(places: list[int], pixels: list[torch.Tensor | None]) -> Results:
@@ -76,19 +79,21 @@ class Explainer:
             return table_text([[text, ""]]).removesuffix("\r\n")
 
         @cache
-        def ending(said: str, reason: float) -> str:
-            return table_text([[str(said == "present"), said, self.scorer.localizer.reason(reason, said)]])
+        def ending(said: str, reason: float, ground: tuple[str, float | None]) -> str:
+            found = str(said == "present"), said, self.scorer.localizer.reason(reason, said)
+            return table_text([[*found, ground[0], "" if ground[1] is None else ground[1]]])
 
         cells, line = list(map(quoted, self.names)), "%.8f," * len(_NUMBERS) + "%s"
+        grounds = [tuple(each.values()) for each in self.footings]
         with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
-            file.write(table_text([["image", "concept", *_NUMBERS, "present", "verdict", "reason"]]))
+            file.write(table_text([["image", "concept", *_NUMBERS, "present", "verdict", "reason", *self.footings[0]]]))
             for places, chunk in self.work:
                 scores = self._scores(places, chunk)
                 self.selection.add(places, scores["probability"])
                 self._count(places, scores["present"].bool())
                 columns = [scores[kind].tolist() for kind in _NUMBERS]
                 answers = zip(columns[-1], scores["reason"].tolist(), strict=True)
-                columns.append([list(map(ending, map(verdict, row), reasons)) for row, reasons in answers])
+                columns.append([list(map(ending, map(verdict, row), reasons, grounds)) for row, reasons in answers])
                 for photo, *rows in zip(scores.photos, *columns, strict=True):
                     image, pairs = quoted(photo.name), zip(cells, zip(*rows, strict=True), strict=True)
                     file.write("".join([image + cell + line % row for cell, row in pairs]))
@@ -104,8 +109,7 @@ class Explainer:
         sample, cards = self.work.samples[place], {}
         for at, picture in zip(concepts, drawn.pictures(sample, [self.names[at] for at in concepts]), strict=True):
             values = dict(zip(_KINDS, chunk.tensors["scores"][places.index(place), at].tolist(), strict=True))
-            said = verdict(values["probability"])
-            about = {"verdict": said, "reason": self.scorer.localizer.reason(values["reason"], said)}
+            about = self.scorer.localizer.finding(values["probability"], values["reason"]) | self.footings[at]
             cards[at] = {"image": sample.shown_name, "concept": self.names[at], "picture": picture, **values, **about}
         return cards
 

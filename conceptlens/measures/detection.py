@@ -45,6 +45,14 @@ def concept_check(present: np.ndarray, scores: np.ndarray) -> dict[str, float]:
     return {"auc": auc, "images": len(having), "weak": not (auc >= _LEAST_AUC and test.pvalue < 0.05)}
 
 
+def balanced_accuracy(truth: Any, said: Any) -> float | None:
+    """Of one concept's yes and no, as arrays or tensors. None unless there are two cases of each kind."""
+    having, lacking = int(truth.sum()), int((~truth).sum())
+    if min(having, lacking) < 2:
+        return None
+    return round((int((truth & said).sum()) / having + int((~truth & ~said).sum()) / lacking) / 2, 4)
+
+
 def fit_thresholds(truth: np.ndarray, scores: np.ndarray, prevalence: np.ndarray) -> np.ndarray:
     """Each concept's best-F1 threshold. With too few positives, the one that fires as often as in training."""
     thresholds = np.zeros(truth.shape[1], dtype=np.float32)

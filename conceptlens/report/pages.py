@@ -36,4 +36,4 @@ def inline_page(path: Path) -> str:
     # Without the base, a link within the page would open the page around the frame.
     page = escape(path.read_text(encoding="utf-8").replace("<head>", '<head><base href="about:srcdoc">', 1))
     style = "width:100%;height:720px;border:0"
-    return f'<iframe title="Report" sandbox="allow-scripts" srcdoc="{page}" style="{style}"></iframe>'
+    return f'<iframe title="Report" sandbox="allow-scripts allow-downloads" srcdoc="{page}" style="{style}"></iframe>'

@@ -23,7 +23,7 @@ from modeling_common.ownership import MODEL_OWNER, Ledger, file_digest, text_dig
 from modeling_common.staging import output_folder, staged, sweep, write_file
 
 RECORD, SPLITS, PHRASES, VOCABULARY = "stages.json", "splits.csv", "concepts.jsonl", "vocabulary.json"
-EXAMPLE_PHOTOS = "example-photos"
+EXAMPLE_PHOTOS, ANSWERED = "example-photos", "answered.csv"
 CONCEPTS = "concepts"  # the one command name of `fit` and `extract`, which have stages
 Facts = dict[str, Any]  # JSON
 

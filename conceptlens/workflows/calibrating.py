@@ -8,7 +8,7 @@ from conceptlens.data import DataLike, read_data
 from conceptlens.encoding import PhotoPass
 from conceptlens.localization.calibration.calibrating import ALPHA, MIN_AREA, fit_calibration, settings_of
 from conceptlens.localization.calibration.collages import collages
-from conceptlens.localization.teaching.teaching import refuse_to_forget
+from conceptlens.localization.teaching.lessons import refuse_to_forget
 from conceptlens.messages import InputError, logger
 from conceptlens.models.resolving import Dtype, ModelLike, Models, is_converted
 from conceptlens.storage.workspace import refuse_to_replace

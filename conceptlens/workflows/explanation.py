@@ -67,7 +67,9 @@ class Explanation:
         import pandas as pd
 
         text = {"image": from_cell, "concept": from_cell}
-        scores = pd.read_csv(self.folder / "scores.csv", converters=text, keep_default_na=False)
+        scores = pd.read_csv(
+            self.folder / "scores.csv", converters=text, keep_default_na=False, na_values={"held_out_accuracy": [""]}
+        )
         rows = {
             sample.name: {heading: _cell(values) for heading, values in sample.columns.items()}
             for sample in getattr(self, "_data", ())

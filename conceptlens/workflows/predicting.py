@@ -18,6 +18,7 @@ from modeling_chili import ChiliClassifier
 from modeling_chili.attribution import attribute
 
 Answer = dict[str, Any]  # a photo's cells, by their headings
+_GROUNDS = ("footings", "held_out_accuracies")
 
 
 def _retrieved(model: CelfRetriever, pixels: torch.Tensor, top: int) -> Iterator[Answer]:
@@ -41,13 +42,15 @@ def _classified(model: ChiliClassifier, pixels: torch.Tensor, top: int) -> Itera
             "concepts": [reason.text for reason in reasons],
             "contributions": [reason.contribution for reason in reasons],
             "unfamiliar": bool(output.unfamiliar[row]),
+            "footings": [reason.footing for reason in reasons],
+            "held_out_accuracies": [reason.held_out_accuracy for reason in reasons],
         }
 
 
 def _cell(value: object) -> str:
     if isinstance(value, list):
         return "; ".join(map(_cell, value))
-    return f"{value:.6f}" if isinstance(value, float) else str(value)
+    return f"{value:.6f}" if isinstance(value, float) else "" if value is None else str(value)
 
 
 @torch.no_grad()
@@ -64,7 +67,8 @@ def predict(
 ) -> pd.DataFrame:
     """One row per image: `label`, its `score`, and its `concepts`, best first.
 
-    A classifier adds their `contributions`, whether the photo is `unfamiliar`, and any `true_label` that DATA has.
+    A classifier adds their `contributions`, whether the photo is `unfamiliar`, any `true_label` that DATA has, and
+    the concepts' `footings` and `held_out_accuracies`.
 
     Args:
         data: Photos, in any form that `read_data` takes.
@@ -91,6 +95,8 @@ def predict(
         rows = [{"image": sample.name, **answer} for sample, answer in found]
         if isinstance(loaded, ChiliClassifier) and any(sample.labels for sample in data):
             rows = [{**row, "true_label": "; ".join(s.labels)} for row, (s, _) in zip(rows, found, strict=True)]
+        # They come last, since programs may count on the others' places.
+        rows = [dict(sorted(row.items(), key=lambda cell: cell[0] in _GROUNDS)) for row in rows]
         write([list(rows[0]), *(list(map(_cell, row.values())) for row in rows)])
         if space.processes.is_main:
             logger.info("Predicted %s; skipped %d.", amount(len(rows), "image"), len(images.skipped))

@@ -179,7 +179,7 @@ print(list(divmod(int(found["heatmap"].argmax()), 200))[::-1])
 """
     assert json.loads(stranger(script)) == pytest.approx(bird(0)[1]["beak"], abs=12)
     tiny.save_patch_encoder(tmp_path / "parts" / "guide", seed=1)
-    with pytest.raises(conceptlens.InputError, match="taught on other weights"):
+    with pytest.raises(conceptlens.InputError, match="learnt on other weights"):
         ChiliModel.from_pretrained(tmp_path / "parts")
 
 

@@ -96,7 +96,7 @@ def test_a_word_that_means_nothing_is_unsure_whichever_way_it_is_asked(space, co
 def test_a_photo_of_nothing_everyday_is_judged_only_in_words_that_the_backbone_knows(space):
     vacuole, without, cells, bus = judge(space, "cells", "blood", ["vacuole", "no vacuole", "cells", "bus"])
     assert vacuole == without and vacuole.startswith("unsure: the backbone cannot judge this kind of photo")
-    assert "conceptlens teach" in vacuole
+    assert "conceptlens review" in vacuole
     assert (cells, bus) == ("present", "absent")
 
 

@@ -55,6 +55,7 @@ class Classifier:
 
     def __init__(self, models: AppModels) -> None:
         self.score, self.retriever, self.model = models.score, models.retriever, models.classifier
+        self.crops = models.crops
         self._output = lru_cache(KEPT_PHOTOS)(lambda net, photo: net(prepared(photo, net.config.preparation)[0]))
         self._classified = lru_cache(KEPT_PHOTOS)(self._classify)
 
@@ -128,7 +129,7 @@ class Classifier:
                 for reason in attribution.reasons
             ],
         }
-        shown = {"cards": cards, "doubts": doubts, "pictures": pictures, "rival": plain.runner_up}
+        shown = {"cards": cards, "doubts": doubts, "pictures": pictures, "crops": self.crops, "rival": plain.runner_up}
         return prediction, {**shown, "row": row, "why_not": not before["predicted"][row]}
 
     @torch.no_grad()

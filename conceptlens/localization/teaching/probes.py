@@ -22,7 +22,8 @@ class ProbeTask:
     balance: float  # from 0 to 1: how far a concept's few patches are weighted up to equal the rest
     ridge: float
 
-    def fit(self, rows: torch.Tensor | slice = slice(None)) -> torch.Tensor:
+    def fit(self, rows: torch.Tensor | bool = True) -> torch.Tensor:
+        rows = self.known.any(1) & rows  # the others teach nothing, and would only take time
         features, targets = _SCALE * self.features[rows].flatten(0, 1), self.targets[rows]
         weights = self.known[rows, None].expand_as(targets).flatten(0, 1).float()
         targets = targets.flatten(0, 1)
@@ -34,7 +35,7 @@ class ProbeTask:
             optimiser.zero_grad()
             logits, lift = probe_logits(features, probes, self.exclusions), (1 / share - 1) ** self.balance
             misfit = binary_cross_entropy_with_logits(logits, targets, weights, pos_weight=lift, reduction="sum")
-            total = (misfit + self.ridge * probes[:-1].square().sum()) / len(features)
+            total = (misfit + self.ridge * probes[:-1].square().sum()) / max(len(features), 1)
             total.backward()
             return total
 
@@ -59,19 +60,3 @@ def exclusions_of(targets: torch.Tensor, known: torch.Tensor, points: torch.Tens
     beside = shown.sum(1).T @ (shown.sum(1) > 0).float()  # each one's area in the photos that show the other
     apart = shared < 0.5 * beside.minimum(beside.T)
     return ((apart | (points[:, None] & points)) & ~torch.eye(count, dtype=torch.bool)).float()
-
-
-def presence_probes(task: ProbeTask, unrelated: torch.Tensor, check: bool) -> torch.Tensor:
-    """Probes whose highest logit is above 0 where the concept is, and well below in the `unrelated` photos."""
-    probes = task.fit()
-    seen = probe_logits(task.features, probes).amax(1)
-    peaks = task.held_out().amax(1) if check else seen
-    peaks = peaks.where(~peaks.isnan(), seen)
-    shown = task.targets.sum(1) > 0
-    high = peaks.where(shown, torch.nan).nanquantile(0.5, 0)
-    hidden = peaks.where(task.known & ~shown, torch.nan).nanquantile(0.5, 0)
-    low = probe_logits(unrelated, probes).amax(1).quantile(0.7, 0)
-    gap = (high - low).clamp(min=1)
-    # A photo of the same kind that hides a part is the harder case, but there are too few to rest on alone.
-    cut = torch.fmax(high - 0.38 * gap, ((high + hidden) / 2).minimum(high - 0.28 * gap))
-    return torch.cat([probes[:-1], probes[-1:] - cut]) * 8 / gap

@@ -13,7 +13,7 @@ from conceptlens.encoding import PhotoPass
 from conceptlens.messages import InputError, logger
 
 Point = tuple[float, float]
-MOST_PHOTOS, _LEAST_EACH = 200, 10
+MOST_PHOTOS, _LEAST_EACH, _MOST_UNMARKED = 200, 10, 60
 _LEAST_MARKED, _LEAST_UNMARKED = 2, 10
 _SIDE = 112
 _SPREAD = 0.9 / 28  # of a point, as a share of the photo's side
@@ -44,7 +44,7 @@ class SupportExample:
         return target * (target > 1e-4)
 
 
-def _marked_concepts(sample: Sample) -> list[str]:
+def marked_concepts(sample: Sample) -> list[str]:
     """The concepts that a photo has marks of."""
     shown = [name for name, points in sample.parts().items() if points]
     return [*(mark.concept for mark in sample.marks), *sample.regions, *shown]
@@ -123,7 +123,7 @@ def read_support_set(
     data: Data, names: list[str] | None, photos: PhotoPass, crop: bool
 ) -> tuple[list[str], list[SupportExample]]:
     """The concepts to teach, and the photos to learn from. Either each concept has marks, or no photo has any."""
-    said = {id(sample): {name.casefold(): name for name in _marked_concepts(sample)} for sample in data}
+    said = {id(sample): {name.casefold(): name for name in marked_concepts(sample)} for sample in data}
     marked = any(said.values())
     if names is None:
         if not marked:
@@ -141,6 +141,8 @@ def read_support_set(
             each = (_spaced([s for s in chosen if name.casefold() in said[id(s)]], count) for name in names)
             kept = {id(sample) for samples in each for sample in samples}
             chosen = [sample for sample in chosen if id(sample) in kept]
+        unmarked = [sample for sample in data if not said[id(sample)] and sample.concepts is None]
+        chosen += _spaced(unmarked, _MOST_UNMARKED)
     if len(chosen) < len(data):
         logger.info("Teaching from %d of the %d photos.", len(chosen), len(data))
     batches = photos.batches(chosen, partial(_support_example, names, crop), "Reading marks")

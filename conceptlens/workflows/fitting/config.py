@@ -7,6 +7,7 @@ from typing import Any
 from conceptlens.celf.labelling import Labeller
 from conceptlens.celf.training.extractor import PRESETS
 from conceptlens.celf.vocabulary import Vocabulary
+from conceptlens.data.answers import Answers
 from conceptlens.messages import InputError
 from modeling_chili.score_kinds import SCORE_KINDS
 
@@ -15,9 +16,10 @@ STAGES = ("extractor", "vocabulary", "retriever", "classifier")
 
 @dataclass(frozen=True)
 class FitConfig:
-    """As `fit` describes them, with the concept lists read."""
+    """As `fit` describes them, with the concept lists and the answers read."""
 
     concepts: Vocabulary | None
+    answers: list[Answers]
     known_concepts: bool
     preset: str
     stage: str | None

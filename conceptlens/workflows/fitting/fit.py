@@ -1,6 +1,6 @@
 """The `fit` function."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -15,23 +15,22 @@ from conceptlens.celf.labelling.choice import all_region_words, choose_labeller
 from conceptlens.celf.labelling.default import default_labeller
 from conceptlens.celf.labelling.language import warn_unless_english
 from conceptlens.celf.labelling.refinement import subject_words
-from conceptlens.celf.labelling.things import head
 from conceptlens.celf.lists import Concepts, listed_vocabulary, read_concepts
 from conceptlens.celf.phrases import labelled_phrases, phrases_by_image
 from conceptlens.celf.vocabulary import COVERAGE, DEFAULT_ENCODER, Vocabulary
 from conceptlens.data import Data, DataLike, Sample, read_data
+from conceptlens.data.answers import AnswersLike
 from conceptlens.data.short_names import shown_skips
-from conceptlens.data.splits import assign_splits
-from conceptlens.encoding import Encoder, PhotoIndex, PhotoPass, Scorer
-from conceptlens.english import lemma
-from conceptlens.localization.discovery import LOOKED_AT, Discovery, spread
+from conceptlens.encoding import PhotoPass, Scorer
 from conceptlens.localization.loading import load_chili
 from conceptlens.messages import InputError, logger
 from conceptlens.models.resolving import FITTED, Dtype, ModelLike, is_converted
 from conceptlens.storage.workspace import CONCEPTS, PHRASES, RECORD, SPLITS, Workspace, refuse_to_replace, workspace
+from conceptlens.workflows.fitting.answering import answered_photos, fit_answers, with_answered_words, with_marks_taught
 from conceptlens.workflows.fitting.config import FitConfig
-from conceptlens.workflows.fitting.plan import Plan, announce, choose_stages, estimate_seconds, useful
+from conceptlens.workflows.fitting.plan import Plan, announce, choose_stages, estimate_seconds
 from conceptlens.workflows.fitting.results import FIT_REPORT, Fitted, conclude
+from conceptlens.workflows.fitting.splitting import split_photos
 from conceptlens.workflows.fitting.stages import Stages
 from modeling_celf.words import split_words
 from modeling_chili.score_kinds import DETECTED
@@ -39,36 +38,13 @@ from modeling_common.backbone_loading import DEFAULT_BACKBONE
 from modeling_common.configuration_base import BACKBONE_FOLDER
 from modeling_common.ownership import Ledger
 
-_SMALL_SET = 2000
-_FEWEST_DISCOVERED, _DISCOVERED_PER_CLASS = 60, 12  # of which many repeat
-
-
-def _readable(data: Data, images: PhotoPass, encoder: Encoder) -> Data:
-    """The samples whose images open. A set of captions alone stays whole."""
-    if all(sample.source is None for sample in data):
-        return data
-
-    def check(sample: Sample) -> None:
-        if not encoder.has("activations", sample):  # what was encoded has been opened before
-            sample.open()
-
-    return replace(data, samples=[s for batch in images.batches(data, check, "Checking images") for s in batch.samples])
-
-
-def _things(data: Data, plan: Plan) -> list[set[str]] | None:
-    """What each photo is said to show. In a large set, the split is unlikely to take all photos of a concept."""
-    if len(data) > _SMALL_SET:
-        return None
-    if plan.known_concepts:
-        return [set(sample.concepts or ()) for sample in data]
-    return [{lemma(word) for word in map(head, found) if word} for found in labelled_phrases(data, default_labeller())]
-
 
 def _encode(stages: Stages, plan: Plan, classified: Sequence[Sample]) -> None:
     """Say what is ahead, and pass each photo through the backbone."""
     encoder, processes = stages.scorer.encoder, stages.space.processes
     retrieved = stages.described.samples if "retriever" in plan.stages else []
     traced, embedded = encoder.lacking(classified, retrieved)
+    undescribed = stages.scorer.lacking_features(classified) if stages.config.scores == DETECTED else []
     seconds = estimate_seconds(
         encoder.backbone, stages.config, stages.described, classified, len(traced) + len(embedded)
     )
@@ -80,6 +56,9 @@ def _encode(stages: Stages, plan: Plan, classified: Sequence[Sample]) -> None:
         processes.wait()
 
     fill(traced, embedded)
+    if own := undescribed[processes.index :: processes.count]:
+        stages.scorer.photo_features(own)
+    processes.wait()
     if retrieved:  # views bring no embedding for the retriever, and all processes must read the same one
         fill(*encoder.lacking([], retrieved))
 
@@ -113,33 +92,14 @@ def _learn_concepts(stages: Stages, plan: Plan, listed: Vocabulary | None, resul
     return phrases
 
 
-@torch.no_grad()
-def _discovered(training: Data, stages: Stages, images: PhotoPass) -> Vocabulary:
-    """The built-in words that describe each class's training photos."""
-    index = PhotoIndex(stages.scorer, spread(training, LOOKED_AT), images, stages.space.journal)
-    groups = defaultdict(list)
-    for row, sample in enumerate(index.samples):
-        for label in sample.labels:
-            groups[label].append(row)
-    count = min(max(_FEWEST_DISCOVERED, _DISCOVERED_PER_CLASS * len(groups)), stages.config.max_concepts)
-    names = Discovery(index, range(len(index.samples))).by_group(list(groups.values()), count)
-    logger.info("There are no captions, so %d concepts were discovered: %s.", len(names), ", ".join(names))
-    if index.unusual().float().mean() > 0.5:
-        logger.warning(
-            "The backbone has few words for photos like these, so they will hardly tell the classes apart. "
-            "List your own terms in a `concepts` column, for some dozens of photos, and fit again."
-        )
-    return listed_vocabulary(names)
-
-
 @torch.enable_grad()  # whatever the caller's mode
 def _run(data: Data, plan: Plan, config: FitConfig, scorer: Scorer, images: PhotoPass, space: Workspace) -> Fitted:
-    everything, data = data, _readable(useful(data, plan), images, scorer.encoder)
-    data = assign_splits(data, config.seed, _things(data, plan))
+    everything, data = data, split_photos(data, plan, config.seed, scorer, images)
     sizes = Counter(sample.split for sample in data)
     logger.info("Splits: %s.", ", ".join(f"{count} {split}" for split, count in sizes.items()))
     described = data.where(plan.describes)
-    stages = Stages(space, config, scorer, described)
+    answered = answered_photos(config.answers, data, everything, scorer, images)
+    stages = Stages(space, config, scorer, described, answered)
     labelled = labelled_data(data) if "classifier" in plan.stages else None
     if plan.stages != ["classifier"] and not {"train", "validation"} <= described.splits:
         raise InputError(
@@ -148,12 +108,14 @@ def _run(data: Data, plan: Plan, config: FitConfig, scorer: Scorer, images: Phot
         )
     if labelled and config.concepts is not None:  # so that a mistake in it does not show only after the long stages
         usable_concepts(config.concepts.names, labelled.classes, config.keep_class_names, config.drop)
-    _encode(stages, plan, photos_to_read(config.scores, labelled.data, described) if labelled else [])
+    _encode(stages, plan, photos_to_read(config.scores, labelled.data, [*described, *answered]) if labelled else [])
     result, test = Fitted(space.folder, {"seed": config.seed, "splits": dict(sizes), "skipped": images.skipped}), None
     phrases = _learn_concepts(stages, plan, None if labelled else config.concepts, result)
     if labelled:
         offered = result.vocabulary if config.concepts is None else config.concepts
-        offered = _discovered(labelled.data.split("train"), stages, images) if offered is None else offered
+        offered = with_answered_words(offered or Vocabulary([]), config)
+        if config.scores == DETECTED:
+            stages = with_marks_taught(stages, data, offered, images)
         result.classifier = stages.classifier(labelled, offered, phrases, plan.known_concepts)
         test = labelled.where(test=True)
     conclude(result, stages, plan, data, test, shown_skips(images.skipped, everything))
@@ -165,6 +127,7 @@ def fit(
     out: str | Path,
     *,
     concepts: Concepts | Vocabulary | None = None,
+    answers: AnswersLike | None = None,
     known_concepts: bool = False,
     backbone: ModelLike = DEFAULT_BACKBONE,
     preset: str = "quick",
@@ -202,15 +165,18 @@ def fit(
         data: Photos with captions, labels or both, in any form that `read_data` takes.
         out: The folder for the models, the metrics and the report.
         concepts: A list or a file, for the classifier; where none is fitted, for the vocabulary. The default is the
-            captions' concepts, or without captions the built-in words that describe the classes.
+            captions' concepts, and those in `answers`. With labels alone it finds visual concepts.
+        answers: A table of which photos have which concept, as `review` starts it. It may also name or reject
+            visual concepts.
         known_concepts: Learn from DATA's own concept annotations instead of its captions.
         backbone: Anything that `load_chili` takes, such as a model from `teach`.
         preset: The training schedule: "trial", "quick" or "paper".
         stage: Run only "extractor", "vocabulary", "retriever" or "classifier", after the stages that it needs.
         scores: What the classifier reads: "detected" concepts, CHILI's "object" scores, or the "plain" cosine.
-        concepts_per_class: The most that a class rests on. The default is 12 detected concepts, or all other scores.
+        concepts_per_class: The most that a class rests on. The default is 12 detected concepts, 5 if all are
+            visual, or all other scores.
         dense: Let every detected concept count, for a class or against it.
-        keep_weak: Let it use weak concepts, bare part names and words such as "larger" too.
+        keep_weak: Let it use weak and untrusted concepts, bare part names and words such as "larger" too.
         keep_class_names: Allow concepts that name a class.
         drop: Concepts to leave out of the classifier; "weak" stands for all weak ones.
         template: Its prompt, with {} for the concept.
@@ -227,7 +193,7 @@ def fit(
         full: Fine-tune the whole backbone instead of using LoRA.
         registers: Register tokens in the image encoder while the extractor trains.
         self_contained: Save the backbone with each model.
-        photos: False leaves the photos out of the report, and keeps no examples for the app.
+        photos: False leaves the photos out of the report, and keeps no examples or crops.
         strict: Stop at an unreadable image instead of skipping it.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
         dtype: The backbone's precision, as in `load_chili`. The default is "fast".
@@ -238,13 +204,14 @@ def fit(
     given = dict(locals())
     given |= {name: read_concepts(given[name]) if given[name] else [] for name in ("blocklist", "drop")}
     given["concepts"] = None if concepts is None else listed_vocabulary(concepts)
-    config = FitConfig(**{option.name: given[option.name] for option in fields(FitConfig)})
     data, images = read_data(data), PhotoPass(batch_size, strict)
+    given["answers"] = [] if answers is None else fit_answers(answers, data, given["concepts"], Path(out))
+    config = FitConfig(**{option.name: given[option.name] for option in fields(FitConfig)})
     plan = choose_stages(data, config)
     if not plan.known_concepts:
         warn_unless_english(data)
     outputs = [SPLITS, PHRASES, RECORD, "metrics.json", *Ledger(Path(out)).files(FIT_REPORT)]
-    refuse_to_replace(Path(out), outputs, [concepts, drop, blocklist], data.sources())
+    refuse_to_replace(Path(out), outputs, [concepts, drop, blocklist, answers], data.sources())
     with workspace(out, CONCEPTS, device) as space:
         for kind, name in FITTED.items():
             if name in plan.stages:

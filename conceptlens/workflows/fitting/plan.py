@@ -26,10 +26,12 @@ _PURPOSES = {
 _CLUSTERING_SECONDS, _HEAD_SECONDS, _USUAL_CONCEPTS = 45, 30, 300
 _READING_SECONDS = 0.01  # a photo's features, from the cache
 _BESIDE_LAYERS = 1.3  # a photo is also decoded, pooled and stored
+_WITH_PATCHES = 1.7  # and for detectors, passed through the patch encoder
+_VISUAL_ENCODINGS = 12  # a class, to blank its visual concepts and to check words on their crops
 _HEAD_RATE = 20_000  # photos × classes a second; ten concepts cost as much as a class
 
 
-def _has_captions(sample: Sample) -> bool:
+def has_captions(sample: Sample) -> bool:
     return any(caption.text for caption in sample.captions)
 
 
@@ -41,7 +43,7 @@ class Plan:
     known_concepts: bool  # whether DATA's annotations take the captions' place
 
     def describes(self, sample: Sample) -> bool:
-        return sample.concepts is not None if self.known_concepts else _has_captions(sample)
+        return sample.concepts is not None if self.known_concepts else has_captions(sample)
 
 
 def useful(data: Data, plan: Plan) -> Data:
@@ -56,7 +58,7 @@ def useful(data: Data, plan: Plan) -> Data:
 def choose_stages(data: Data, config: FitConfig) -> Plan:
     """All that the data allows, or the named stage with those that it needs."""
     stage, has_list, known_concepts = config.stage, config.concepts is not None, config.known_concepts
-    annotated, captioned = any(sample.concepts for sample in data), any(map(_has_captions, data))
+    annotated, captioned = any(sample.concepts for sample in data), any(map(has_captions, data))
     if known_concepts and not annotated:
         raise InputError(f"'{data.name}' has no known concepts: --known-concepts needs a concept column or instances.")
     known_concepts = known_concepts or (annotated and not captioned)
@@ -68,7 +70,7 @@ def choose_stages(data: Data, config: FitConfig) -> Plan:
     if not allowed:
         raise InputError(
             f"'{data.name}' has nothing to learn from: `fit` needs captions (see --caption-column), or labels (class "
-            "folders or --label-column). `conceptlens explain` needs neither."
+            "folders or --label-column). `conceptlens explain` and `conceptlens teach --answers` need neither."
         )
     if stage is not None and stage not in allowed:
         need = {"classifier": "photos with labels", "retriever": "photos with captions"}.get(stage, "captions")
@@ -77,6 +79,11 @@ def choose_stages(data: Data, config: FitConfig) -> Plan:
         allowed = [stage] if has_list else [name for name in allowed if name != "retriever"]
     elif stage is not None:
         allowed = allowed[: allowed.index(stage) + 1]
+    if config.answers and "classifier" not in allowed:
+        raise InputError(
+            "--answers are for the classifier, which needs labels and its own stage. Without labels, learn the "
+            "concepts with `conceptlens teach DATA --answers FILE`."
+        )
     if "classifier" in allowed:
         require_classes(labelled)
     return Plan(allowed, known_concepts)
@@ -109,6 +116,8 @@ def estimate_seconds(
     concepts = len(config.concepts or ()) or _USUAL_CONCEPTS
     photos, classes = len(classified), len({label for sample in classified for label in sample.labels})
     fitting = _HEAD_SECONDS + photos * (classes + concepts / 10) / _HEAD_RATE
+    if config.scores == DETECTED:
+        fitting += classes * _VISUAL_ENCODINGS * photo * _WITH_PATCHES
     scoring = photos * (_READING_SECONDS + photo * concepts / (20_000 if config.scores == DETECTED else 6000))
 
     def seen(schedule: Schedule, examples: int) -> np.ndarray:
@@ -119,7 +128,9 @@ def estimate_seconds(
     aligned, attended = seen(finding.alignment, len(training)), seen(finding.head, len(training))
     texts = (aligned if full else np.minimum(aligned, len(training))) + concepts
     return {
-        "encoding": np.full(2, unencoded * photo * _BESIDE_LAYERS),
+        "encoding": np.full(
+            2, unencoded * photo * (_WITH_PATCHES if photos and config.scores == DETECTED else _BESIDE_LAYERS)
+        ),
         "extractor": read * 3 * (text + photo * full),
         "vocabulary": np.array([0, captions * text]) + _CLUSTERING_SECONDS * bool(captions),
         "retriever": (aligned * 3 + len(described) * 1.5) * top + attended * photo / 12 + texts * text,

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 from conceptlens.bottleneck.examples import explained_answers
+from conceptlens.bottleneck.visual.crops import Spot, crop_at, strip_of
 from conceptlens.celf.showing import read_captions, retrieved_photos
 from conceptlens.celf.vocabulary import PhraseSemantics, Vocabulary
 from conceptlens.data import Data, Sample
@@ -17,7 +20,9 @@ from conceptlens.messages import logger
 from conceptlens.models.resolving import FITTED
 from conceptlens.report.pages import inline_page, render
 from conceptlens.report.plots import vocabulary_map, word_graph_image
+from conceptlens.storage.crops import CONCEPT_EXAMPLES
 from conceptlens.storage.workspace import EXAMPLE_PHOTOS, SPLITS, Products
+from conceptlens.workflows.fitting.advice import shown_command, whole_command
 from conceptlens.workflows.fitting.plan import Plan
 from conceptlens.workflows.fitting.stages import Stages, data_key
 from modeling_celf import CelfExtractor, CelfRetriever
@@ -25,7 +30,7 @@ from modeling_chili import ChiliClassifier
 from modeling_common.ownership import set_aside_unlisted
 from modeling_common.staging import staged
 
-FIT_REPORT = "fit"  # owns the report, the metrics and the example photos
+FIT_REPORT = "fit"  # owns the report, the metrics, the example photos and the crops
 _GRAPHS, _ENTRIES = 3, 150
 _EXAMPLES, _EXAMPLE_SIDE = 6, 640
 
@@ -45,8 +50,20 @@ class Fitted:
         return inline_page(self.folder / "report.html")
 
 
-def _page(result: Fitted, stages: Stages, test: Data | None, skipped: dict[str, str]) -> str:
+def _crops(result: Fitted, data: Data) -> dict[str, Image.Image]:
+    """A strip of examples for each visual concept."""
+    if result.classifier is None:
+        return {}
+    photos, preparation = {sample.shown_name: sample for sample in data}, result.classifier.config.preparation
+    return {
+        name: strip_of([crop_at(photos[photo].open(), Spot(*spot), preparation) for photo, *spot in about["examples"]])
+        for name, about in result.metrics["classifier"]["visual_concepts"].items()
+    }
+
+
+def _page(result: Fitted, stages: Stages, test: Data | None, **shown: object) -> str:
     data, pictures, classifier = stages.described, stages.config.photos, result.classifier
+    chosen = stages.space.records()["classifier"]["examples"] if classifier and test else {}
     captions = read_captions(data, result.extractor) if result.extractor else []
     vocabulary = result.vocabulary or Vocabulary([])
     entries = vocabulary.entries[:_ENTRIES]
@@ -57,8 +74,8 @@ def _page(result: Fitted, stages: Stages, test: Data | None, skipped: dict[str, 
         "fit.html",
         title=data.name,
         metrics=result.metrics,
-        skipped=skipped,
-        answers=explained_answers(classifier, test, stages.scorer, pictures) if classifier and test else None,
+        **shown,
+        answers=explained_answers(classifier, test, chosen, stages.scorer, pictures) if classifier and test else None,
         multi_label=classifier and classifier.config.multi_label,
         detects=classifier and classifier.config.detects,
         calibration_note=stages.scorer.model.config.calibration_note,
@@ -72,19 +89,36 @@ def _page(result: Fitted, stages: Stages, test: Data | None, skipped: dict[str, 
     )
 
 
-def _keep_examples(samples: Sequence[Sample], kept: Path, new: Path) -> None:
-    """A few test photos for the app to offer, in place of an earlier run's. A user's folder of that name stays."""
+def _examples(samples: Sequence[Sample]) -> dict[str, Image.Image]:
+    """A few test photos for the app to offer."""
+    ordered = sorted(samples, key=lambda sample: sample.labels)
+    images = (sample.open() for sample in ordered[:: max(len(ordered) // _EXAMPLES, 1)][:_EXAMPLES])
+    return {str(n): thumbnail(image, min(max(image.size), _EXAMPLE_SIDE)) for n, image in enumerate(images, 1)}
+
+
+def _keep(pictures: dict[str, Image.Image], kept: Path, new: Path) -> None:
+    """In place of an earlier run's. A user's folder of that name stays."""
     if kept.exists() and not (kept / OURS).exists():
         return
     set_aside_unlisted(kept.parent, [kept.name])
-    if not samples:
-        return
-    new.mkdir()
-    (new / OURS).touch()
-    ordered = sorted(samples, key=lambda sample: sample.labels)
-    for number, sample in enumerate(ordered[:: max(len(ordered) // _EXAMPLES, 1)][:_EXAMPLES], 1):
-        image = sample.open()
-        thumbnail(image, min(max(image.size), _EXAMPLE_SIDE)).save(new / f"{number}.png")
+    if pictures:
+        new.mkdir()
+        (new / OURS).touch()
+    for name, picture in pictures.items():
+        picture.save(new / f"{name}.png")
+
+
+def _advise(result: Fitted, data: Data) -> None:
+    facts = result.metrics.get("classifier", {})
+    if untrusted := facts.get("left_out", {}).get("untrusted"):
+        logger.warning(
+            "%d of your concepts are no reasons, as nobody checked them and the backbone cannot be trusted with them "
+            "here. Answer for a few dozen photos: %s",
+            len(untrusted),
+            whole_command(data, result.folder),
+        )
+    elif any(name == about["label"] for name, about in facts.get("visual_concepts", {}).items()):
+        logger.info("To name its visual concepts: %s", whole_command(data, result.folder))
 
 
 def conclude(
@@ -93,7 +127,7 @@ def conclude(
     """Complete the metrics, and write them with the splits and the report. Models of other data become outdated."""
     space, key, records = stages.space, data_key(data, "captions", "labels", "concepts"), stages.space.records()
     for name in (name for name in plan.stages if name != "vocabulary"):
-        result.metrics[name] = {k: v for k, v in records[name].items() if k not in ("key", "files")}
+        result.metrics[name] = {k: v for k, v in records[name].items() if k not in ("key", "files", "examples")}
     keys = {name: records.get(name, {}).get("key") for name in FITTED.values() if (space.folder / name).is_dir()}
     earlier = records.get("results", {})
     kept = earlier["stages"] if earlier.get("data") == key else {}
@@ -107,9 +141,14 @@ def conclude(
         with staged(space.folder, FIT_REPORT, last="report.html") as folder:
             (folder / "metrics.json").write_text(json.dumps(result.metrics, indent=1) + "\n", encoding="utf-8")
             shown = test or [sample for sample in stages.described if result.retriever and sample.split == "test"]
-            _keep_examples(
-                shown if stages.config.photos else [], space.folder / EXAMPLE_PHOTOS, folder / EXAMPLE_PHOTOS
-            )
-            (folder / "report.html").write_text(
-                _page(result, stages, test, skipped), encoding="utf-8", errors="replace"
-            )
+            crops = _crops(result, data) if stages.config.photos else {}
+            visual = result.metrics.get("classifier", {}).get("visual_concepts", {})
+            kept_pictures = {
+                EXAMPLE_PHOTOS: _examples(shown if stages.config.photos else []),
+                CONCEPT_EXAMPLES: {visual[name]["id"]: strip for name, strip in crops.items()},
+            }
+            for name, pictures in kept_pictures.items():
+                _keep(pictures, space.folder / name, folder / name)
+            page = _page(result, stages, test, skipped=skipped, crops=crops, review=shown_command(data, space.folder))
+            (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
+        _advise(result, data)

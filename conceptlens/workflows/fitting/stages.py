@@ -2,16 +2,16 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import torch
 
+from conceptlens.bottleneck.choice import ClassifierOptions
 from conceptlens.bottleneck.concepts import WEAK, usable_concepts
-from conceptlens.bottleneck.fitting import ClassifierOptions, fit_classifier
-from conceptlens.bottleneck.inputs import Mentions
+from conceptlens.bottleneck.fitting import fit_classifier
 from conceptlens.bottleneck.labels import LabelledData
 from conceptlens.celf.labelling import Labeller
 from conceptlens.celf.labelling.choice import label_all, log_counts
@@ -25,13 +25,16 @@ from conceptlens.celf.training.results import held_out_results
 from conceptlens.celf.training.thresholds import check_thresholds
 from conceptlens.celf.vagueness import is_vague
 from conceptlens.celf.vocabulary import Vocabulary, annotation_counts, build_vocabulary, counted, mention_counts
-from conceptlens.data import Data
+from conceptlens.data import Data, Sample
+from conceptlens.data.answers import answers_table
 from conceptlens.encoding import Scorer
 from conceptlens.encoding.identity import encoder_identity
+from conceptlens.localization.learning.mentions import Mentions
+from conceptlens.localization.teaching.lessons import Unseen
 from conceptlens.messages import InputError, logger
 from conceptlens.models.resolving import FITTED, Model
 from conceptlens.storage.keys import digest
-from conceptlens.storage.workspace import PHRASES, VOCABULARY, Facts, Products, Workspace
+from conceptlens.storage.workspace import ANSWERED, PHRASES, VOCABULARY, Facts, Products, Workspace
 from conceptlens.workflows.fitting.config import FitConfig
 from modeling_celf import CelfExtractor, CelfRetriever
 from modeling_chili import ChiliClassifier
@@ -53,19 +56,24 @@ class Stages:
     config: FitConfig
     scorer: Scorer
     described: Data
+    answered: Sequence[Sample] = ()
+    unseen: Unseen = field(default_factory=dict)  # of the names that DATA's marks taught
     _said: dict[str, Mentions] = field(default_factory=dict)
 
     def _model(
-        self, kind: type[Model], inputs: list[object], train: Callable[[Path], tuple[Model, Facts]], full: bool = False
+        self,
+        kind: type[Model],
+        inputs: list[object],
+        train: Callable[[Path], tuple[Model, Facts]],
+        full: bool = False,
+        texts: Mapping[str, str] | None = None,
     ) -> Model:
         """A stage that saves a model, and that model as it then opens."""
         name, backbone, config = FITTED[kind], self.scorer.model.backbone, self.config
 
         def make(checkpoints: Path) -> Products:
             model, facts = train(checkpoints)
-            return Products(
-                save_model=partial(model.save_pretrained, self_contained=config.self_contained), facts=facts
-            )
+            return Products(texts or {}, partial(model.save_pretrained, self_contained=config.self_contained), facts)
 
         self.space.stage(name, [*inputs, config.seed, config.self_contained], make)
         saved = kind.from_pretrained(self.space.folder / name, backbone=None if full else backbone)
@@ -183,6 +191,8 @@ class Stages:
         return self._said[key]
 
     def _matched(self, offered: Vocabulary, phrases: Phrases, known: bool) -> Mentions:
+        if not len(offered) or not len(self.described):
+            return Mentions([], [])
         if known:
             shares = annotation_counts(phrases, offered)
         else:
@@ -198,8 +208,10 @@ class Stages:
     def classifier(self, labelled: LabelledData, offered: Vocabulary, phrases: Phrases, known: bool) -> ChiliClassifier:
         """`phrases` say what the described photos show, and are annotations if `known`."""
         config, scorer, mentions = self.config, self.scorer, self._mentions(offered, phrases, known)
+        mentions = replace(mentions.with_answers(config.answers, self.answered), unseen=self.unseen)
         concepts, class_names = usable_concepts(offered.names, labelled.classes, config.keep_class_names, config.drop)
-        vague = [name for name in concepts if is_vague(name, known or config.concepts is not None)]
+        is_listed = known or config.concepts is not None
+        vague = [name for name in concepts if is_vague(name, is_listed or name in mentions.answers)]
         options = ClassifierOptions(
             config.scores,
             config.concepts_per_class,
@@ -209,6 +221,7 @@ class Stages:
             vague=vague,
             places={name: place for name in concepts if (place := place_of(name))},
             seed=config.seed,
+            feedback=[replace(column, place="The answers") for column in config.answers if column.visual],
         )
 
         def train(_checkpoints: Path) -> tuple[ChiliClassifier, Facts]:
@@ -219,4 +232,10 @@ class Stages:
 
         photos = [data_key(labelled.data, "labels", "unknown_labels", "group", "concepts"), data_key(self.described)]
         inputs = [scorer.model_identity, photos, offered.to_dict(), concepts, mentions.shares, known, options]
-        return self._model(ChiliClassifier, inputs, train)
+        texts = (
+            {ANSWERED: answers_table(config.answers, self.answered or labelled.data.samples[:1])}
+            if config.answers
+            else {}
+        )
+        answered = [texts, [sample.content_hash() for sample in self.answered]]
+        return self._model(ChiliClassifier, [*inputs, answered], train, texts=texts)

@@ -1,0 +1,2 @@
+def checked_words(scorer, labelled, examples):
+    return [None] * len(examples)

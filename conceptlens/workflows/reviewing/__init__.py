@@ -1,0 +1,1 @@
+"""`review`: asking a person what is in photos, and what visual concepts are."""
