@@ -32,6 +32,7 @@ JOBS = {
     "ablations": f"ablations {_COCO} --other {{data}}/cub",
     "teaching": "teaching --data {data} {backbone}",
     "reasons": f"reasons {_CELF}",
+    "specialist": f"specialist {_CELF}",
     "bottleneck": "bottleneck --data {data}/cub --work {work} {backbone}",
     "interventions": "interventions --data {work}/spurious-4500 {backbone}",
     "extraction": f"extraction {_CELF} {_LLM}",

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from benchmarks.common import PAPER_DTYPE, save_result
-from conceptlens.bottleneck.fitting import ClassifierOptions, fit_classifier
-from conceptlens.bottleneck.inputs import Mentions
+from conceptlens.bottleneck.choice import ClassifierOptions
+from conceptlens.bottleneck.fitting import fit_classifier
+from conceptlens.localization.learning.mentions import Mentions
 from conceptlens.bottleneck.labels import LabelledData, labelled_data
 from conceptlens.data import Data, read_data
 from conceptlens.encoding import Scorer
@@ -53,8 +54,8 @@ def figures(model: ChiliClassifier, photos: Data, inputs: torch.Tensor) -> dict[
         ]
         return 100 * (torch.stack(answers) == labels).float().mean().item()
 
-    concepts, draw = np.array(model.config.concepts), np.random.default_rng(0)
-    heaviest = concepts[model.head.weight.abs().sum(0).argsort(descending=True).numpy()].tolist()
+    concepts, draw = np.array(model.config.words), np.random.default_rng(0)
+    heaviest = concepts[model.head.weight[:, : len(concepts)].abs().sum(0).argsort(descending=True).numpy()].tolist()
     counts = (*SET_CONCEPTS, len(concepts))
     shuffled = [draw.permutation(concepts).tolist() for _ in range(_ORDERS)]
     return {

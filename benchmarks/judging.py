@@ -29,6 +29,15 @@ def _intervals(truth: np.ndarray, scores: np.ndarray, said: np.ndarray) -> dict[
     return {name: [round(100 * end, 1) for end in ends] for name, ends in found.items()}
 
 
+def pairwise_auc(truth: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> float:
+    """The mean over concepts of the share of (present, absent) pairs from one group that are ranked rightly."""
+    same, shares = groups[:, None] == groups, []
+    for known, values in zip(truth.T, scores.T, strict=True):
+        if (pairs := same & known[:, None] & ~known).any():
+            shares.append((np.sign(values[:, None] - values)[pairs].mean() + 1) / 2)
+    return float(np.mean(shares))
+
+
 def judged(labels: Sequence[str], truth: np.ndarray, scores: np.ndarray, thresholds: np.ndarray) -> dict[str, Any]:
     figures = detection_figures(labels, truth, scores, said := scores >= thresholds)
     return {**percent(figures, _FIGURES), "intervals": _intervals(truth, scores, said)}

@@ -18,6 +18,9 @@ from benchmarks.interventions import figures as intervention_figures
 from benchmarks.teaching import CLICKED, UNMARKED, drawn_by_lot
 from conceptlens import fit, load_chili, read_data, teach
 from conceptlens.bottleneck.fitting import stated_reasons
+from conceptlens.bottleneck.scoring import classified
+from benchmarks.judging import pairwise_auc
+from benchmarks.specialist import broken_answers
 from conceptlens.data import Data
 from conceptlens.encoding import Scorer
 from conceptlens.evaluation.annotations import held_out
@@ -27,7 +30,6 @@ from conceptlens.measures.detection import judgeable
 from dataset_scripts.cub import attribute_names, attribute_phrase
 from modeling_chili import ChiliClassifier, ChiliModel
 from modeling_common.backbone_loading import DEFAULT_BACKBONE
-from modeling_localizer.detectors import EXTRA_FEATURES
 
 DRAWN = 100  # test photos whose maps are judged
 # Model-written, from the names of the actions and their usual places alone.
@@ -44,8 +46,9 @@ GEAR = [
 
 def _scores(model: ChiliClassifier, data: Data) -> tuple[torch.Tensor, torch.Tensor]:
     """The detectors' probabilities, and which photos are unfamiliar, through the cache."""
-    log_probabilities, features = Scorer(load_chili(model)).detector_inputs(data, model.config.concepts)
-    return model.detectors(log_probabilities, features), model.ood_detector(features[:, :-EXTRA_FEATURES])
+    scorer = Scorer(load_chili(model))
+    outputs = [classified(model, scorer, batch)[1] for batch in scorer.encoder.batches(data, "Classifying")]
+    return torch.cat([each.concept_scores for each in outputs]), torch.cat([each.unfamiliar for each in outputs])
 
 
 def _fitted(data: Data, out: Path, backbone: ChiliModel, **options: Any) -> tuple[ChiliClassifier, dict[str, Any]]:
@@ -58,6 +61,7 @@ def _fitted(data: Data, out: Path, backbone: ChiliModel, **options: Any) -> tupl
         "test_photos": facts["test"]["images"],
         "concepts_per_class": result.classifier.head.weight.count_nonzero(1).float().mean().item(),
         "by_captions": facts["reasons"],
+        "per_photo": facts["stated"]["per_photo"],
     }
     if "auc" in facts["test"]:
         figures |= {"auc": facts["test"]["auc"], "probe_auc": facts["linear_probe"]["auc"]}
@@ -68,20 +72,11 @@ def _truth(model: ChiliClassifier, test: Data) -> dict[str, Any] | None:
     return true_reasons(test, model.config.concepts, stated_reasons(model, _scores(model, test)[0]))
 
 
-def _auc(truth: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> float:
-    """The mean over concepts of the share of (present, absent) pairs from one group that are ranked rightly."""
-    same, shares = groups[:, None] == groups, []
-    for known, values in zip(truth.T, scores.T, strict=True):
-        if (pairs := same & known[:, None] & ~known).any():
-            shares.append((np.sign(values[:, None] - values)[pairs].mean() + 1) / 2)
-    return float(np.mean(shares))
-
-
-def birds(folder: Path, work: Path, backbone: ChiliModel, captioned: bool, parts: str = "") -> dict[str, Any]:
+def birds(folder: Path, work: Path, backbone: ChiliModel, parts: str = "") -> dict[str, Any]:
     """`fit` never sees the attribute labels. The `parts` are taught by "clicks", or on "unmarked" photos."""
     names = {number: attribute_phrase(name) for number, name in attribute_names(folder / "cub").items()}
     data = read_data(folder / "cub")
-    data.samples = [s for s in data if s.captions] if captioned else [replace(s, captions=[]) for s in data]
+    data.samples = [sample for sample in data if sample.captions]
     # The attributes say "bill" where the part points say "beak".
     data.samples = [replace(s, points={k.replace("beak", "bill"): v for k, v in s.points.items()}) for s in data]
     if parts == "clicks":
@@ -98,19 +93,16 @@ def birds(folder: Path, work: Path, backbone: ChiliModel, captioned: bool, parts
     test.samples = [replace(s, regions={}, concepts=[names[int(n)] for n in marked[Path(s.name).name]]) for s in test]
     scores, unfamiliar = _scores(model, test)
     truth = np.array([[name in (s.concepts or ()) for name in model.config.concepts] for s in test])
-    learnt = [
-        at
-        for at in judgeable(truth)
-        if not captioned or model.config.concepts[at] not in model.config.unchecked_concepts
-    ]
+    learnt = [at for at in judgeable(truth) if model.config.concepts[at] not in model.config.unchecked_concepts]
     truth, values, species = truth[:, learnt], scores.numpy()[:, learnt], np.array([s.labels[0] for s in test])
-    drawn = thinned(test, DRAWN)
+    drawn, words = thinned(test, DRAWN), set(model.config.words)
     return {
         **figures,
         "reasons": _truth(model, test),
+        "corrections": broken_answers(model, test, scores, lambda s, name: name in words and name not in (s.concepts or ())),
         "detectors": len(learnt),
-        "detector_auc": _auc(truth, values, np.zeros(len(test))),
-        "detector_auc_within_species": _auc(truth, values, species),
+        "detector_auc": pairwise_auc(truth, values, np.zeros(len(test))),
+        "detector_auc_within_species": pairwise_auc(truth, values, species),
         "maps": placed_reasons(model, drawn, stated_reasons(model, _scores(model, drawn)[0])),
         "unfamiliar_test": unfamiliar.float().mean().item(),
         "unfamiliar_coco": _scores(model, held_out(folder / "coco", None))[1].float().mean().item(),
@@ -168,10 +160,9 @@ def main() -> None:
     parser.add_argument("--dtype", default="fast")
     args = parser.parse_args()
     cases: dict[str, Callable[..., dict[str, Any]]] = {
-        "cub_captions": partial(birds, args.data, captioned=True),
-        "cub_captions_clicks": partial(birds, args.data, captioned=True, parts="clicks"),
-        "cub_captions_unmarked": partial(birds, args.data, captioned=True, parts="unmarked"),
-        "cub_labels": partial(birds, args.data, captioned=False),
+        "cub_captions": partial(birds, args.data),
+        "cub_captions_clicks": partial(birds, args.data, parts="clicks"),
+        "cub_captions_unmarked": partial(birds, args.data, parts="unmarked"),
         "spurious": partial(digits, variant="spurious"),
         "complex": partial(digits, variant="complex"),
         "bar": partial(actions, args.data),

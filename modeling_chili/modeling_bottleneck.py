@@ -35,7 +35,7 @@ from modeling_localizer.image_features import ImageFeatures
 from modeling_localizer.localizing_model import LocalizingModel
 from modeling_localizer.map_methods import Drawing, MapMethod, draw_heat
 from modeling_localizer.patch_grids import as_squares, resized
-from modeling_localizer.patch_patterns import PatchPatterns
+from modeling_localizer.patch_patterns import PatchPatterns, match_heat
 from modeling_localizer.presence import PRESENT_FROM
 
 Interventions = Mapping[str, bool | float | None]
@@ -299,7 +299,7 @@ class ChiliClassifier(LocalizingModel):
                 yield self.detectors(evidence, photo_features(features, dense)), parts.object_map
         if config.visual_concepts:
             matches = self._matches(features)
-            yield self.patterns(matches), as_squares(resized(self.patterns.heat(matches), features.grid))
+            yield self.patterns(matches), as_squares(resized(match_heat(matches, self.patterns.thresholds), features.grid))
 
     def _matches(self, features: ImageFeatures) -> torch.Tensor:
         return self.patterns.matches(self.patterns.embed(features, self.localizer.dense_features(features)))
@@ -342,7 +342,7 @@ class ChiliClassifier(LocalizingModel):
         """One photo's maps on the patch encoder's grid, for those of the concepts that no word places."""
         config, words, heat = self.config, len(self.config.words), dict[int, torch.Tensor]()
         if visual := [column for column in columns if column >= words]:
-            maps = self.patterns.heat(self._matches(features)[0])
+            maps = match_heat(self._matches(features)[0], self.patterns.thresholds)
             heat |= {column: maps[column - words] for column in visual}
         if learnt := [column for column in columns if config.concepts[column] in config.drawn_by_detector]:
             maps = detector_heat(self.detectors.directions[learnt], self.localizer.dense_features(features))[0]

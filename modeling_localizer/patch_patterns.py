@@ -7,13 +7,15 @@ from torch import nn
 from torch.nn.functional import normalize
 
 from modeling_localizer.image_features import ImageFeatures
+from modeling_localizer.map_methods import HEAT_SHARE
 from modeling_localizer.patch_grids import resized
 
 RANK = 128  # of each of the two encoders' features
 BEST_PATCHES = 3  # a photo matches a pattern as well as these do
 STEEPNESS = 20.0  # log odds for each unit of cosine
 _OWN_MEAN = 0.5  # so much of a photo's mean is taken from its patches, which all carry its lighting and its subject
-_FALL = 8.0  # of a map's logarithm, for each unit of cosine below its peak
+# A region reaches this far below the best cosine, or this share of the way down to the threshold, as a texture needs.
+_LEAST_DEPTH, _DEPTH = 0.13, 0.6
 
 
 def patch_sources(features: ImageFeatures, dense: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -24,6 +26,13 @@ def patch_sources(features: ImageFeatures, dense: torch.Tensor) -> tuple[torch.T
 
 def best_match(matches: torch.Tensor) -> torch.Tensor:
     return matches.topk(BEST_PATCHES, sorted=False).values.mean(-1)
+
+
+def match_heat(matches: torch.Tensor, thresholds: torch.Tensor) -> torch.Tensor:
+    """Maps that are 1 at the best patch, and `HEAT_SHARE` at the edge of the region."""
+    peaks = matches.amax(-1, keepdim=True)
+    depths = (_DEPTH * (peaks - thresholds.float()[:, None])).clamp(min=_LEAST_DEPTH)
+    return HEAT_SHARE ** ((peaks - matches) / depths)
 
 
 class PatchPatterns(nn.Module):
@@ -51,8 +60,3 @@ class PatchPatterns(nn.Module):
     def forward(self, matches: torch.Tensor) -> torch.Tensor:
         """The probability that each photo shows each pattern."""
         return (STEEPNESS * (best_match(matches) - self.thresholds.float())).sigmoid()
-
-    @staticmethod
-    def heat(matches: torch.Tensor) -> torch.Tensor:
-        """Maps that are 1 at the best patch."""
-        return (_FALL * (matches - matches.amax(-1, keepdim=True))).exp()

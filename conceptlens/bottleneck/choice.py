@@ -21,6 +21,8 @@ from conceptlens.messages import InputError
 from modeling_chili.score_kinds import DETECTED
 
 _WORTH_IT = 0.01  # of balanced accuracy in validation: words are better reasons, so visual concepts must gain this
+_BESIDE_WORDS = (1, 2)  # visual concepts a class
+_MANY_CLASSES = 50  # with more they take minutes to find, so words that match the probe go without
 
 
 @dataclass(frozen=True)
@@ -108,18 +110,21 @@ class Fitter:
             fits.append(Fit(inputs, recipe, {}, fit_head(self.training, inputs, recipe, mentions)))
             if not inputs.detectors or recipe.dense or recipe.per_class == 1:
                 return fits
-            if not feedback and self.probe.held_out - fits[0].head.chosen.held_out < _WORTH_IT:
+            reachable = self.probe.held_out if len(self.labelled.classes) > _MANY_CLASSES else 1
+            if not feedback and reachable - fits[0].head.chosen.held_out < _WORTH_IT:
                 return fits
         pool = with_feedback(self.pool, feedback, self.scorer, self.labelled, self.training)
         if not pool.concepts:
             if not fits:
                 raise InputError("No visual concept is left for the classifier. Reject fewer, or answer for words.")
             return fits
-        fits.append(self._with_visual(inputs, recipe, pool, mentions))
+        for count in _BESIDE_WORDS if fits else _BESIDE_WORDS[:1]:
+            fits.append(self._with_visual(inputs, replace(recipe, beside_words=count), pool, mentions))
+        if any(concept.name for concept in pool.concepts):  # whoever named one wants it among the reasons
+            fits = fits[-1:]
         if recipe.usable_words and not any(name in inputs.held_out for name in recipe.usable_words):
             fits.append(self._with_visual(inputs, replace(recipe, barred=set(recipe.words)), pool, mentions))
-        # Whoever named a visual concept wants it among the reasons.
-        return [fit for fit in fits if fit.pool] if any(concept.name for concept in pool.concepts) else fits
+        return fits
 
     def fit(self, mentions: Mentions, feedback: Sequence[Answers] = ()) -> Fit:
         inputs, options = self.read(mentions), self.options

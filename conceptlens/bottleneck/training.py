@@ -20,7 +20,7 @@ from conceptlens.measures.classification import label_matrix, unknown_matrix
 _LEVELS = (0.05, 0.95)  # the quantiles that stand for absent and present, as in Koh et al.'s interventions
 _UNCHECKED_TRUST, _LEAST_DESCRIBED = 0.5, 5
 _USUAL_SPREAD = 0.4  # of the probability that varies most; the additive head's penalties were chosen for it
-_VISUAL_ALONE, _VISUAL_BESIDE_WORDS = 5, 2  # concepts a class
+_VISUAL_ALONE = 5  # concepts a class
 _DROPOUT, _AMPLE_ROWS = 0.3, 1000  # the most of a photo's concepts that are hidden; small sets are repeated up to these
 
 
@@ -33,6 +33,7 @@ class Recipe:
     per_class: int | None = None
     dense: bool = False
     owners: Sequence[int] = ()
+    beside_words: int = 1  # the visual concepts of a class that also has words
 
     @property
     def words(self) -> Sequence[str]:
@@ -138,7 +139,7 @@ def _additive(
     In one head the visual concepts, which were tuned to the classes, would leave the words no say.
     """
     per_class = recipe.per_class or (PER_CLASS if recipe.usable_words else _VISUAL_ALONE)
-    visual = min(_VISUAL_BESIDE_WORDS, per_class // 2) if recipe.usable_words else per_class
+    visual = min(recipe.beside_words, per_class // 2) if recipe.usable_words else per_class
     visual, heads = visual * bool(recipe.owners), []
     if recipe.usable_words:
         trust = pad(_trust(training, recipe, inputs, mentions, per_class), (0, len(recipe.owners)))

@@ -8,8 +8,10 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from conceptlens.bottleneck.concepts import bare_parts, unreadable
-from conceptlens.bottleneck.detectors import WeakLabels, fit_detectors, fit_ood_detector, sibling_groups
-from conceptlens.bottleneck.regressions import Learner
+from conceptlens.bottleneck.ood import fit_ood_detector
+from conceptlens.localization.learning.detectors import fit_detectors, sibling_groups
+from conceptlens.localization.learning.learner import Learner
+from conceptlens.localization.learning.weak_labels import WeakLabels
 from conceptlens.celf.lists import listed_vocabulary
 from conceptlens.celf.vagueness import is_vague
 from conceptlens.celf.vocabulary import mention_counts
@@ -32,7 +34,8 @@ def fitted_on(embeddings, truth, learnt, names=NAMES, probabilities=None):
     )
     texts = 0.01 * draws(len(names), embeddings.shape[1], seed=3)
     concepts = replace(ParsedConcepts.literal(texts), parses=list(map(parse_concept, names)))
-    return *fit_detectors(probabilities.log(), embeddings, concepts, rows, said), probabilities.log()
+    learner = Learner(embeddings, rows, [embeddings.shape[1], 0])
+    return *fit_detectors(probabilities.log(), learner, concepts, said), probabilities.log()
 
 
 def test_a_detector_learns_what_is_there_and_cannot_memorise_what_is_not():
@@ -50,7 +53,7 @@ def test_a_detector_learns_what_is_there_and_cannot_memorise_what_is_not():
 def test_features_beyond_the_embedding_serve_only_concepts_that_gain_from_them():
     features = draws(400, 220)
     targets = (features[:, [0, 100]] > 0).float()
-    directions = Learner(features, torch.arange(400), 20).fit(targets).directions
+    directions = Learner(features, torch.ones(400, dtype=torch.bool), [20, 200]).regress(torch.arange(400), targets).directions
     assert directions.abs().argmax(1).tolist() == [0, 100]
     assert not directions[0, 20:].any()
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from conceptlens import Vocabulary, build_vocabulary
-from conceptlens.bottleneck.detectors import sibling_groups
-from conceptlens.bottleneck.regressions import Linear, joined
+from conceptlens.localization.learning.detectors import sibling_groups
+from conceptlens.localization.learning.regressions import Linear, joined
 from conceptlens.celf.training.alignment_stage import fit_logistic
 from conceptlens.celf.training.examples import examples_of
 from conceptlens.celf.vocabulary import mention_counts

@@ -10,10 +10,11 @@ from conceptlens.data import Sample
 from conceptlens.encoding import Scorer
 from modeling_localizer.map_methods import HEAT_SHARE
 from modeling_localizer.patch_grids import as_squares
-from modeling_localizer.patch_patterns import PatchPatterns, best_match
+from modeling_localizer.patch_patterns import PatchPatterns, best_match, match_heat
 
 TRIED_PHOTOS = 3
 _LEAST_FALL, _FAR_MORE = 0.3, 2.5  # as a share of the gap between the class and the rest; times the other's fall
+_APART = 0.15  # another pattern's region is elsewhere if it covers less than this of one's own
 
 
 def _elsewhere(masks: torch.Tensor) -> torch.Tensor:
@@ -29,13 +30,16 @@ def _falls(scorer: Scorer, patterns: PatchPatterns, columns: list[int], sample: 
     localizer, preparation, features = scorer.localizer, scorer.encoder.preparation, scorer.with_dense([sample])
     before = patterns.matches(patterns.embed(features, localizer.dense_features(features)))[0, columns].cpu()
     # One patch wider, since a patch's features know its neighbours.
-    masks = max_pool2d((as_squares(patterns.heat(before)) > HEAT_SHARE).float(), 3, 1, 1) > 0
+    masks = max_pool2d((as_squares(match_heat(before, patterns.thresholds[columns].cpu())) > HEAT_SHARE).float(), 3, 1, 1) > 0
     rgb = features.rgb.cpu()
     blanked = interpolate(torch.cat([masks, _elsewhere(masks)[None]])[:, None].float(), rgb.shape[-1]) > 0
     mean, std = torch.tensor([preparation.mean, preparation.std])[..., None, None]
     edited = localizer.encode_images((torch.where(blanked, rgb.mean((2, 3), keepdim=True), rgb) - mean) / std)
     after = best_match(patterns.matches(patterns.embed(edited, localizer.dense_features(edited))))[:, columns].cpu()
-    return best_match(before) - torch.stack([after.diagonal(), after[-1]])
+    falls, areas = best_match(before) - after, masks.flatten(1).float()  # falls: (blanked regions, patterns)
+    # The class's other regions are the hardest test: a patch of water beside a bird knows of the bird.
+    apart = areas @ areas.T < _APART * areas.sum(1)
+    return torch.stack([falls.diagonal(), torch.cat([falls[:-1] * apart, falls[-1:]]).amax(0)])
 
 
 def rest_on_their_place(
@@ -44,7 +48,7 @@ def rest_on_their_place(
     """Those of one class's patterns that pass. One that fails in a photo is tried in the next, on the mean of all."""
     totals, doubted = torch.zeros(2, len(gaps)), columns
     for tried, sample in enumerate(photos[:TRIED_PHOTOS], 1):
-        totals[:, doubted] += _falls(scorer, patterns, doubted, sample)
+        totals[:, columns] += _falls(scorer, patterns, columns, sample)
         own, other = totals / gaps / tried
         doubted = [at for at in doubted if own[at] < max(_LEAST_FALL, _FAR_MORE * other[at])]
         if not doubted:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
 import torch
@@ -12,6 +13,8 @@ from conceptlens.bottleneck.heads import Task
 from conceptlens.bottleneck.labels import LabelledData
 from conceptlens.bottleneck.training import Training
 from conceptlens.bottleneck.visual.blanking import TRIED_PHOTOS, rest_on_their_place
+from conceptlens.bottleneck.validation import validation_folds
+from conceptlens.bottleneck.visual.copies import near_copies
 from conceptlens.bottleneck.visual.crops import Spot
 from conceptlens.bottleneck.visual.naming import checked_words
 from conceptlens.bottleneck.visual.space import Patches, embedded_batches, fit_space, read_patches
@@ -20,15 +23,15 @@ from conceptlens.bottleneck.visual.tuning import Tuned, Tuning
 from conceptlens.encoding import Scorer
 from conceptlens.localization.discovery import spread
 from conceptlens.measures.detection import balanced_accuracy
-from conceptlens.messages import logger
+from conceptlens.messages import InputError, logger
 from conceptlens.storage.keys import digest
 from conceptlens.storage.sealed import seal, unseal
-from modeling_localizer.patch_patterns import PatchPatterns
+from modeling_localizer.patch_patterns import PatchPatterns, match_heat
 from modeling_localizer.presence import PRESENT_FROM
 
 PER_CLASS, EXAMPLES = 5, 6
 _MOST_PHOTOS = 6000  # whose patches are held in memory, at 130 kB each
-_REPEATS_FROM, _LEAST_KEPT, _COMPARED = 0.9, 2, 20  # the correlation of two maps; patterns a class; photos
+_REPEATS_FROM, _LEAST_KEPT, _COMPARED = 0.95, 3, 20  # the correlation of two maps; patterns a class; photos
 
 
 @dataclass
@@ -81,10 +84,15 @@ class Material:
         self.scorer, self.labelled, self.space, self.seed = scorer, labelled, space, training.seed
         by_class = training.targets.argmax(1).argsort(stable=True).tolist()
         chosen = torch.tensor(sorted(spread(by_class, _MOST_PHOTOS)))
-        self.rows, self.folds = training.rows.nonzero()[chosen, 0], [fold[chosen] for fold in training.folds]
+        self.rows = training.rows.nonzero()[chosen, 0]
         self.samples = [labelled.data[row] for row in self.rows.tolist()]
         self.task = Task(training.targets, training.targets, training.multi_label, training.unknown).pick(chosen)
         self.patches = read_patches(scorer, space, self.samples)
+        self.groups = near_copies(self.patches, self.task.targets, [s.group or s.content_hash() for s in self.samples])
+        self.folds = [fold[chosen] for fold in training.folds]
+        with suppress(InputError):  # too few photos are distinct
+            is_validation = [sample.split == "validation" for sample in self.samples]
+            self.folds = validation_folds(self.task.targets, is_validation, list(map(str, self.groups.tolist())))
 
     def tuned(
         self, starts: torch.Tensor, owners: torch.Tensor, marks: torch.Tensor | None = None
@@ -101,9 +109,9 @@ class Material:
     def best_rows(self, owner: int, merits: torch.Tensor, count: int) -> list[int]:
         """The class's photos with the highest merit, of different groups first."""
         own = self.task.targets[:, owner].nonzero()[:, 0]
-        seen, ranked = Counter[str](), list[tuple[int, int, int]]()
+        seen, ranked = Counter[int](), list[tuple[int, int, int]]()
         for row in own[merits[own].argsort(descending=True, stable=True)].tolist():
-            group = self.samples[row].group or self.samples[row].content_hash()
+            group = int(self.groups[row])
             ranked.append((seen[group], len(ranked), row))
             seen[group] += 1
         return [row for _, _, row in sorted(ranked)[:count]]
@@ -116,9 +124,10 @@ class Material:
         return [(int(self.rows[row]), *Spot.of_peak(each)) for row, each in zip(rows, matches, strict=True)]
 
 
-def _distinct(patches: Patches, rows: list[int], directions: torch.Tensor, columns: list[int]) -> list[int]:
+def _distinct(patches: Patches, rows: list[int], tuned: Tuned, columns: list[int]) -> list[int]:
     """One class's patterns without those whose maps repeat an earlier one's."""
-    heat = PatchPatterns.heat(directions[columns] @ patches[torch.tensor(rows)].mT).transpose(0, 1).flatten(1)
+    matches = tuned.directions[columns] @ patches[torch.tensor(rows)].mT
+    heat = match_heat(matches, tuned.thresholds[columns]).transpose(0, 1).flatten(1)
     units = normalize(heat - heat.mean(1, keepdim=True), dim=1)
     likeness = (units @ units.T).tril(-1).amax(1)
     kept = (likeness < _REPEATS_FROM) | (likeness.argsort(stable=True).argsort() < _LEAST_KEPT)
@@ -132,7 +141,7 @@ def _passing(material: Material, tuned: Tuned, owners: torch.Tensor, found: torc
     for owner in tqdm(owners.unique().tolist(), "Blanking visual concepts", unit="class", delay=2, disable=None):
         columns = (owners == owner).nonzero()[:, 0].tolist()
         rows = material.best_rows(owner, found[:, columns].amin(1), _COMPARED)
-        distinct += (columns := _distinct(material.patches, rows, tuned.directions, columns))
+        distinct += (columns := _distinct(material.patches, rows, tuned, columns))
         photos = [material.samples[row] for row in rows[:TRIED_PHOTOS]]
         passed += rest_on_their_place(material.scorer, patterns, columns, tuned.gaps, photos)
     if not passed:
@@ -144,7 +153,7 @@ def _passing(material: Material, tuned: Tuned, owners: torch.Tensor, found: torc
 def _found(scorer: Scorer, labelled: LabelledData, training: Training) -> Pool:
     material = Material(scorer, labelled, training, fit_space(scorer, training.samples))
     unseen, task = material.folds[0], material.task
-    starts = list(choose_starts(material.patches, task, ~unseen, PER_CLASS, training.seed))
+    starts = list(choose_starts(material.patches, task, material.groups, ~unseen, PER_CLASS, training.seed))
     owners, rows, places = torch.tensor(starts, dtype=torch.long).reshape(-1, 3).T
     vectors = material.patches.embedded[rows, places].float()
     tuned, probabilities = material.tuned(vectors, owners)

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
+from torch.nn.functional import normalize
 
 from conceptlens.bottleneck.heads import Task
 from conceptlens.bottleneck.visual.space import Patches
 
-_OWN_PHOTOS, _OTHER_PHOTOS, _CANDIDATES = 40, 150, 300
-_MANY_CLASSES = 50  # beyond these, each class looks at half as much
+_OWN_PHOTOS, _OTHER_PHOTOS = 40, 150
+_CANDIDATES, _FEWEST_CANDIDATES, _MOST_CANDIDATES = 7500, 150, 1500  # in all, and for one class
+_MANY_CLASSES = 50  # beyond these, each class is held against half as many photos
 _RARITY = 6  # the power of a patch's rarity to which its chance of being a candidate is proportional
-_PUT_OFF = 0.3  # what a candidate loses by being the same as one that was chosen
+_PUT_OFF = 0.12  # what a candidate loses by being the same as one that was chosen
 
 
 class Start(NamedTuple):
@@ -32,10 +34,17 @@ def _best_matches(patches: Patches, rows: torch.Tensor, candidates: torch.Tensor
     return torch.cat([(patches[some] @ candidates.T).amax(1) for some in rows.split(16)])
 
 
-def choose_starts(patches: Patches, task: Task, usable: torch.Tensor, count: int, seed: int) -> Iterator[Start]:
+def _in_other_groups(matches: torch.Tensor, groups: torch.Tensor, sources: torch.Tensor) -> torch.Tensor:
+    """Each candidate's mean match in its class. Its own photo and that one's near copies would match any blemish."""
+    weights = (groups[:, None] != sources) / (groups[:, None] == groups).sum(1, keepdim=True)
+    return (matches * normalize(weights + 1e-9, 1, 0)).sum(0)
+
+
+def choose_starts(patches: Patches, task: Task, groups: torch.Tensor, usable: torch.Tensor, count: int, seed: int) -> Iterator[Start]:
     """`count` for each class. They come from the `usable` photos, unless the class has none there."""
     generator, classes = torch.Generator().manual_seed(seed), task.targets.shape[1]
     thrift, lacking = 1 + (classes > _MANY_CLASSES), (task.known() - task.targets) > 0
+    tried = min(max(_CANDIDATES // classes, _FEWEST_CANDIDATES), _MOST_CANDIDATES)
     for label in range(classes):
         having = task.targets[:, label] > 0
         own = _some(having & usable if (having & usable).any() else having, _OWN_PHOTOS, generator)
@@ -43,12 +52,11 @@ def choose_starts(patches: Patches, task: Task, usable: torch.Tensor, count: int
         if not len(own) or not len(others):
             continue
         chances = (patches.rarity[own] / patches.rarity[own].amax(1, keepdim=True)) ** _RARITY + 1e-9
-        picked = torch.multinomial(chances.flatten(), min(_CANDIDATES // thrift, chances.numel()), generator=generator)
+        picked = torch.multinomial(chances.flatten(), min(tried, chances.numel()), generator=generator)
         photos, places = torch.unravel_index(picked, chances.shape)
         candidates = patches.embedded[own[photos], places].float()
-        matches = _best_matches(patches, own, candidates)
-        elsewhere = (matches.sum(0) - 1) / (len(own) - 1) if len(own) > 1 else matches[0]  # it matches itself fully
-        quality = elsewhere - _best_matches(patches, others, candidates).mean(0)
+        in_class = _in_other_groups(_best_matches(patches, own, candidates), groups[own], groups[own[photos]])
+        quality = in_class - _best_matches(patches, others, candidates).mean(0)
         likeness = torch.zeros(len(candidates))
         for _ in range(count):
             best = int((quality - _PUT_OFF * likeness**4).argmax())

@@ -6,6 +6,7 @@ import torch
 from torch.nn.functional import normalize
 
 _RANK, _NEIGHBOURS, _RIDGE = 64, 10, 0.5
+_NEIGHBOURS_WEIGHT = 2.0
 _MOST_PHOTOS = 3000  # among which neighbours are sought
 
 
@@ -37,4 +38,4 @@ def descriptor_axes(features: torch.Tensor, sizes: Sequence[int]) -> torch.Tenso
     nearest = (units @ units.T).fill_diagonal_(-2).topk(max(min(_NEIGHBOURS, len(units) // 4), 1)).indices
     gram = reduced.T @ reduced + _RIDGE * torch.eye(reduced.shape[1])
     smoothing = torch.linalg.solve(gram, reduced.T @ reduced[nearest].mean(1))
-    return torch.cat([axes, axes @ smoothing], 1)
+    return torch.cat([axes, _NEIGHBOURS_WEIGHT * axes @ smoothing], 1)

@@ -17,7 +17,6 @@ _CLEARLY, _CLEARLY_FROM = 0.97, 100  # times the error, among so many photos
 # Priors of slopes, and their precision. Few captions cannot say which cue is better, but can say how sure both are.
 _MIXING, _MIXING_IF_DOUBTED, _MIXING_PRECISION = (0.8, 0.8), (0.0, 1.6), 10.0
 _SURENESS, _SURENESS_PRECISION = 1.5, 0.3
-_UNSAID = 0.5  # log odds by which a concept is likelier to be there than to be in a caption
 
 
 class Learner:
@@ -63,5 +62,4 @@ class Learner:
         slopes = torch.where(believed[:, None], torch.tensor(_MIXING), torch.tensor(_MIXING_IF_DOUBTED))
         mixed = joined(cues, rows, shares, slopes, _MIXING_PRECISION).standard(rows)
         sure = joined([mixed], rows, shares, torch.tensor(_SURENESS), _SURENESS_PRECISION)
-        lift = 0 if block.complete else _UNSAID * learnt
-        return before.scaled((~learnt).float()) + sure.scaled(learnt.float(), lift)
+        return before.scaled((~learnt).float()) + sure.scaled(learnt.float())

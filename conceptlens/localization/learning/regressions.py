@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from conceptlens.measures.detection import evidence_weights
 
 _RIDGES = (0.01, 0.1, 0.3, 1.0, 3.0, 10.0)  # times a row's squared length
-_FEW_ROWS, _RIDGE_OF_FEW = 100, 0.2  # so few cannot choose a ridge
+_FEW_ROWS, _RIDGE_OF_FEW = 100, 0.4  # so few cannot choose a ridge
 
 
 @dataclass

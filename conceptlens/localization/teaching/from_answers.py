@@ -1,6 +1,7 @@
 """Teaching names from which photos have them. Where nobody marked one, its detector shows the probes where to look."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
@@ -46,10 +47,14 @@ def _truth(said: WeakLabels, photos: int, concepts: int) -> torch.Tensor:
 
 
 def _placed(scorer: Scorer, names: list[str], dense: torch.Tensor, heat: torch.Tensor, truth: torch.Tensor) -> Lesson:
-    """Probes whose marks are the detectors' heat, in the photos that have a concept."""
-    task = ProbeTask(dense, heat.mT * (truth == 1)[:, None], ~truth.isnan(), None, 0.5, _RIDGE)
-    presence = presence_probes(task, unrelated_patches(scorer), torch.zeros(len(names), dtype=torch.bool), False)
-    return Lesson(names, task.fit(), torch.zeros(len(names), len(names)), presence.probes)
+    """Probes whose marks are the detectors' heat.
+
+    Those for presence fire in any photo of this kind, and so leave the answer to the detector but in unrelated ones.
+    """
+    where = ProbeTask(dense, heat.mT * (truth == 1)[:, None], ~truth.isnan(), None, 0.5, _RIDGE)
+    kind = replace(where, targets=heat.mT, known=torch.ones_like(where.known))
+    presence = presence_probes(kind, unrelated_patches(scorer), torch.zeros(len(names), dtype=torch.bool), check=False)
+    return Lesson(names, where.fit(), torch.zeros(len(names), len(names)), presence.probes)
 
 
 @torch.no_grad()
