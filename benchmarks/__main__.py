@@ -57,6 +57,7 @@ JOBS = {
     "cmnist_speed": "cmnist_speed",
     "classifier_scale": "classifier_scale",
     "classifier_scale_20000": "classifier_scale --concepts 20000 --photos 600",
+    "visual_scale": "visual_scale --data {data}/imagenet --work {work}",
     "scaling": "scaling",
     "shard_memory": "shard_memory",
     "vocabulary_memory": "vocabulary_memory",

@@ -1,4 +1,4 @@
-"""What fitting the classifier costs after encoding, on made-up encodings of SigLIP's shapes."""
+"""What fitting the classifier costs after encoding, on made-up encodings of SigLIP's and DINOv2's shapes."""
 
 import argparse
 import os
@@ -11,14 +11,16 @@ from torch.nn.functional import normalize
 
 from benchmarks.common import peak_bytes, save_result
 from conceptlens import load_chili
-from conceptlens.bottleneck.fitting import ClassifierOptions, fit_classifier
-from conceptlens.bottleneck.inputs import Mentions
+from conceptlens.bottleneck.choice import ClassifierOptions
+from conceptlens.bottleneck.fitting import fit_classifier
 from conceptlens.bottleneck.labels import LabelledData
 from conceptlens.data import Data, Sample
 from conceptlens.encoding import Encoder, Scorer
+from conceptlens.localization.learning.mentions import Mentions
 from modeling_common.backbone import ImageTrace
 from modeling_common.lexicon import BASIC_COLOURS
 from modeling_localizer.image_features import ImageFeatures
+from modeling_localizer.patch_grids import resized
 
 OWN = 8  # concepts that a class has
 
@@ -36,10 +38,22 @@ class MadeUp(Encoder):
 
     def views(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None) -> ImageFeatures:
         centres = self.centres[[int(sample.labels[0]) for sample in samples]]
-        embeddings = normalize(centres + 3 * torch.randn_like(centres), dim=-1)
+        seeded = (torch.Generator().manual_seed(int(sample.name)) for sample in samples)
+        noise = torch.stack([torch.randn(centres.shape[1], generator=generator) for generator in seeded])
+        embeddings = normalize(centres + 3 * noise, dim=-1)
         patches, rgb = self.patches + embeddings[:, None], self.rgb.expand(len(samples), -1, -1, -1)
         affinity = patches.new_zeros(len(samples), patches.shape[1], patches.shape[1])
         return ImageFeatures(ImageTrace(embeddings, embeddings[:, :0]), patches, patches, affinity, affinity[:, 0], rgb)
+
+
+class MadeUpPatches(Scorer):
+    """The patch encoder's features are a part of the backbone's."""
+
+    def with_dense(self, samples: Sequence[Sample], features: ImageFeatures | None = None) -> ImageFeatures:
+        features, key = features or self.encoder.views(samples), self.localizer.dense_key()
+        dense = resized(features.patches[..., : self.localizer.patch_encoder.width].mT, key[1]).mT
+        features.dense[key] = normalize(dense, dim=-1)
+        return features
 
 
 @torch.no_grad()
@@ -58,11 +72,12 @@ def main() -> None:
         shares.append({concepts[at]: 0.4 for at in own[label] if torch.rand(()) < 0.7})
     labelled = LabelledData(Data("made up", photos), sorted(map(str, range(args.classes))), multi_label=False)
     with tempfile.TemporaryDirectory() as os.environ["CONCEPTLENS_CACHE"]:
-        scorer = Scorer(load_chili())
+        scorer = MadeUpPatches(load_chili())
         scorer.encoder = encoder = MadeUp(scorer.model.backbone)
         encoder.prepare(args.classes)
         start = time.perf_counter()
-        scorer.detector_inputs(photos, concepts)
+        scorer.photo_features(photos)
+        scorer.evidence(photos, concepts)
         read = time.perf_counter()
         _, facts = fit_classifier(scorer, labelled, concepts, concepts, Mentions(photos, shares), ClassifierOptions())
     figures = {

@@ -42,7 +42,7 @@ def photo_figures(scorer: Scorer, data: Data) -> tuple[dict[str, float], np.ndar
 
 def bird_figures(folder: Path, work: Path, fast: ChiliModel) -> dict[str, Any]:
     """The ten captioned species of `benchmarks.reasons`."""
-    fitted = birds(folder.parent, work, fast, captioned=True)
+    fitted = birds(folder.parent, work, fast)
     test = read_data(folder).where(lambda sample: sample.captions).split("test")
     truth = [sample.labels[0] for sample in test]
     answers = {dtype: predict(test, work, dtype=dtype).label for dtype in DTYPES}

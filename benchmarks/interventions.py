@@ -11,10 +11,10 @@ import torch
 from benchmarks.common import PAPER_DTYPE, save_result
 from conceptlens.bottleneck.choice import ClassifierOptions
 from conceptlens.bottleneck.fitting import fit_classifier
-from conceptlens.localization.learning.mentions import Mentions
 from conceptlens.bottleneck.labels import LabelledData, labelled_data
 from conceptlens.data import Data, read_data
 from conceptlens.encoding import Scorer
+from conceptlens.localization.learning.mentions import Mentions
 from conceptlens.localization.loading import load_chili
 from conceptlens.workflows.building import build_dataset
 from modeling_chili import ChiliClassifier

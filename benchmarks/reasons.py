@@ -15,12 +15,12 @@ from benchmarks.chili_common import rounded, thinned
 from benchmarks.common import built_cmnist, cached, save_result, work_folder
 from benchmarks.interventions import colour_task
 from benchmarks.interventions import figures as intervention_figures
+from benchmarks.judging import pairwise_auc
+from benchmarks.specialist import broken_answers
 from benchmarks.teaching import CLICKED, UNMARKED, drawn_by_lot
 from conceptlens import fit, load_chili, read_data, teach
 from conceptlens.bottleneck.fitting import stated_reasons
 from conceptlens.bottleneck.scoring import classified
-from benchmarks.judging import pairwise_auc
-from benchmarks.specialist import broken_answers
 from conceptlens.data import Data
 from conceptlens.encoding import Scorer
 from conceptlens.evaluation.annotations import held_out
@@ -99,7 +99,9 @@ def birds(folder: Path, work: Path, backbone: ChiliModel, parts: str = "") -> di
     return {
         **figures,
         "reasons": _truth(model, test),
-        "corrections": broken_answers(model, test, scores, lambda s, name: name in words and name not in (s.concepts or ())),
+        "corrections": broken_answers(
+            model, test, scores, lambda s, name: name in words and name not in (s.concepts or ())
+        ),
         "detectors": len(learnt),
         "detector_auc": pairwise_auc(truth, values, np.zeros(len(test))),
         "detector_auc_within_species": pairwise_auc(truth, values, species),

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,9 @@ def labels_alone(source: Path) -> Data:
 def blanking(model: ChiliClassifier, test: Data, stated: list[list[int]]) -> Figures:
     """The mean fall of a first reason's probability when its mask is blanked, and when that mask is moved elsewhere."""
     falls = []
-    for sample, columns in [pair for pair in zip(test, stated, strict=True) if pair[1]][:: max(len(test) // BLANKED, 1)]:
+    for sample, columns in [pair for pair in zip(test, stated, strict=True) if pair[1]][
+        :: max(len(test) // BLANKED, 1)
+    ]:
         image = sample.open()
         [(_, mask)] = model.heatmaps(image, model.localizer.encode_image(image), columns[:1])
         own = maximum_filter(mask, [2 * side // _PATCHES + 1 for side in mask.shape])
@@ -90,7 +93,12 @@ def _on_the_defect(model: ChiliClassifier, test: Data, stated: list[list[int]], 
             hits[is_right] += [bool(near.flat[heat.argmax()]) for heat, _ in model.heatmaps(image, features, columns)]
             areas.append(near.mean())
     every = hits[True] + hits[False]
-    return {"all": np.mean(every), "in_right_answers": np.mean(hits[True]), "judged": len(every), "chance": np.mean(areas)}
+    return {
+        "all": np.mean(every),
+        "in_right_answers": np.mean(hits[True]),
+        "judged": len(every),
+        "chance": np.mean(areas),
+    }
 
 
 def from_labels(source: Path, work: Path, backbone: ChiliModel, masks: Path | None = None, **options: Any) -> Figures:
@@ -108,7 +116,9 @@ def _detector_figures(truth: pd.DataFrame, test: Data, scores: np.ndarray) -> Fi
     return {name: pairwise_auc(known, scores, groups) for name, groups in aucs.items()}
 
 
-def broken_answers(model: ChiliClassifier, test: Data, scores: torch.Tensor, is_untrue: Callable[[Sample, str], bool]) -> Figures:
+def broken_answers(
+    model: ChiliClassifier, test: Data, scores: torch.Tensor, is_untrue: Callable[[Sample, str], bool]
+) -> Figures:
     """How often a right answer turns wrong when one of its untrue reasons is marked absent."""
     broken = []
     for sample, row, columns in zip(test, scores, stated_reasons(model, scores), strict=True):
@@ -137,18 +147,25 @@ def _from_answers(data: Data, truth: pd.DataFrame, answers: Path, work: Path, ba
     return figures | {
         **_detector_figures(truth, test, scores[:, [model.config.concepts.index(name) for name in words]].numpy()),
         "true_reasons": float(np.mean(judged)) if judged else None,
-        "corrections": broken_answers(model, test, scores, lambda s, name: name in words and not truth.loc[s.name, name]),
+        "corrections": broken_answers(
+            model, test, scores, lambda s, name: name in words and not truth.loc[s.name, name]
+        ),
         "blanking": blanking(model, test, [[at for at in columns if at < len(words)] for columns in stated]),
     }
 
 
 def cells(folder: Path, work: Path, backbone: ChiliModel) -> Figures:
-    data, truth = read_data(folder / "blood_cells/photos.csv"), pd.read_csv(folder / "blood_cells_truth.csv", index_col=0)
+    data, truth = (
+        read_data(folder / "blood_cells/photos.csv"),
+        pd.read_csv(folder / "blood_cells_truth.csv", index_col=0),
+    )
     words, figures, test = list(truth.columns), {}, data.split("test")
     fitted = partial(_from_answers, data, truth, backbone=backbone)
     figures["words alone"] = _classifier_figures(fit(data, work / "0", backbone=backbone, concepts=words), test)[0]
     for count in COUNTS:
-        table = review(data, work / f"review-{count}", concepts=words, count=count, model=backbone).folder / "answers.csv"
+        table = (
+            review(data, work / f"review-{count}", concepts=words, count=count, model=backbone).folder / "answers.csv"
+        )
         figures[str(count)] = fitted(_answered(table, truth), work / str(count))
     table = work / f"review-{USUAL}" / "answers.csv"
     figures["a tenth wrong"] = fitted(_answered(table, truth, WRONG_SHARE), work / "wrong")
@@ -183,25 +200,27 @@ def _boxed(samples: Sequence[Sample], masks: Path) -> list[Sample]:
 
 
 def boxes(folder: Path, work: Path, backbone: ChiliModel) -> Figures:
-    """Each defect taught from boxes in photos that have it: alone, and among the unmarked photos of other classes."""
-    data, masks = read_data(folder / "tiles/photos.csv"), folder / "tiles_masks"
+    """Defects taught from boxes in photos that have them: one at a time, all at once, and with unmarked sound tiles."""
+    data = read_data(folder / "tiles/photos.csv")
     train, test, figures = data.split("train"), data.split("test"), {}
-    boxed = _boxed(train, masks)
-    for case in ("positives alone", "with unmarked photos"):
-        counts = np.zeros((2, 2), int)  # by whether the photo has it, and whether it is called present
-        for name in sorted({sample.labels[0] for sample in boxed}):
-            samples = thinned(Data(name, [sample for sample in boxed if name in sample.labels]), BOXED).samples
-            samples += [sample for sample in train if name not in sample.labels and case != "positives alone"]
-            said = Scorer(teach(Data(name, samples), model=backbone)).evidence(test, [name])[:, 0, 0].float().exp() >= 0.5
-            np.add.at(counts, ([int(name in sample.labels) for sample in test], said.int().numpy()), 1)
-        figures[case] = {"found": counts[1, 1] / counts[1].sum(), "false_alarms": counts[0, 1] / counts[0].sum()}
+    boxed = _boxed(train, folder / "tiles_masks")
+    names = sorted({sample.labels[0] for sample in boxed})
+    each = [thinned(Data(name, [sample for sample in boxed if name in sample.labels]), BOXED).samples for name in names]
+    every, sound = list(chain(*each)), [sample for sample in train if sample.labels[0] not in names]
+    for case, tables in {"one at a time": each, "all at once": [every], "with sound tiles": [every + sound]}.items():
+        scorers = [Scorer(teach(Data(case, samples), model=backbone)) for samples in tables]
+        said = torch.cat([one.evidence(test, one.localizer.taught)[..., 0].float().exp() >= 0.5 for one in scorers], 1)
+        truth = torch.tensor([[name in sample.labels for name in names] for sample in test])
+        figures[case] = {"found": said[truth].float().mean().item(), "false_alarms": said[~truth].float().mean().item()}
     return figures
 
 
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="holds the cells, tiles, cub and aerial")
+    parser.add_argument(
+        "--data", type=Path, default=Path("../shared/data"), help="holds the cells, tiles, cub and aerial"
+    )
     parser.add_argument("--backbone", default=DEFAULT_BACKBONE)
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for fitted models and steps")
     parser.add_argument("--only", nargs="+", help="run these cases alone")

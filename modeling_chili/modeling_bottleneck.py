@@ -299,7 +299,10 @@ class ChiliClassifier(LocalizingModel):
                 yield self.detectors(evidence, photo_features(features, dense)), parts.object_map
         if config.visual_concepts:
             matches = self._matches(features)
-            yield self.patterns(matches), as_squares(resized(match_heat(matches, self.patterns.thresholds), features.grid))
+            yield (
+                self.patterns(matches),
+                as_squares(resized(match_heat(matches, self.patterns.thresholds), features.grid)),
+            )
 
     def _matches(self, features: ImageFeatures) -> torch.Tensor:
         return self.patterns.matches(self.patterns.embed(features, self.localizer.dense_features(features)))

@@ -10,6 +10,7 @@ from conceptlens.bottleneck.contradictions import contradictions
 from conceptlens.bottleneck.ood import fit_ood_detector
 from conceptlens.localization.loading import patch_encoder_pin
 from modeling_chili import ChiliClassifier
+from modeling_localizer.footing import LEARNT, footings
 
 Parts = tuple[dict[str, Any], dict[str, torch.Tensor]]  # settings and tensors
 
@@ -19,10 +20,13 @@ def _word_parts(fitter: Fitter, fit: Fit) -> Parts:
     parsed = scorer.parsed(words).anchored(fitter.options.places, scorer.embed)
     stored, said = parsed.stored(), fitter.mentions.where(test=False).among(fitter.read.photos, words)
     unplaced = [name for name, is_taught in zip(words, parsed.needs_pixels, strict=True) if not is_taught]
+    grounds = zip(words, footings(parsed, scorer.model.config), strict=True)
+    taught = {name: ground["held_out_accuracy"] for name, ground in grounds if ground["footing"] == LEARNT}
     settings = {
         "parsed_concepts": stored,
         "contradictions": contradictions(parsed, said, fit.head.chosen.head.weight),
         "drawn_by_detector": [name for name in unplaced if inputs.unusual and name in inputs.held_out],
+        "held_out": taught | {name: inputs.held_out[name] for name in words if name in inputs.held_out},
     }
     return settings, {"text_embeddings": parsed.stacked(stored["texts"])} if stored["texts"] else {}
 
@@ -31,7 +35,7 @@ def _detector_parts(fitter: Fitter, fit: Fit) -> Parts:
     """By which the classifier finds its concepts on its own. It reads the patch encoder only if a score needs that."""
     localizer, inputs, words, pool = fitter.scorer.localizer, fit.inputs, fit.recipe.words, fit.pool
     assert inputs.detectors is not None
-    settings, tensors = _word_parts(fitter, fit) if words else ({}, {})
+    settings, tensors = _word_parts(fitter, fit) if words else ({"held_out": {}}, {})
     places = {name: at for at, name in enumerate(inputs.scores.concepts)}
     columns, of_backbone = [places[name] for name in words], sum(fitter.read.learner.sizes[:2])
     tensors |= {f"detectors.{name}": tensor[columns] for name, tensor in inputs.detectors.state_dict().items()}
@@ -39,7 +43,6 @@ def _detector_parts(fitter: Fitter, fit: Fit) -> Parts:
     drawn = {name for name, reads_patches in zip(words, of_patches, strict=True) if reads_patches}
     settings["drawn_by_detector"] = [name for name in settings.get("drawn_by_detector", ()) if name in drawn]
     settings["refinement"] = asdict(replace(localizer.config.fitted, neutral=localizer.neutral.tolist()))
-    settings["held_out"] = {name: inputs.held_out[name] for name in words if name in inputs.held_out}
     if pool or drawn:
         settings |= {"patch_width": localizer.patch_encoder.width, "guide": patch_encoder_pin(localizer)}
     else:

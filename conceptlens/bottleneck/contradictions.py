@@ -1,12 +1,13 @@
 """Which concepts cannot both be reasons for one answer, as "tiny beak" and "large beak" cannot."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import combinations
 
 import torch
 
-from conceptlens.localization.learning.detectors import sibling_groups
+from conceptlens.celf.labelling.things import thing_and_description
+from conceptlens.english import lemma
 from conceptlens.localization.learning.weak_labels import WeakLabels
 from modeling_common.lexicon import COLOURS
 from modeling_localizer.concept_parser import ParsedConcepts
@@ -14,9 +15,15 @@ from modeling_localizer.concept_parser import ParsedConcepts
 _TOGETHER = 0.25  # of the photos that have the rarer of two concepts
 
 
-def _aspects(name: str) -> set[bool]:
-    """Whether it says a colour, and whether anything else. The last word is the thing."""
-    return {word in COLOURS for word in name.casefold().split()[:-1] if word != "and"} or {False}
+def _described(concepts: ParsedConcepts, things: Mapping[int, str]) -> dict[str, dict[int, set[bool]]]:
+    """For each thing the concepts that describe it, each with whether it says a colour, and whether anything else."""
+    groups = defaultdict[str, dict[int, set[bool]]](dict)
+    for column, (name, parse) in enumerate(zip(concepts.names, concepts.parses, strict=True)):
+        thing, _ = thing_and_description(name.casefold())
+        words = set(name.casefold().split()) - {*(thing or "").split(), "and"}
+        if thing and words and not parse.negated:
+            groups[lemma(things.get(column, thing))][column] = {word in COLOURS for word in words}
+    return groups
 
 
 def _seen_together(said: WeakLabels, count: int, pairs: list[tuple[int, int]]) -> set[tuple[int, int]]:
@@ -40,9 +47,13 @@ def _denials(concepts: ParsedConcepts) -> Iterator[tuple[int, int]]:
 
 def contradictions(concepts: ParsedConcepts, said: WeakLabels, weights: torch.Tensor) -> list[list[int]]:
     """Pairs that describe one thing in the same respect, or of which one denies the other, and that a class uses."""
-    used, aspects = weights[:, : len(concepts.names)] > 0, list(map(_aspects, concepts.names))
-    shared = (used.T.float() @ used.float() > 0).tolist()
-    groups = sibling_groups(concepts.parses, said.things)
-    rivals = [(a, b) for group in groups for a, b in combinations(group, 2) if shared[a][b] and aspects[a] & aspects[b]]
-    pairs = set(rivals) - _seen_together(said, len(aspects), rivals)
-    return sorted(map(list, pairs | {(a, b) for a, b in _denials(concepts) if shared[a][b]}))
+    used = (weights[:, : len(concepts.names)] > 0).float()
+    pairs = {*_denials(concepts)}
+    rivals = [
+        (first, second)
+        for group in _described(concepts, said.things or {}).values()
+        for first, second in combinations([column for column in group if used[:, column].any()], 2)
+        if group[first] & group[second]
+    ]
+    pairs |= set(rivals) - _seen_together(said, len(concepts.names), rivals)
+    return sorted([first, second] for first, second in pairs if used[:, first] @ used[:, second])

@@ -99,7 +99,12 @@ def _corrected(features: torch.Tensor, weak_labels: WeakLabels, levels: torch.Te
 
 
 def _augmented(
-    task: Task, corrected: torch.Tensor | None, absent: torch.Tensor | None, seed: int, rows: torch.Tensor
+    task: Task,
+    usable: torch.Tensor,
+    corrected: torch.Tensor | None,
+    absent: torch.Tensor | None,
+    seed: int,
+    rows: torch.Tensor,
 ) -> Task:
     """The rows as a person may leave them, so that the head learns to use a correction and to bear a lost reason.
 
@@ -107,17 +112,23 @@ def _augmented(
     """
     generator, chosen = torch.Generator().manual_seed(seed), rows.nonzero()[:, 0]
 
-    def some(shape: torch.Size, most: float) -> torch.Tensor:
-        return torch.rand(shape, generator=generator) < most * torch.rand(shape[0], 1, generator=generator)
+    def some(count: int, most: float) -> torch.Tensor:
+        """Drawn for the `usable` concepts alone, so that a barred one changes nothing."""
+        cells, shares = (
+            torch.zeros(count, len(usable), dtype=torch.bool),
+            most * torch.rand(count, 1, generator=generator),
+        )
+        cells[:, usable] = torch.rand(count, int(usable.sum()), generator=generator) < shares
+        return cells
 
     copies = 1 if absent is None else max(_AMPLE_ROWS // len(chosen), 1)
     chosen = chosen.repeat(copies if corrected is None else max(copies, 2))
     result = task.pick(chosen)
     if corrected is not None:
         half = result.features[len(chosen) // 2 :]
-        half.copy_(torch.where(some(half.shape, 1), corrected[chosen[len(chosen) // 2 :]], half))
+        half.copy_(torch.where(some(len(half), 1), corrected[chosen[len(chosen) // 2 :]], half))
     if absent is not None:
-        torch.where(some(result.features.shape, _DROPOUT), absent, result.features, out=result.features)
+        torch.where(some(len(chosen), _DROPOUT), absent, result.features, out=result.features)
     return result
 
 
@@ -183,7 +194,7 @@ def fit_head(training: Training, inputs: Inputs, recipe: Recipe, mentions: Menti
     corrected = None
     if mentions.annotated or mentions.answers:
         corrected = _corrected(task.features, mentions.among(training.samples, recipe.words), standard_levels)
-    augment = partial(_augmented, task, corrected, standard_levels[0] if is_additive else None, training.seed)
+    augment = partial(_augmented, task, usable, corrected, standard_levels[0] if is_additive else None, training.seed)
     chosen = choose_head(task, training.folds, candidates, augment)
     chosen.head.weight *= usable
     if inputs.detectors:  # their weights are per unit of probability, whatever the head

@@ -170,15 +170,8 @@ def test_explain_and_fit_need_no_concepts(farm, model, tmp_path):
     assert set(result.scores.concept) == set(result.concepts)
     with patch.object(Scorer, "embed", autospec=True, side_effect=Scorer.embed) as embed:
         fitted = conceptlens.fit(farm[0], tmp_path, backbone=model)
-    assert max(len(call.args[1]) for call in embed.call_args_list) < 1000  # the model holds the built-in words
-    assert all(map(words.kind_of, fitted.classifier.config.concepts))
-
-
-@pytest.mark.parametrize("everyday_from", [-99, 99])
-def test_fit_says_what_to_do_where_the_backbone_has_no_words(farm, model, tmp_path, monkeypatch, caplog, everyday_from):
-    monkeypatch.setattr(index, "unusualness", lambda features: (features.everydayness < everyday_from).float())
-    conceptlens.fit(farm[0], tmp_path, backbone=model)
-    assert ("a `concepts` column" in caplog.text) == (everyday_from > 0)
+    assert max((len(call.args[1]) for call in embed.call_args_list), default=0) < 1000  # it holds the built-in words
+    assert fitted.classifier.config.visual_concepts and not fitted.classifier.config.words
 
 
 def test_explain_counts_concepts_by_the_label_that_is_named(farm, siglip, tmp_path):

@@ -116,7 +116,10 @@ def test_a_class_relies_on_its_mean_contributions(fitted, birds):
 def test_predict_writes_labels_and_reasons(fitted, birds, tmp_path):
     assert main(["predict", str(birds), "--model", str(fitted.folder), "--out", str(tmp_path / "answers.csv")]) == 0
     table = pd.read_csv(tmp_path / "answers.csv")
-    assert list(table.columns) == ["image", "label", "score", "concepts", "contributions", "unfamiliar", "true_label"]
+    assert list(table.columns) == [
+        *("image", "label", "score", "concepts", "contributions", "unfamiliar", "true_label"),
+        *("footings", "held_out_accuracies"),
+    ]
     assert (table.true_label == table.image.str.split("/").str[0]).all()
     assert (table.label == table.true_label).mean() > 0.9
     assert (table.concepts.str.count(";") == table.contributions.astype(str).str.count(";")).all()

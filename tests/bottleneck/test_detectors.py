@@ -9,12 +9,12 @@ from sklearn.metrics import roc_auc_score
 
 from conceptlens.bottleneck.concepts import bare_parts, unreadable
 from conceptlens.bottleneck.ood import fit_ood_detector
-from conceptlens.localization.learning.detectors import fit_detectors, sibling_groups
-from conceptlens.localization.learning.learner import Learner
-from conceptlens.localization.learning.weak_labels import WeakLabels
 from conceptlens.celf.lists import listed_vocabulary
 from conceptlens.celf.vagueness import is_vague
 from conceptlens.celf.vocabulary import mention_counts
+from conceptlens.localization.learning.detectors import fit_detectors, sibling_groups
+from conceptlens.localization.learning.learner import Learner
+from conceptlens.localization.learning.weak_labels import WeakLabels
 from conceptlens.measures.reasons import reason_figures
 from modeling_localizer.concept_grammar import parse_concept
 from modeling_localizer.concept_parser import ParsedConcepts
@@ -53,7 +53,9 @@ def test_a_detector_learns_what_is_there_and_cannot_memorise_what_is_not():
 def test_features_beyond_the_embedding_serve_only_concepts_that_gain_from_them():
     features = draws(400, 220)
     targets = (features[:, [0, 100]] > 0).float()
-    directions = Learner(features, torch.ones(400, dtype=torch.bool), [20, 200]).regress(torch.arange(400), targets).directions
+    directions = (
+        Learner(features, torch.ones(400, dtype=torch.bool), [20, 200]).regress(torch.arange(400), targets).directions
+    )
     assert directions.abs().argmax(1).tolist() == [0, 100]
     assert not directions[0, 20:].any()
 

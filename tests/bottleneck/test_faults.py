@@ -22,7 +22,7 @@ def test_a_kill_or_a_full_disk_leaves_a_whole_model_and_the_rerun_gives_the_same
     for number, fault in enumerate([*faults, {"full_from": step(steps, "config.json")}, {"file_limit": 3000}]):
         job, out = refit(str(number))
         assert run(job, out, **fault).status == (KILLED if "kill_at" in fault else 1)
-        assert ChiliClassifier.from_pretrained(out / "classifier").config.concepts in (CONCEPTS, CONCEPTS[:4]), fault
+        assert ChiliClassifier.from_pretrained(out / "classifier").config.words in (CONCEPTS, CONCEPTS[:4]), fault
         assert (out / "report.html").read_bytes() == (fitted.folder / "report.html").read_bytes()
         assert run(job).status == 0
         assert contents(out) == contents(unbroken)

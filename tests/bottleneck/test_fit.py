@@ -58,13 +58,16 @@ def test_each_photo_passes_once_whatever_is_refitted(birds, backbone, scores, tm
         assert "Expected time" in caplog.text
         conceptlens.fit(birds, tmp_path, concepts=CONCEPTS, **options)
         assert caplog.text.count("unchanged, so kept") == 1
+    # Beside the photos, blanking encodes each visual concept's region and another one.
+    assert sum(passed) == 60 if scores == "object" else 60 < sum(passed) <= 60 + 3 * 3 * 6
+    passed.clear()
     dropped = conceptlens.fit(birds, tmp_path, concepts=CONCEPTS, drop="water,tail", **options).classifier
-    assert dropped.config.concepts == CONCEPTS[:6]
-    torch.testing.assert_close(dropped.score_mean, first.score_mean[:6])
+    assert dropped.config.words == CONCEPTS[:6]
+    torch.testing.assert_close(dropped.score_mean[:6], first.score_mean[:6])
     other = conceptlens.fit(birds, tmp_path, concepts="wing,a jay,red", **{**options, "scores": "plain"})
     assert other.metrics["classifier"]["class_names_left_out"] == ["a jay"]
     assert other.classifier.config.concepts == ["wing", "red"]
-    assert sum(passed) == 60
+    assert not passed
 
 
 def test_test_labels_do_not_shape_the_model(birds, siglip, tmp_path):
@@ -150,7 +153,7 @@ def test_a_failed_run_leaves_the_model_and_a_users_card_stays(fitted, birds, bac
         with pytest.raises(OSError, match="disk full"):
             conceptlens.fit(birds, out, concepts="red,blue", backbone=backbone)
     assert {path: path.read_bytes() for path in out.rglob("*") if path.is_file()} == before
-    assert conceptlens.fit(birds, out, concepts="red,blue", backbone=backbone).classifier.config.concepts == [
+    assert conceptlens.fit(birds, out, concepts="red,blue", backbone=backbone).classifier.config.words == [
         "red",
         "blue",
     ]

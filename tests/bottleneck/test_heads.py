@@ -9,11 +9,11 @@ from sklearn.linear_model import LogisticRegression
 from conceptlens.bottleneck import heads
 from conceptlens.bottleneck.additive import Additive
 from conceptlens.bottleneck.concepts import concept_checks, naming_a_class
-from conceptlens.localization.learning.weak_labels import WeakLabels
 from conceptlens.bottleneck.heads import Task
 from conceptlens.bottleneck.selection import select_concepts
 from conceptlens.bottleneck.validation import choose_head, signed_heads, validation_folds
 from conceptlens.data import Sample
+from conceptlens.localization.learning.weak_labels import WeakLabels
 from conceptlens.measures.classification import classification_figures
 
 

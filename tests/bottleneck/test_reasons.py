@@ -186,11 +186,12 @@ print(json.dumps([reason["concept"], reason["probability"], float(reason["heatma
     ]
 
 
-def test_without_the_patch_encoder_reasons_get_refined_maps(fitted, monkeypatch, tmp_path, caplog):
+def test_a_classifier_that_learnt_nothing_on_the_patch_encoder_does_without_it(
+    birds, siglip, monkeypatch, tmp_path, caplog
+):
+    conceptlens.fit(birds, tmp_path, concepts=UNSAID, backbone=siglip, dense=True, keep_weak=True)
     monkeypatch.setenv("CONCEPTLENS_GUIDE", str(tmp_path))
-    pipe = ConceptClassificationPipeline(
-        model=ChiliClassifier.from_pretrained(fitted.folder / "classifier"), device="cpu"
-    )
+    pipe = ConceptClassificationPipeline(model=ChiliClassifier.from_pretrained(tmp_path / "classifier"), device="cpu")
     assert pipe(NEW)["concepts"][0]["heatmap"].shape == (48, 64)
     assert "refined ones" in caplog.text
 

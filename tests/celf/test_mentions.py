@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from conceptlens import Vocabulary, build_vocabulary
-from conceptlens.localization.learning.detectors import sibling_groups
-from conceptlens.localization.learning.regressions import Linear, joined
 from conceptlens.celf.training.alignment_stage import fit_logistic
 from conceptlens.celf.training.examples import examples_of
 from conceptlens.celf.vocabulary import mention_counts
 from conceptlens.data import Data, Sample
 from conceptlens.data.splits import assign_splits
+from conceptlens.localization.learning.detectors import sibling_groups
+from conceptlens.localization.learning.regressions import Linear, joined
 from modeling_localizer.concept_grammar import parse_concept
 
 pretrained = pytest.mark.pretrained
@@ -139,7 +139,7 @@ def test_a_denial_teaches_the_retriever_more_than_silence():
 def test_and_the_classifiers_detectors():
     def chance(said):
         cue = Linear(torch.ones(1), torch.zeros(1, 1), torch.zeros(1), LOOKS[:, None])
-        return float(joined([cue], torch.arange(100), said[:, None], (1.0, 1.0)).values[0].sigmoid())
+        return float(joined([cue], torch.arange(100), said[:, None], torch.tensor(1.0), 1.0).values[0].sigmoid())
 
     assert chance(SAID) > chance(SAID.clamp(min=0)) + 0.1
 

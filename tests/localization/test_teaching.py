@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -203,3 +204,35 @@ def test_what_is_said_of_a_taught_part_is_not_present_just_because_the_part_is(c
     [untaught] = ConceptLocalizationPipeline(base)(bird(9)[0], "airplane wing", heatmaps=False)
     assert other["probability"] == pytest.approx(untaught["probability"], abs=1e-5)
     assert pipe(bird(9, ["beak"])[0], "broken wing", heatmaps=False)[0]["verdict"] == "absent"
+
+
+def flawed(seed, flaw):
+    """Every plate has dull blots, which look somewhat like the bright one that is a flaw."""
+    chance = np.random.default_rng(seed)
+    image = Image.fromarray(chance.integers(110, 140, (*SIZE[::-1], 3), dtype=np.uint8))
+    for left, colour in [(110, (200, 120, 90)), *[(10, (255, 60, 0))] * flaw]:
+        x, y = left + int(chance.integers(55)), int(chance.integers(90))
+        image.paste(colour, (x, y, x + 24, y + 24))
+    return {"image": image} | (
+        {"concept": "flaw", "xmin": x, "ymin": y, "xmax": x + 24, "ymax": y + 24} if flaw else {}
+    )
+
+
+@pytest.mark.parametrize("unmarked", [0, 8])
+def test_what_was_left_unmarked_raises_no_alarm_and_is_reported(siglip, unmarked):
+    model = conceptlens.teach([flawed(seed, seed < 6) for seed in range(6 + unmarked)], model=siglip)
+    found = ConceptLocalizationPipeline(model)(
+        [flawed(90 + n, n % 2)["image"] for n in range(10)], "flaw", heatmaps=False
+    )
+    assert [each["present"] for [each] in found] == [False, True] * 5
+    alarms = r"false alarms (in \d of 8 without it, and )?away from its marks in \d of 6"
+    assert bool(re.search(alarms, model.config.results["flaw"])[1]) == bool(unmarked)
+
+
+def test_a_part_that_nobody_clicked_is_not_taken_to_be_absent(clicks, siglip):
+    for seed in range(4, 12):
+        bird(seed)[0].save(clicks.with_name(f"{seed}.png"))
+    clicks.write_text(clicks.read_text() + "".join(f"\n{seed}.png,,," for seed in range(4, 12)))
+    model = conceptlens.teach(clicks, model=siglip)
+    assert model.config.results == dict.fromkeys(PAINT, "found in 4 of 4 held-out photos")
+    assert_places_the_parts(model)

@@ -73,7 +73,7 @@ def test_a_refit_keeps_the_users_files_and_drops_its_own(shapes, siglip, tmp_pat
     (model / "plots").mkdir()
     for name in ("notes.txt", "plots/a.png", ".gitattributes"):
         (model / name).write_text("mine")
-    assert len(conceptlens.fit(shapes, tmp_path, concepts=CONCEPTS[:3], **options).classifier.config.concepts) == 3
+    assert len(conceptlens.fit(shapes, tmp_path, concepts=CONCEPTS[:3], **options).classifier.config.words) == 3
     assert {name for name, content in contents(model).items() if content == b"mine"} == {
         "notes.txt",
         "plots/a.png",

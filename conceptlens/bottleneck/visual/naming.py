@@ -45,7 +45,9 @@ class _Namer:
     def _in_crops(self, samples: list[Sample], spots: list[Spot]) -> torch.Tensor:
         """Seen alone, a crop cannot borrow a word from the rest of its photo."""
         preparation = self.scorer.encoder.preparation
-        crops = (crop_at(each.open(), spot, preparation, preparation.size) for each, spot in zip(samples, spots, strict=True))
+        crops = (
+            crop_at(each.open(), spot, preparation, preparation.size) for each, spot in zip(samples, spots, strict=True)
+        )
         features = self.scorer.localizer.encode_images(torch.stack(list(map(preparation.pixels, crops))))
         margin = int(features.grid * (1 - _CENTRE) / 2 + 0.5)
         centre = slice(margin, features.grid - margin)

@@ -12,9 +12,8 @@ from tqdm.auto import tqdm
 from conceptlens.bottleneck.heads import Task
 from conceptlens.bottleneck.labels import LabelledData
 from conceptlens.bottleneck.training import Training
-from conceptlens.bottleneck.visual.blanking import TRIED_PHOTOS, rest_on_their_place
 from conceptlens.bottleneck.validation import validation_folds
-from conceptlens.bottleneck.visual.copies import near_copies
+from conceptlens.bottleneck.visual.blanking import TRIED_PHOTOS, rest_on_their_place
 from conceptlens.bottleneck.visual.crops import Spot
 from conceptlens.bottleneck.visual.naming import checked_words
 from conceptlens.bottleneck.visual.space import Patches, embedded_batches, fit_space, read_patches
@@ -22,11 +21,12 @@ from conceptlens.bottleneck.visual.starts import choose_starts
 from conceptlens.bottleneck.visual.tuning import Tuned, Tuning
 from conceptlens.encoding import Scorer
 from conceptlens.localization.discovery import spread
+from conceptlens.localization.learning.copies import near_copies
 from conceptlens.measures.detection import balanced_accuracy
 from conceptlens.messages import InputError, logger
 from conceptlens.storage.keys import digest
 from conceptlens.storage.sealed import seal, unseal
-from modeling_localizer.patch_patterns import PatchPatterns, match_heat
+from modeling_localizer.patch_patterns import RANK, PatchPatterns, match_heat
 from modeling_localizer.presence import PRESENT_FROM
 
 PER_CLASS, EXAMPLES = 5, 6
@@ -88,7 +88,8 @@ class Material:
         self.samples = [labelled.data[row] for row in self.rows.tolist()]
         self.task = Task(training.targets, training.targets, training.multi_label, training.unknown).pick(chosen)
         self.patches = read_patches(scorer, space, self.samples)
-        self.groups = near_copies(self.patches, self.task.targets, [s.group or s.content_hash() for s in self.samples])
+        groups = [sample.group or sample.content_hash() for sample in self.samples]
+        self.groups = near_copies(self.patches.embedded[..., :RANK], self.task.targets, groups)
         self.folds = [fold[chosen] for fold in training.folds]
         with suppress(InputError):  # too few photos are distinct
             is_validation = [sample.split == "validation" for sample in self.samples]
@@ -136,7 +137,9 @@ def _distinct(patches: Patches, rows: list[int], tuned: Tuned, columns: list[int
 
 def _passing(material: Material, tuned: Tuned, owners: torch.Tensor, found: torch.Tensor) -> tuple[list[int], int]:
     """The patterns that are distinct and rest on their place, and how many failed the latter."""
-    patterns = patterns_of(material.space.state_dict() | {"directions": tuned.directions, "thresholds": tuned.thresholds})
+    patterns = patterns_of(
+        material.space.state_dict() | {"directions": tuned.directions, "thresholds": tuned.thresholds}
+    )
     patterns, distinct, passed = patterns.to(material.scorer.model.device), [], []
     for owner in tqdm(owners.unique().tolist(), "Blanking visual concepts", unit="class", delay=2, disable=None):
         columns = (owners == owner).nonzero()[:, 0].tolist()

@@ -40,7 +40,9 @@ def _in_other_groups(matches: torch.Tensor, groups: torch.Tensor, sources: torch
     return (matches * normalize(weights + 1e-9, 1, 0)).sum(0)
 
 
-def choose_starts(patches: Patches, task: Task, groups: torch.Tensor, usable: torch.Tensor, count: int, seed: int) -> Iterator[Start]:
+def choose_starts(
+    patches: Patches, task: Task, groups: torch.Tensor, usable: torch.Tensor, count: int, seed: int
+) -> Iterator[Start]:
     """`count` for each class. They come from the `usable` photos, unless the class has none there."""
     generator, classes = torch.Generator().manual_seed(seed), task.targets.shape[1]
     thrift, lacking = 1 + (classes > _MANY_CLASSES), (task.known() - task.targets) > 0

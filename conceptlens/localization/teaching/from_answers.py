@@ -1,9 +1,9 @@
 """Teaching names from which photos have them. Where nobody marked one, its detector shows the probes where to look."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
+from torch.nn.functional import normalize
 
 from conceptlens.data import Sample
 from conceptlens.encoding import Scorer
@@ -17,12 +17,12 @@ from conceptlens.localization.teaching.from_marks import unrelated_patches
 from conceptlens.localization.teaching.lessons import Lesson, Unseen, add_lesson, detectors_of
 from conceptlens.localization.teaching.probes import ProbeTask
 from conceptlens.localization.teaching.support_set import MOST_PHOTOS
-from conceptlens.localization.teaching.whether import presence_probes
 from conceptlens.measures.detection import balanced_accuracy
 from modeling_localizer.detectors import detector_heat
 from modeling_localizer.few_shot_probes import LEEWAY, probe_logits
 
 _RIDGE = 100.0
+_KIND_LOGIT, _KIND_SPAN, _LEAST_GAP = 6.0, 12.0, 0.1  # in the least typical photo; down to an unrelated one; in cosine
 
 
 def _marked_before(scorer: Scorer, names: Sequence[str]) -> dict[int, int]:
@@ -46,15 +46,19 @@ def _truth(said: WeakLabels, photos: int, concepts: int) -> torch.Tensor:
     return truth
 
 
-def _placed(scorer: Scorer, names: list[str], dense: torch.Tensor, heat: torch.Tensor, truth: torch.Tensor) -> Lesson:
-    """Probes whose marks are the detectors' heat.
+def _kind_probe(dense: torch.Tensor, unrelated: torch.Tensor) -> torch.Tensor:
+    """It fires in any photo like these, which leaves the answer to the detector, and in no unrelated one."""
+    direction = normalize(dense.mean((0, 1)) - unrelated.mean((0, 1)), dim=0)
+    high, low = (dense @ direction).amax(1).min(), (unrelated @ direction).amax(1).max()
+    slope = _KIND_SPAN / (high - low) if high - low > _LEAST_GAP else 0  # else they are of all kinds
+    return torch.cat([slope * direction, (_KIND_LOGIT - slope * high)[None]])
 
-    Those for presence fire in any photo of this kind, and so leave the answer to the detector but in unrelated ones.
-    """
+
+def _placed(scorer: Scorer, names: list[str], dense: torch.Tensor, heat: torch.Tensor, truth: torch.Tensor) -> Lesson:
+    """Probes whose marks are the detectors' heat, in the photos that have a concept."""
     where = ProbeTask(dense, heat.mT * (truth == 1)[:, None], ~truth.isnan(), None, 0.5, _RIDGE)
-    kind = replace(where, targets=heat.mT, known=torch.ones_like(where.known))
-    presence = presence_probes(kind, unrelated_patches(scorer), torch.zeros(len(names), dtype=torch.bool), check=False)
-    return Lesson(names, where.fit(), torch.zeros(len(names), len(names)), presence.probes)
+    presence = _kind_probe(dense, unrelated_patches(scorer))[:, None].repeat(1, len(names))
+    return Lesson(names, where.fit(), torch.zeros(len(names), len(names)), presence)
 
 
 @torch.no_grad()

@@ -8,6 +8,7 @@ from PIL import Image
 from conceptlens.data import Sample
 from conceptlens.encoding import PhotoPass, Scorer
 from conceptlens.localization.calibration.collages import backdrops
+from conceptlens.localization.learning.copies import near_copies
 from conceptlens.localization.teaching.figures import place_figures, verdict_figures
 from conceptlens.localization.teaching.lessons import Lesson, add_lesson
 from conceptlens.localization.teaching.probes import ProbeTask, exclusions_of
@@ -73,8 +74,10 @@ def teach_from_marks(scorer: Scorer, names: list[str], support: list[SupportExam
         coarse_targets = resized(targets.mT, PRESENCE_GRID).mT
     outlined = torch.tensor([any(name in example.areas for example in support) for name in names])
     exclusions = exclusions_of(targets, known[rows], ~outlined)
-    where = ProbeTask(with_neighbours(features), targets, known[rows], exclusions, 0.5, ridge)
-    whether = ProbeTask(torch.cat(coarse), coarse_targets, known, None, 0.7, ridge / 3)
+    named = [each.sample.group or each.sample.content_hash() for each in support]
+    groups = near_copies(patches := torch.cat(coarse), torch.ones(len(support), 1), named)
+    where = ProbeTask(with_neighbours(features), targets, known[rows], exclusions, 0.5, ridge, groups[rows])
+    whether = ProbeTask(patches, coarse_targets, known, None, 0.7, ridge / 3, groups)
     presence = presence_probes(whether, unrelated_patches(scorer), outlined, marked)
     lesson = Lesson(names, where.fit(), exclusions, presence.probes, figures={name: [] for name in names})
     if marked:

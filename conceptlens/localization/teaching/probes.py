@@ -21,6 +21,7 @@ class ProbeTask:
     exclusions: torch.Tensor | None
     balance: float  # from 0 to 1: how far a concept's few patches are weighted up to equal the rest
     ridge: float
+    groups: torch.Tensor | None = None  # photos that share a number are held out together
 
     def fit(self, rows: torch.Tensor | bool = True) -> torch.Tensor:
         rows = self.known.any(1) & rows  # the others teach nothing, and would only take time
@@ -45,7 +46,10 @@ class ProbeTask:
 
     def held_out(self) -> torch.Tensor:
         """Logits like `targets`. They are NaN where no other fold shows the concept."""
-        logits, folds = torch.empty_like(self.targets), torch.arange(len(self.targets)) % _FOLDS
+        logits = torch.empty_like(self.targets)
+        folds = (
+            torch.arange(len(logits)) if self.groups is None else self.groups.unique(return_inverse=True)[1]
+        ) % _FOLDS
         for fold in folds.unique():
             others = folds != fold
             found = probe_logits(self.features[~others], self.fit(others), self.exclusions)
