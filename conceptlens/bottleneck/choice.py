@@ -13,6 +13,7 @@ from conceptlens.bottleneck.training import FittedHead, Recipe, Training, fit_he
 from conceptlens.bottleneck.validation import ChosenHead
 from conceptlens.bottleneck.visual.feedback import shown_names, with_feedback
 from conceptlens.bottleneck.visual.pool import Pool, find_pool
+from conceptlens.bottleneck.visual.starts import MANY_CLASSES
 from conceptlens.data.answers import Answers
 from conceptlens.encoding import Scorer
 from conceptlens.localization.learning.mentions import Mentions
@@ -22,7 +23,6 @@ from modeling_chili.score_kinds import DETECTED
 
 _WORTH_IT = 0.01  # of balanced accuracy in validation: words are better reasons, so visual concepts must gain this
 _BESIDE_WORDS = (1, 2)  # visual concepts a class
-_MANY_CLASSES = 50  # with more they take minutes to find, so words that match the probe go without
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,8 @@ class Fitter:
             fits.append(Fit(inputs, recipe, {}, fit_head(self.training, inputs, recipe, mentions)))
             if not inputs.detectors or recipe.dense or recipe.per_class == 1:
                 return fits
-            reachable = self.probe.held_out if len(self.labelled.classes) > _MANY_CLASSES else 1
+            # For many classes visual concepts take minutes to find, so words that match the probe go without.
+            reachable = self.probe.held_out if len(self.labelled.classes) > MANY_CLASSES else 1
             if not feedback and reachable - fits[0].head.chosen.held_out < _WORTH_IT:
                 return fits
         pool = with_feedback(self.pool, feedback, self.scorer, self.labelled, self.training)

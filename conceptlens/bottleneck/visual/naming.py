@@ -17,6 +17,7 @@ from modeling_localizer.patch_grids import as_squares, standardised
 # training photos of birds, of actions and from the air got.
 _IN_PATCHES, _IN_CROPS, _TRAILS = 4.0, 3.3, 0.3
 _LEAST_EXAMPLES, _KINDS = 4, ("part", "material", "thing", "place")
+_MOST_TRIED = 30  # concepts, the most promising first, as each costs six encodings
 _CENTRE = 0.3  # of a crop's side: the pattern lies there, and the rest of the subject around it
 
 
@@ -32,15 +33,15 @@ class _Namer:
     def _fits(self, vectors: torch.Tensor) -> torch.Tensor:
         return standardised(normalize(vectors.cpu(), dim=-1) @ self.texts.T).mean(0)
 
-    def _candidates(self, samples: list[Sample], spots: list[Spot]) -> list[int]:
-        """Not a class's name, and no kind of what the photos show as wholes: that would call a crow "hawk"."""
+    def candidates(self, samples: list[Sample], spots: list[Spot]) -> dict[int, float]:
+        """With their fits. No class's name, and no kind of what the photos show: that would call a crow "hawk"."""
         features = self.scorer.encoder.views(samples)
         places = [int(spot.y * features.grid) * features.grid + int(spot.x * features.grid) for spot in spots]
         fits = self._fits(features.patches[range(len(samples)), places])
         subject = self._fits(features.embedding).masked_fill(~self.things, -torch.inf).argmax()
         found = ((fits >= _IN_PATCHES) & self.rivals & (self.roots != self.roots[subject])).nonzero()[:, 0].tolist()
         named = naming_a_class([self.names[at] for at in found], self.classes)
-        return [at for at in found if self.names[at] not in named]
+        return {at: float(fits[at]) for at in found if self.names[at] not in named}
 
     def _in_crops(self, samples: list[Sample], spots: list[Spot]) -> torch.Tensor:
         """Seen alone, a crop cannot borrow a word from the rest of its photo."""
@@ -53,9 +54,7 @@ class _Namer:
         centre = slice(margin, features.grid - margin)
         return self._fits(as_squares(features.regions.mT)[..., centre, centre].mean((-2, -1)))
 
-    def __call__(self, samples: list[Sample], spots: list[Spot]) -> str | None:
-        if len(samples) < _LEAST_EXAMPLES or not (candidates := self._candidates(samples, spots)):
-            return None
+    def winner(self, samples: list[Sample], spots: list[Spot], candidates: list[int]) -> str | None:
         fits = self._in_crops(samples, spots)
         best = candidates[int(fits[candidates].argmax())]
         return self.names[best] if fits[best] >= max(_IN_CROPS, float(fits[self.rivals].max()) - _TRAILS) else None
@@ -68,4 +67,8 @@ def checked_words(
     if are_unusual(scorer, labelled.where(test=False)):
         return [None] * len(examples)
     namer = _Namer(scorer, labelled.classes)
-    return [namer([labelled.data[row] for row, _, _ in own], [Spot(x, y) for _, x, y in own]) for own in examples]
+    shown = [([labelled.data[row] for row, _, _ in own], [Spot(x, y) for _, x, y in own]) for own in examples]
+    candidates = [namer.candidates(*each) if len(each[0]) >= _LEAST_EXAMPLES else {} for each in shown]
+    promising = sorted((at for at, own in enumerate(candidates) if own), key=lambda at: -max(candidates[at].values()))
+    words = {at: namer.winner(*shown[at], list(candidates[at])) for at in promising[:_MOST_TRIED]}
+    return [words.get(at) for at in range(len(examples))]

@@ -17,7 +17,7 @@ from conceptlens.bottleneck.visual.blanking import TRIED_PHOTOS, rest_on_their_p
 from conceptlens.bottleneck.visual.crops import Spot
 from conceptlens.bottleneck.visual.naming import checked_words
 from conceptlens.bottleneck.visual.space import Patches, embedded_batches, fit_space, read_patches
-from conceptlens.bottleneck.visual.starts import choose_starts
+from conceptlens.bottleneck.visual.starts import MANY_CLASSES, choose_starts
 from conceptlens.bottleneck.visual.tuning import Tuned, Tuning
 from conceptlens.encoding import Scorer
 from conceptlens.localization.discovery import spread
@@ -29,7 +29,7 @@ from conceptlens.storage.sealed import seal, unseal
 from modeling_localizer.patch_patterns import RANK, PatchPatterns, match_heat
 from modeling_localizer.presence import PRESENT_FROM
 
-PER_CLASS, EXAMPLES = 5, 6
+_PER_CLASS, _PER_CLASS_OF_MANY, EXAMPLES = 5, 3, 6
 _MOST_PHOTOS = 6000  # whose patches are held in memory, at 130 kB each
 _REPEATS_FROM, _LEAST_KEPT, _COMPARED = 0.95, 3, 20  # the correlation of two maps; patterns a class; photos
 
@@ -156,7 +156,8 @@ def _passing(material: Material, tuned: Tuned, owners: torch.Tensor, found: torc
 def _found(scorer: Scorer, labelled: LabelledData, training: Training) -> Pool:
     material = Material(scorer, labelled, training, fit_space(scorer, training.samples))
     unseen, task = material.folds[0], material.task
-    starts = list(choose_starts(material.patches, task, material.groups, ~unseen, PER_CLASS, training.seed))
+    count = _PER_CLASS if len(labelled.classes) <= MANY_CLASSES else _PER_CLASS_OF_MANY
+    starts = list(choose_starts(material.patches, task, material.groups, ~unseen, count, training.seed))
     owners, rows, places = torch.tensor(starts, dtype=torch.long).reshape(-1, 3).T
     vectors = material.patches.embedded[rows, places].float()
     tuned, probabilities = material.tuned(vectors, owners)

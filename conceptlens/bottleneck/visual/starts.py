@@ -11,7 +11,7 @@ from conceptlens.bottleneck.visual.space import Patches
 
 _OWN_PHOTOS, _OTHER_PHOTOS = 40, 150
 _CANDIDATES, _FEWEST_CANDIDATES, _MOST_CANDIDATES = 7500, 150, 1500  # in all, and for one class
-_MANY_CLASSES = 50  # beyond these, each class is held against half as many photos
+MANY_CLASSES = 50  # beyond these, each class gets less work
 _RARITY = 6  # the power of a patch's rarity to which its chance of being a candidate is proportional
 _PUT_OFF = 0.12  # what a candidate loses by being the same as one that was chosen
 
@@ -45,7 +45,7 @@ def choose_starts(
 ) -> Iterator[Start]:
     """`count` for each class. They come from the `usable` photos, unless the class has none there."""
     generator, classes = torch.Generator().manual_seed(seed), task.targets.shape[1]
-    thrift, lacking = 1 + (classes > _MANY_CLASSES), (task.known() - task.targets) > 0
+    thrift, lacking = 1 + (classes > MANY_CLASSES), (task.known() - task.targets) > 0
     tried = min(max(_CANDIDATES // classes, _FEWEST_CANDIDATES), _MOST_CANDIDATES)
     for label in range(classes):
         having = task.targets[:, label] > 0

@@ -27,7 +27,7 @@ _CLUSTERING_SECONDS, _HEAD_SECONDS, _USUAL_CONCEPTS = 45, 30, 300
 _READING_SECONDS = 0.01  # a photo's features, from the cache
 _BESIDE_LAYERS = 1.3  # a photo is also decoded, pooled and stored
 _WITH_PATCHES = 1.7  # and for detectors, passed through the patch encoder
-_VISUAL_ENCODINGS = 12  # a class, to blank its visual concepts and to check words on their crops
+_VISUAL_ENCODINGS = 6  # a class, to blank its visual concepts
 _HEAD_RATE = 20_000  # photos × classes a second; ten concepts cost as much as a class
 
 
