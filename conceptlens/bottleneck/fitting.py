@@ -160,7 +160,8 @@ def _visual_facts(fitter: Fitter, fit: Fit) -> Facts:
         }
         for name, each in zip(names, fit.pool.concepts, strict=True)
     }
-    return {"visual_concepts": concepts, "visual_concepts_dropped": fit.pool.dropped}
+    ids = {each.label: each.id for each in fitter.pool.concepts}  # of the unused and the rejected ones too
+    return {"visual_concepts": concepts, "visual_concepts_dropped": fit.pool.dropped, "visual_ids": ids}
 
 
 @torch.no_grad()

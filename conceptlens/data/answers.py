@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -51,7 +52,11 @@ class Answers:
         return self.concept + (f" #{self.id}" if self.id else "") + (f" = {self.name}" if self.name else "")
 
 
-def _column(heading: str, place: str, classes: Mapping[str, str], listed: Mapping[str, str]) -> Answers:
+def classes_of(data: Data) -> dict[str, str]:
+    return {" ".join(label.casefold().split()): label for sample in data for label in sample.labels}
+
+
+def column_headed(heading: str, place: str, classes: Mapping[str, str], listed: Mapping[str, str]) -> Answers:
     """A heading such as "crack 2", "dark line (crack 2)" or "crack 2 = hairline" is a visual concept's."""
     if heading.casefold() in listed:
         return Answers(listed[heading.casefold()], place)
@@ -103,8 +108,8 @@ class _Photos:
 
 
 def _spelling(cell: Any) -> str:
-    text = "" if is_blank(cell) else str(cell).strip().casefold().removesuffix("\ufe0f")
-    return re.sub(r"^([01])[.,]0+$", r"\1", text)
+    text = "" if is_blank(cell) else unicodedata.normalize("NFKC", str(cell)).strip().casefold().removesuffix("\ufe0f")
+    return re.sub(r"^([01])([.,]0+)?(e\+0+)?$", r"\1", text)
 
 
 def _tables(source: AnswersLike) -> tuple[str, list[Table]]:
@@ -191,7 +196,7 @@ def _reviewed_ids(source: AnswersLike) -> dict[str, str]:
 def read_columns(source: AnswersLike, data: Data, concepts: Iterable[str] = ()) -> list[Answers]:
     """The columns as they stand, empty ones too. Those among `concepts` take their spelling."""
     (name, tables), photos, ids = _tables(source), _Photos(data), _reviewed_ids(source)
-    classes = {" ".join(label.casefold().split()): label for sample in data for label in sample.labels}
+    classes = classes_of(data)
     listed, by_heading = {concept.casefold(): concept for concept in concepts}, defaultdict(list)
     for place, sample, cells in (row for table in tables for row in _cells(name, table, photos, listed)):
         for heading, spelling in cells.items():
@@ -199,10 +204,10 @@ def read_columns(source: AnswersLike, data: Data, concepts: Iterable[str] = ()) 
     columns: dict[str, Answers] = {}
     for heading, found in by_heading.items():
         spellings = {spelling for _, _, spelling in found} - _UNKNOWN
-        if len(spellings) > 2 and not spellings & (_YES | _NO) and heading.casefold() not in listed:
+        if spellings and not spellings & (_YES | _NO) and heading.casefold() not in listed:
             logger.warning("The column '%s' of %s holds neither yes nor no, so it is left unread.", heading, name)
             continue
-        column = _filled_in(_column(heading, name, classes, listed), found)
+        column = _filled_in(column_headed(heading, name, classes, listed), found)
         column.id = column.id or (ids.get(column.concept) if column.visual else None)
         if columns.setdefault(column.concept, column) is not column:
             raise InputError(f"{name} has two columns for '{column.concept}'. Remove one.")

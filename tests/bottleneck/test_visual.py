@@ -129,3 +129,10 @@ def test_several_labels_each_get_their_patterns(siglip, tmp_path):
 def test_the_papers_scores_need_words(plates, siglip, tmp_path):
     with pytest.raises(conceptlens.InputError, match=r"reads words.*--concepts"):
         conceptlens.fit(plates[0], tmp_path, backbone=siglip, scores="object")
+
+
+def test_a_visual_concept_can_be_dropped_by_its_label_again_and_again(visual, plates, siglip, tmp_path):
+    out = shutil.copytree(visual.folder, tmp_path / "out")
+    for size in (8, 4):
+        model = conceptlens.fit(plates[0], out, backbone=siglip, drop="rust 1", batch_size=size).classifier
+        assert "rust 1" not in model.config.concepts and "rust 2" in model.config.concepts

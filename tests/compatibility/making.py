@@ -19,8 +19,7 @@ from tests.celf.conftest import save_shapes
 from tests.compatibility import answers
 
 HERE = Path(__file__).resolve().parent
-CONCEPTS = ["red crown", "green crown", "blue crown", "beak", "wing"]
-_BARE = ("several",)  # one record of a fit is enough
+_BARE = ("visual",)  # of a fit without captions, nothing but the model is read again
 
 
 def store_everything(work):
@@ -30,14 +29,17 @@ def store_everything(work):
     coco, shapes = tiny.save_coco(work / "coco"), save_shapes(work / "shapes", 48)
     os.environ["CONCEPTLENS_GUIDE"] = str(tiny.save_patch_encoder(work / "guide"))
     table = pd.read_csv(shapes / "metadata.csv").assign(image=lambda rows: f"{shapes}/" + rows.image)
-    several = table.assign(label=[[label, "Warm"] if label == "Cardinal" else [label] for label in table.label])
     backbone = tiny.save_backbone(work / "tiny", "siglip", patch=4)
     conceptlens.calibrate(coco, "siglip", backbone=backbone, self_contained=True)
-    clicks = pd.DataFrame({"image": table.image[:5], "concept": "crown", "x": 30, "y": 30})
-    taught = conceptlens.teach(clicks, model="siglip")
-    alone = {"stage": "classifier", "concepts": CONCEPTS}
-    conceptlens.fit(shapes, "taught", backbone=taught, **alone)
-    conceptlens.fit(several, "several", backbone="siglip", known_concepts=True, dense=True, **alone)
+    said = pd.DataFrame({"image": table.image, "red crown": table.label == "Cardinal"})[:20]
+    said["green crown"] = table.caption.str.contains("green")
+    conceptlens.teach(table[["image"]], "taught", answers=said, model="siglip")
+    labels = table[["image", "label"]]
+    conceptlens.fit(labels, "visual", backbone="siglip", photos=False)
+    named = said.assign(**{"Jay 1 = blue patch": None})
+    with patch.context() as unusual:
+        unusual.setattr("conceptlens.bottleneck.inputs.are_unusual", lambda *_: True)
+        conceptlens.fit(labels, "visual", backbone="siglip", answers=named, photos=False)
     (shapes / "0.png").rename("photo.png")
     for path in [path for path in Path().rglob("*") if path.is_file()]:
         if path.name in ("report.html", "metrics.json") or (len(path.parts) == 2 and path.parts[0] in _BARE):

@@ -26,6 +26,7 @@ def read(tmp_path):
     [
         ("1", "0", ""),
         ("y", "n", "?"),
+        ("1e+00", "\uff10", "n/a"),
         ("TRUE", "FALSE", "NA"),
         ("x", "0", " "),
         (" Yes", "no ", "skip"),

@@ -24,8 +24,8 @@ class Start(NamedTuple):
     patch: int
 
 
-def _some(rows: torch.Tensor, most: int, generator: torch.Generator) -> torch.Tensor:
-    found = rows.nonzero()[:, 0]
+def _some(rows: torch.Tensor, usable: torch.Tensor, most: int, generator: torch.Generator) -> torch.Tensor:
+    found = (rows & usable if (rows & usable).any() else rows).nonzero()[:, 0]
     return found[torch.randperm(len(found), generator=generator)[:most]]
 
 
@@ -49,8 +49,8 @@ def choose_starts(
     tried = min(max(_CANDIDATES // classes, _FEWEST_CANDIDATES), _MOST_CANDIDATES)
     for label in range(classes):
         having = task.targets[:, label] > 0
-        own = _some(having & usable if (having & usable).any() else having, _OWN_PHOTOS, generator)
-        others = _some(lacking[:, label] & usable, _OTHER_PHOTOS // thrift, generator)
+        own = _some(having, usable, _OWN_PHOTOS, generator)
+        others = _some(lacking[:, label], usable, _OTHER_PHOTOS // thrift, generator)
         if not len(own) or not len(others):
             continue
         chances = (patches.rarity[own] / patches.rarity[own].amax(1, keepdim=True)) ** _RARITY + 1e-9

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from conceptlens.celf.vocabulary import Entry, Vocabulary
 from conceptlens.data import Data, Sample
-from conceptlens.data.answers import Answers, AnswersLike, read_answers
+from conceptlens.data.answers import REJECT, Answers, AnswersLike, classes_of, column_headed, read_answers
 from conceptlens.encoding import PhotoPass, Scorer
 from conceptlens.localization.teaching.from_marks import teach_from_marks
 from conceptlens.localization.teaching.support_set import read_support_set
@@ -18,12 +18,20 @@ from modeling_chili import ChiliModel
 _LEAST_MARKED = 2  # photos
 
 
-def fit_answers(source: AnswersLike, data: Data, listed: Vocabulary | None, out: Path) -> list[Answers]:
-    """A visual concept whose heading has no id is the one of that label in `out`."""
-    columns = read_answers(source, data, listed.names if listed else ())
-    fitted = read_records(out).get("classifier", {}).get("visual_concepts", {})
-    ids = {concept["label"]: concept["id"] for concept in fitted.values()}
-    columns = [column for column in columns if column.said or column.name or not column.visual]
+def fit_answers(
+    source: AnswersLike | None, drop: list[str], data: Data, listed: Vocabulary | None, out: Path
+) -> tuple[list[Answers], list[str]]:
+    """The answers, and the words to drop: to drop a visual concept is to reject it.
+
+    A visual concept whose heading has no id is the one of that label in `out`.
+    """
+    names, classes = listed.names if listed else [], classes_of(data)
+    dropped = {name: column_headed(name, "--drop", classes, {n.casefold(): n for n in names}) for name in drop}
+    rejected = {column.concept: replace(column, name=REJECT) for column in dropped.values() if column.visual}
+    read = [] if source is None else read_answers(source, data, names)
+    columns = [each for each in read if (each.said or each.name or not each.visual) and each.concept not in rejected]
+    columns += rejected.values()
+    ids = read_records(out).get("classifier", {}).get("visual_ids", {})
     for column in (column for column in columns if column.visual and not column.id):
         if column.concept not in ids:
             raise InputError(
@@ -31,7 +39,7 @@ def fit_answers(source: AnswersLike, data: Data, listed: Vocabulary | None, out:
                 "that was reviewed as --out, or download the answers from review.html, which records what you saw."
             )
         column.id = ids[column.concept]
-    return columns
+    return columns, [name for name in drop if not dropped[name].visual]
 
 
 def answered_photos(

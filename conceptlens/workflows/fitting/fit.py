@@ -205,7 +205,7 @@ def fit(
     given |= {name: read_concepts(given[name]) if given[name] else [] for name in ("blocklist", "drop")}
     given["concepts"] = None if concepts is None else listed_vocabulary(concepts)
     data, images = read_data(data), PhotoPass(batch_size, strict)
-    given["answers"] = [] if answers is None else fit_answers(answers, data, given["concepts"], Path(out))
+    given["answers"], given["drop"] = fit_answers(answers, given["drop"], data, given["concepts"], Path(out))
     config = FitConfig(**{option.name: given[option.name] for option in fields(FitConfig)})
     plan = choose_stages(data, config)
     if not plan.known_concepts:

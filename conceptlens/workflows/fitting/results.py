@@ -127,7 +127,9 @@ def conclude(
     """Complete the metrics, and write them with the splits and the report. Models of other data become outdated."""
     space, key, records = stages.space, data_key(data, "captions", "labels", "concepts"), stages.space.records()
     for name in (name for name in plan.stages if name != "vocabulary"):
-        result.metrics[name] = {k: v for k, v in records[name].items() if k not in ("key", "files", "examples")}
+        result.metrics[name] = {
+            k: v for k, v in records[name].items() if k not in ("key", "files", "examples", "visual_ids")
+        }
     keys = {name: records.get(name, {}).get("key") for name in FITTED.values() if (space.folder / name).is_dir()}
     earlier = records.get("results", {})
     kept = earlier["stages"] if earlier.get("data") == key else {}
