@@ -251,6 +251,20 @@ def test_search_and_audit_show_the_named_photos_and_no_path(visit, server, sigli
     assert "right on <b>50%" in page and str(server.space.parent) not in page and str(siglip) not in page
 
 
+def test_review_gives_a_table_of_answers(visit, tmp_path):
+    tab = visit("Review")
+    tab.get_by_label("Concepts to ask of").fill("rust, <b>dent</b>")
+    tab.get_by_role("button", name="Pick photos").click()
+    sheet = tab.frame_locator("iframe")
+    expect(sheet.get_by_role("button", name="<b>dent</b>")).to_be_visible()
+    sheet.get_by_alt_text("Photo 2", exact=True).click()
+    with tab.page.expect_download() as download:
+        sheet.get_by_role("button", name="Download").click()
+    rows = list(csv.DictReader(io.StringIO(download.value.path().read_text())))
+    assert [row["rust"] for row in rows[:3]] == ["0", "1", "0"] and {row["<b>dent</b>"] for row in rows} == {""}
+    assert {row["image"] for row in rows} < {f"{number}.png" for number in range(20)}
+
+
 def test_extract_in_a_browser(visit):
     tab = visit("Extract")
     expect(tab.locator(".caption").first).to_contain_text("This small bird")

@@ -55,7 +55,8 @@ def opened(folder, auto=False):
 def behaviour(pipe):
     model, kind = pipe.model, pipe.model.config.model_type
     if kind == "chili":
-        return [pipe(photos(), concepts=["red crown", "beak"], method=method) for method in ("raw", "chili", "refined")]
+        found = [pipe(photos(), concepts=["red crown", "beak"], method=each) for each in ("raw", "chili", "refined")]
+        return found + (_judged(pipe) if getattr(model.config, "built_in_words", None) else [])
     if kind == "celf-retriever":
         return pipe(photos(), heatmaps=True)
     if kind == "celf-extractor":
@@ -69,7 +70,20 @@ def behaviour(pipe):
         model.explain_classes(),
         model.classify(sweep).predicted.sum(0).tolist(),
         *(_detected(model) if getattr(model.config, "detects", False) else []),
+        *([_beside_words(model)] if getattr(model.config, "built_in_words", None) else []),
     ]
+
+
+@torch.no_grad()
+def _beside_words(model):
+    """How a model that holds the built-in words places a text among them. No verdict on random weights shows it all."""
+    placed = model.localizer.parse(["crown", "xqzt", "a photo", "bird"]).placed
+    space = model.localizer.word_space
+    return [placed.coordinates.tolist(), space.nonsense.tolist(), space.blank.tolist()]
+
+
+def _judged(pipe):
+    return [pipe(photos(), concepts=["red crown", "green crown"], method="sharp"), _beside_words(pipe.model)]
 
 
 @torch.no_grad()
@@ -96,7 +110,7 @@ def side_files(folder, model):
     found["pushed"] = sorted(
         name for name in conceptlens.push_to_hub(folder, "me/model", dry_run=True).files if not name.endswith(".py")
     )
-    if model.config.model_type == "chili":
+    if Path(folder, "head_weights.json").exists():
         record = json.loads(Path(folder, "head_weights.json").read_bytes())
         found["head weights"] = record["head_weights"] == model.localizer.head_weights.tolist()
     if model.config.model_type == "chili-classifier":

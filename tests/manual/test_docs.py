@@ -39,6 +39,7 @@ def folder(siglip, tmp_path_factory):
         (folder / name).symlink_to(place)
     table = pd.read_csv(shapes / "metadata.csv")
     table.assign(image="labelled-photos/" + table.image, prediction=table.label[0]).to_csv(folder / "predictions.csv")
+    table.assign(**{"red crown": table.label == "Cardinal"})[["image", "red crown"]][:40].to_csv(folder / "filled.csv")
     (folder / "clicks.csv").write_text("image,concept,x,y\na.jpg,beak,9,9\nb.jpg,beak,12,9\n")
     return folder
 

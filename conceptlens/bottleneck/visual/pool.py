@@ -65,7 +65,7 @@ class Pool:
     tensors: dict[str, torch.Tensor]  # of a `PatchPatterns`
     starts: torch.Tensor
     probabilities: torch.Tensor
-    dropped: int  # as they do not rest on their place
+    dropped: int | None  # as they do not rest on their place; None if none does, and all were kept
 
     @property
     def patterns(self) -> PatchPatterns:
@@ -135,7 +135,9 @@ def _distinct(patches: Patches, rows: list[int], tuned: Tuned, columns: list[int
     return [column for column, keep in zip(columns, kept, strict=True) if keep]
 
 
-def _passing(material: Material, tuned: Tuned, owners: torch.Tensor, found: torch.Tensor) -> tuple[list[int], int]:
+def _passing(
+    material: Material, tuned: Tuned, owners: torch.Tensor, found: torch.Tensor
+) -> tuple[list[int], int | None]:
     """The patterns that are distinct and rest on their place, and how many failed the latter."""
     patterns = patterns_of(
         material.space.state_dict() | {"directions": tuned.directions, "thresholds": tuned.thresholds}
@@ -149,7 +151,7 @@ def _passing(material: Material, tuned: Tuned, owners: torch.Tensor, found: torc
         passed += rest_on_their_place(material.scorer, patterns, columns, tuned.gaps, photos)
     if not passed:
         logger.warning("The classes differ in these photos as wholes, so no visual concept's map shows one place.")
-        return distinct, 0
+        return distinct, None
     return passed, len(distinct) - len(passed)
 
 
