@@ -9,7 +9,7 @@ import torch
 from conceptlens.bottleneck.concepts import unreadable
 from conceptlens.bottleneck.inputs import InputReader, Inputs
 from conceptlens.bottleneck.labels import LabelledData
-from conceptlens.bottleneck.training import FittedHead, Recipe, Training, fit_head
+from conceptlens.bottleneck.training import VISUAL_ALONE, FittedHead, Recipe, Training, fit_head
 from conceptlens.bottleneck.validation import ChosenHead
 from conceptlens.bottleneck.visual.feedback import shown_names, with_feedback
 from conceptlens.bottleneck.visual.pool import Pool, find_pool
@@ -22,7 +22,7 @@ from conceptlens.messages import InputError
 from modeling_chili.score_kinds import DETECTED
 
 _WORTH_IT = 0.01  # of balanced accuracy in validation: words are better reasons, so visual concepts must gain this
-_BESIDE_WORDS = (1, 2)  # visual concepts a class
+_BESIDE_WORDS = (1, 2)  # visual concepts a class, beside learnt words
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Fitter:
         return Fit(inputs, replace(recipe, concepts=concepts, owners=owners), {}, head, pool.select(used))
 
     def _candidates(self, inputs: Inputs, recipe: Recipe, mentions: Mentions, feedback: Sequence[Answers]) -> list[Fit]:
-        """Those with more words come first. Words that were learnt are never replaced altogether."""
+        """In the order of preference. Words that were learnt are never replaced altogether."""
         fits = []
         if recipe.usable_words:
             fits.append(Fit(inputs, recipe, {}, fit_head(self.training, inputs, recipe, mentions)))
@@ -119,13 +119,14 @@ class Fitter:
             if not fits:
                 raise InputError("No visual concept is left for the classifier. Reject fewer, or answer for words.")
             return fits
-        for count in _BESIDE_WORDS if fits else _BESIDE_WORDS[:1]:
-            fits.append(self._with_visual(inputs, replace(recipe, beside_words=count), pool, mentions))
+        alone = replace(recipe, barred=set(recipe.words))
+        if any(name in inputs.held_out for name in recipe.usable_words):
+            recipes = [replace(recipe, beside_words=count) for count in _BESIDE_WORDS]
+        else:  # words that nobody checked take no visual concept's place
+            recipes = [alone, replace(recipe, beside_words=VISUAL_ALONE)] if fits else [alone]
         if any(concept.name for concept in pool.concepts):  # whoever named one wants it among the reasons
-            fits = fits[-1:]
-        if recipe.usable_words and not any(name in inputs.held_out for name in recipe.usable_words):
-            fits.append(self._with_visual(inputs, replace(recipe, barred=set(recipe.words)), pool, mentions))
-        return fits
+            fits, recipes = [], recipes[-1:]
+        return fits + [self._with_visual(inputs, each, pool, mentions) for each in recipes]
 
     def fit(self, mentions: Mentions, feedback: Sequence[Answers] = ()) -> Fit:
         inputs, options = self.read(mentions), self.options

@@ -1,6 +1,6 @@
 """From concept scores and labels to a head."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -20,8 +20,8 @@ from conceptlens.measures.classification import label_matrix, unknown_matrix
 _LEVELS = (0.05, 0.95)  # the quantiles that stand for absent and present, as in Koh et al.'s interventions
 _UNCHECKED_TRUST, _LEAST_DESCRIBED = 0.5, 5
 _USUAL_SPREAD = 0.4  # of the probability that varies most; the additive head's penalties were chosen for it
-_VISUAL_ALONE = 5  # concepts a class
-_DROPOUT, _AMPLE_ROWS = 0.3, 1000  # the most of a photo's concepts that are hidden; small sets are repeated up to these
+VISUAL_ALONE = 5  # concepts a class
+_DROPOUT, _AMPLE_ROWS = 0.3, 1000  # the most visual concepts that are hidden; small sets are repeated up to these rows
 
 
 @dataclass(frozen=True)
@@ -98,38 +98,26 @@ def _corrected(features: torch.Tensor, weak_labels: WeakLabels, levels: torch.Te
     return corrected
 
 
-def _augmented(
-    task: Task,
-    usable: torch.Tensor,
-    corrected: torch.Tensor | None,
-    absent: torch.Tensor | None,
-    seed: int,
-    rows: torch.Tensor,
-) -> Task:
-    """The rows as a person may leave them, so that the head learns to use a correction and to bear a lost reason.
+def _with_corrections(task: Task, corrected: torch.Tensor, seed: int, rows: torch.Tensor) -> Task:
+    """Add a copy of each row with a random share of its concepts set right, so that the head learns to use that."""
+    generator = torch.Generator().manual_seed(seed)
+    chosen = torch.rand(corrected.shape, generator=generator) < torch.rand(len(corrected), 1, generator=generator)
+    copies = torch.where(chosen, corrected, task.features)
+    twice = task.pick(rows.nonzero()[:, 0].repeat(2))
+    return replace(twice, features=torch.cat([task.features[rows], copies[rows]]))
 
-    A copy of each has a random share of its concepts set right. Then all have a share set to `absent`.
+
+def _with_dropout(rows_of: Callable[[torch.Tensor], Task], absent: torch.Tensor, seed: int, rows: torch.Tensor) -> Task:
+    """Set a random share of each row's visual concepts to `absent`, so that no answer hangs on one.
+
+    Words are spared: a head that cannot count on "red" turns to the background that goes with it.
     """
-    generator, chosen = torch.Generator().manual_seed(seed), rows.nonzero()[:, 0]
-
-    def some(count: int, most: float) -> torch.Tensor:
-        """Drawn for the `usable` concepts alone, so that a barred one changes nothing."""
-        cells, shares = (
-            torch.zeros(count, len(usable), dtype=torch.bool),
-            most * torch.rand(count, 1, generator=generator),
-        )
-        cells[:, usable] = torch.rand(count, int(usable.sum()), generator=generator) < shares
-        return cells
-
-    copies = 1 if absent is None else max(_AMPLE_ROWS // len(chosen), 1)
-    chosen = chosen.repeat(copies if corrected is None else max(copies, 2))
-    result = task.pick(chosen)
-    if corrected is not None:
-        half = result.features[len(chosen) // 2 :]
-        half.copy_(torch.where(some(len(half), 1), corrected[chosen[len(chosen) // 2 :]], half))
-    if absent is not None:
-        torch.where(some(len(chosen), _DROPOUT), absent, result.features, out=result.features)
-    return result
+    task, generator = rows_of(rows), torch.Generator().manual_seed(seed)
+    task = task.pick(torch.arange(len(task.targets)).repeat(max(_AMPLE_ROWS // len(task.targets), 1)))
+    visual = task.features[:, -len(absent) :]
+    shares = _DROPOUT * torch.rand(len(visual), 1, generator=generator)
+    visual.copy_(torch.where(torch.rand(visual.shape, generator=generator) < shares, absent, visual))
+    return task
 
 
 def _trust(training: Training, recipe: Recipe, inputs: Inputs, mentions: Mentions, per_class: int) -> torch.Tensor:
@@ -149,7 +137,7 @@ def _additive(
 
     In one head the visual concepts, which were tuned to the classes, would leave the words no say.
     """
-    per_class = recipe.per_class or (PER_CLASS if recipe.usable_words else _VISUAL_ALONE)
+    per_class = recipe.per_class or (PER_CLASS if recipe.usable_words else VISUAL_ALONE)
     visual = min(recipe.beside_words, per_class // 2) if recipe.usable_words else per_class
     visual, heads = visual * bool(recipe.owners), []
     if recipe.usable_words:
@@ -184,17 +172,19 @@ def fit_head(training: Training, inputs: Inputs, recipe: Recipe, mentions: Menti
     levels = torch.arange(2.0)[:, None].repeat(1, len(mean)) if inputs.detectors else _levels(features[training.rows])
     usable = torch.tensor([name not in recipe.barred for name in recipe.concepts])
     candidates: Candidates = partial(signed_heads, per_class=per_class, seed=training.seed)
-    if is_additive := bool(inputs.detectors and not recipe.dense):
+    if inputs.detectors and not recipe.dense:
         # One scale for all, so that a concept which is hardly ever found stays faint.
         deviation = (deviation * usable * (deviation < 1)).max().clamp(min=1e-6).div(_USUAL_SPREAD).expand_as(mean)
         candidates, per_class = _additive(training, recipe, inputs, mentions, mean / deviation)
     standard = features[training.rows].sub_(mean).mul_(usable / deviation)
     standard_levels = (levels - mean) * usable / deviation
     task = Task(standard, training.targets, training.multi_label, training.unknown)
-    corrected = None
+    augment: Callable[[torch.Tensor], Task] = task.pick
     if mentions.annotated or mentions.answers:
         corrected = _corrected(task.features, mentions.among(training.samples, recipe.words), standard_levels)
-    augment = partial(_augmented, task, usable, corrected, standard_levels[0] if is_additive else None, training.seed)
+        augment = partial(_with_corrections, task, corrected, training.seed)
+    if recipe.owners:
+        augment = partial(_with_dropout, augment, standard_levels[0, len(recipe.words) :], training.seed)
     chosen = choose_head(task, training.folds, candidates, augment)
     chosen.head.weight *= usable
     if inputs.detectors:  # their weights are per unit of probability, whatever the head

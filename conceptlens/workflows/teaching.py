@@ -124,14 +124,15 @@ def teach(
     taught = ChiliModel.from_model(load_chili(model, device=device, dtype=dtype))
     if out is not None:
         refuse_to_forget(out, kept=[*(names or ()), *answered_alone, *(taught.config.taught or ())])
-    scorer, figures, unseen = Scorer(taught, batch_size, template), {}, {}
+    scorer, places, verdicts, unseen = Scorer(taught, batch_size, template), {}, {}, {}
     if support:
         if taught.config.resize == "crop":
             _, support = read_support_set(data, names, photos, crop=True)
         lesson = teach_from_marks(scorer, names or [], support, photos)
-        figures, unseen = lesson.figures, lesson.unseen
-    for name, verdicts in (_learn(scorer, data, columns, photos, unseen) if columns else {}).items():
-        figures[name] = [*(each for each in figures.get(name, ()) if each.startswith(("found", "IoU"))), *verdicts]
+        places, verdicts, unseen = lesson.places, lesson.verdicts, lesson.unseen
+    if columns:
+        verdicts |= _learn(scorer, data, columns, photos, unseen)
+    figures = {name: [*places.get(name, ()), *verdicts.get(name, ())] for name in [*(names or ()), *verdicts]}
     results = {name: "; ".join(found) or UNCHECKED for name, found in figures.items()}
     taught.config.results = {**(taught.config.results or {}), **results}
     for name, figure in results.items():

@@ -203,6 +203,15 @@ def test_marks_in_the_table_of_fit_place_its_reasons(plates, siglip, tmp_path):
     assert reason["heatmap"][y, x] > 0.5 > reason["heatmap"][0, 0]
 
 
+def test_an_x_and_a_y_that_are_no_pixels_stop_no_fit(plates, siglip, tmp_path, caplog):
+    rows = pd.read_csv(plates[0])[:48].assign(image=lambda table: f"{plates[0].parent}/" + table.image, x=-73.9, y=40.7)
+    rows["concept"] = rows.label.map({"rust": "scab", "paint": "drip", "moss": "tuft"})
+    assert not conceptlens.fit(
+        rows, tmp_path, backbone=siglip, stage="classifier", photos=False
+    ).classifier.config.taught
+    assert "marks are not used" in caplog.text
+
+
 def test_reasons_never_contradict_each_other(answered):
     names = ["large black beak", "tiny beak", "black beak", "hooked beak", "red tail", "no tail"]
     concepts = ParsedConcepts.literal(torch.zeros(6, 1), names)

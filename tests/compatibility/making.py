@@ -36,7 +36,7 @@ def store_everything(work):
     conceptlens.teach(table[["image"]], "taught", answers=said, model="siglip")
     labels = table[["image", "label"]]
     conceptlens.fit(labels, "visual", backbone="siglip", photos=False)
-    named = said.assign(**{"blue crown": None, "Jay 1 = blue patch": None})
+    named = said.assign(**{"blue crown": None, "beak": None, "Jay 1 = blue patch": None})
     with patch.context() as unusual:
         unusual.setattr("conceptlens.bottleneck.inputs.are_unusual", lambda *_: True)
         conceptlens.fit(labels, "visual", backbone="siglip", answers=named, photos=False)

@@ -29,11 +29,8 @@ def _falls(scorer: Scorer, patterns: PatchPatterns, columns: list[int], sample: 
     """(2, columns): what each pattern's score loses when its own region is blanked, and when another one is."""
     localizer, preparation, features = scorer.localizer, scorer.encoder.preparation, scorer.with_dense([sample])
     before = patterns.matches(patterns.embed(features, localizer.dense_features(features)))[0, columns].cpu()
-    # One patch wider, since a patch's features know its neighbours.
-    masks = (
-        max_pool2d((as_squares(match_heat(before, patterns.thresholds[columns].cpu())) > HEAT_SHARE).float(), 3, 1, 1)
-        > 0
-    )
+    regions = as_squares(match_heat(before, patterns.thresholds[columns].cpu())) > HEAT_SHARE
+    masks = max_pool2d(regions.float(), 3, 1, 1) > 0  # one patch wider, since a patch's features know its neighbours
     rgb = features.rgb.cpu()
     blanked = interpolate(torch.cat([masks, _elsewhere(masks)[None]])[:, None].float(), rgb.shape[-1]) > 0
     mean, std = torch.tensor([preparation.mean, preparation.std])[..., None, None]

@@ -15,7 +15,7 @@ from modeling_localizer.patch_grids import as_squares, standardised
 
 # In z-scores among the built-in words, as means over a concept's examples. Chosen by reading the words that
 # training photos of birds, of actions and from the air got.
-_IN_PATCHES, _IN_CROPS, _TRAILS = 4.0, 3.3, 0.3
+_IN_PATCHES, _IN_CROPS, _TRAILS = 4.4, 3.3, 0.3
 _LEAST_EXAMPLES, _KINDS = 4, ("part", "material", "thing", "place")
 _MOST_TRIED = 30  # concepts, the most promising first, as each costs six encodings
 _CENTRE = 0.3  # of a crop's side: the pattern lies there, and the rest of the subject around it

@@ -38,7 +38,7 @@ def _judge(lesson: Lesson, support: list[SupportExample], presence: Presence) ->
     for at, name in enumerate(lesson.names):
         rows, peaks, outside = presence.held_out[:, at], presence.peaks[:, at], presence.outside[:, at]
         shown, lacking = presence.shown[:, at] & rows, presence.lacking[:, at] & rows
-        lesson.figures[name] += verdict_figures(peaks[shown], peaks[lacking], outside[rows & ~outside.isnan()])
+        lesson.verdicts[name] = verdict_figures(peaks[shown], peaks[lacking], outside[rows & ~outside.isnan()])
         lesson.accuracies[name] = balanced_accuracy(shown[shown | lacking], peaks[shown | lacking] >= 0)
         lesson.unseen[name] = {each.sample.name: float(peak) for each, peak in zip(support, peaks, strict=True)}
 
@@ -79,10 +79,10 @@ def teach_from_marks(scorer: Scorer, names: list[str], support: list[SupportExam
     where = ProbeTask(with_neighbours(features), targets, known[rows], exclusions, 0.5, ridge, groups[rows])
     whether = ProbeTask(patches, coarse_targets, known, None, 0.7, ridge / 3, groups)
     presence = presence_probes(whether, unrelated_patches(scorer), outlined, marked)
-    lesson = Lesson(names, where.fit(), exclusions, presence.probes, figures={name: [] for name in names})
+    lesson = Lesson(names, where.fit(), exclusions, presence.probes)
     if marked:
         logits, placed = where.held_out() + LIFT, [each for each, row in zip(support, rows, strict=True) if row]
-        lesson.figures = {name: place_figures(name, placed, logits[..., at]) for at, name in enumerate(names)}
+        lesson.places = {name: place_figures(name, placed, logits[..., at]) for at, name in enumerate(names)}
         _judge(lesson, support, presence)
     add_lesson(localizer, lesson)
     return lesson

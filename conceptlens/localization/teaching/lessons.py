@@ -18,14 +18,15 @@ Unseen = dict[str, dict[str, float]]  # a name's log odds in each photo, by prob
 
 @dataclass
 class Lesson:
-    """The first tensors are those of `FewShotProbes`, for these `names`. The figures are from held-out photos."""
+    """The first tensors are those of `FewShotProbes`, for these `names`. The others come from held-out photos."""
 
     names: list[str]
     location: torch.Tensor
     exclusions: torch.Tensor
     presence: torch.Tensor
     detectors: torch.Tensor | None = None
-    figures: dict[str, list[str]] = field(default_factory=dict)
+    places: dict[str, list[str]] = field(default_factory=dict)
+    verdicts: dict[str, list[str]] = field(default_factory=dict)
     accuracies: dict[str, float | None] = field(default_factory=dict)
     unseen: Unseen = field(default_factory=dict)
 

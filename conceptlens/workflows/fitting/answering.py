@@ -73,7 +73,10 @@ def with_marks_taught(stages: Stages, data: Data, offered: Vocabulary, images: P
     names = [name for key, name in spelt.items() if sum(key in own for own in marked) >= _LEAST_MARKED]
     if not names:
         return stages
-    model = ChiliModel.from_model(stages.scorer.model)
-    scorer = Scorer(model, stages.config.batch_size, stages.scorer.template)
-    support = read_support_set(learning, names, images, crop=model.config.resize == "crop")[1]
+    try:
+        _, support = read_support_set(learning, names, images, crop=stages.scorer.model.config.resize == "crop")
+    except InputError as error:  # `x` and `y` can mean anything
+        logger.warning("The table's marks are not used. %s", error)
+        return stages
+    scorer = Scorer(ChiliModel.from_model(stages.scorer.model), stages.config.batch_size, stages.scorer.template)
     return replace(stages, scorer=scorer, unseen=teach_from_marks(scorer, names, support, images).unseen)
