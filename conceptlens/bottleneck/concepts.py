@@ -97,11 +97,10 @@ def bare_parts(concepts: Sequence[str], checks: Checks) -> list[str]:
 
 
 def unreadable(concepts: Sequence[str], checks: Checks, vague: Collection[str]) -> dict[str, list[str]]:
-    """By their fault, the concepts that would make poor reasons. A fault that would leave too few is overlooked."""
+    """The concepts that would make poor reasons, each under its first fault."""
     weak = [name for name in concepts if checks.get(name, {}).get("weak")]
     faults = {"vague": [name for name in concepts if name in vague], "bare": bare_parts(concepts, checks), "weak": weak}
     left, found = set(concepts), {}
     for fault, names in faults.items():
-        if len(left.difference(names)) > 1:
-            found[fault], left = [name for name in names if name in left], left.difference(names)
+        found[fault], left = [name for name in names if name in left], left.difference(names)
     return found

@@ -97,10 +97,9 @@ def test_a_bare_name_stays_where_it_tells_photos_apart():
     assert bare_parts(concepts, {"wings": {"auc": 0.7}, "car": {"auc": 0.95}}) == ["wings"]
 
 
-def test_faults_never_take_the_last_concepts():
+def test_a_poor_concept_is_left_out_once_even_if_it_is_the_last():
     checks = {name: {"weak": True, "auc": 0.5} for name in "abc"}
-    assert unreadable([*"abcde"], checks, [])["weak"] == [*"abc"]
-    assert "weak" not in unreadable([*"abcd"], checks, [])
+    assert unreadable([*"abc"], checks, ["a"]) == {"vague": ["a"], "bare": [], "weak": ["b", "c"]}
 
 
 def test_few_photos_of_the_same_kind_are_unfamiliar():

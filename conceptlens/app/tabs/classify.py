@@ -103,8 +103,8 @@ class Classifier:
         doubted = {reason.column for listed in doubts.values() for reason in listed}
         cards = [reason for reason in attribution.reasons if reason.column not in doubted]
         new = [reason.column for reason in cards if reason.column not in pictures]
-        for column, (heatmap, _) in zip(new, model.heatmaps(image, features, new), strict=True):
-            pictures[column] = data_uri(overlay(image, heatmap))
+        for column, drawing in zip(new, model.heatmaps(image, features, new), strict=True):
+            pictures[column] = data_uri(overlay(image, *drawing))
         prediction = {
             "label": classes[order[0]],
             "label_before": classes[int(before["logits"].argmax())],

@@ -110,7 +110,7 @@ def _keep(pictures: dict[str, Image.Image], kept: Path, new: Path) -> None:
 
 def _advise(result: Fitted, data: Data) -> None:
     facts = result.metrics.get("classifier", {})
-    if untrusted := facts.get("left_out", {}).get("untrusted"):
+    if facts.get("listed") and (untrusted := facts["left_out"].get("untrusted")):
         logger.warning(
             "%d of your concepts are no reasons, as nobody checked them and the backbone cannot be trusted with them "
             "here. Answer for a few dozen photos: %s",

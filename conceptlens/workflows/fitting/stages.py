@@ -211,6 +211,7 @@ class Stages:
         mentions = replace(mentions.with_answers(config.answers, self.answered), unseen=self.unseen)
         concepts, class_names = usable_concepts(offered.names, labelled.classes, config.keep_class_names, config.drop)
         is_listed = known or config.concepts is not None
+        is_users = config.concepts is not None or any(not column.visual for column in config.answers)
         vague = [name for name in concepts if is_vague(name, is_listed or name in mentions.answers)]
         options = ClassifierOptions(
             config.scores,
@@ -228,10 +229,10 @@ class Stages:
             if not scorer.model.config.calibration:
                 logger.warning(scorer.model.config.calibration_note)
             model, facts = fit_classifier(scorer, labelled, offered.names, concepts, mentions, options)
-            return model, {**facts, "class_names_left_out": class_names}
+            return model, {**facts, "class_names_left_out": class_names, "listed": is_users}
 
         photos = [data_key(labelled.data, "labels", "unknown_labels", "group", "concepts"), data_key(self.described)]
-        inputs = [scorer.model_identity, photos, offered.to_dict(), concepts, mentions.shares, known, options]
+        inputs = [scorer.model_identity, photos, offered.to_dict(), concepts, mentions.shares, known, is_users, options]
         texts = (
             {ANSWERED: answers_table(config.answers, self.answered or labelled.data.samples[:1])}
             if config.answers
