@@ -28,9 +28,9 @@ from conceptlens.models.resolving import FITTED, Dtype, ModelLike, is_converted
 from conceptlens.storage.workspace import CONCEPTS, PHRASES, RECORD, SPLITS, Workspace, refuse_to_replace, workspace
 from conceptlens.workflows.fitting.answering import answered_photos, fit_answers, with_answered_words, with_marks_taught
 from conceptlens.workflows.fitting.config import FitConfig
-from conceptlens.workflows.fitting.plan import Plan, announce, choose_stages, estimate_seconds
+from conceptlens.workflows.fitting.plan import announce, choose_stages, estimate_seconds
 from conceptlens.workflows.fitting.results import FIT_REPORT, Fitted, conclude
-from conceptlens.workflows.fitting.splitting import split_photos
+from conceptlens.workflows.fitting.splitting import Plan, split_photos
 from conceptlens.workflows.fitting.stages import Stages
 from modeling_celf.words import split_words
 from modeling_chili.score_kinds import DETECTED

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from conceptlens.celf.training.loop import Schedule
 from conceptlens.data import Data, Sample
 from conceptlens.messages import InputError, logger
 from conceptlens.workflows.fitting.config import STAGES, FitConfig
+from conceptlens.workflows.fitting.splitting import Plan, has_captions
 from modeling_chili.score_kinds import DETECTED
 from modeling_common.backbone import Backbone
 
@@ -29,30 +29,6 @@ _BESIDE_LAYERS = 1.3  # a photo is also decoded, pooled and stored
 _WITH_PATCHES = 1.7  # and for detectors, passed through the patch encoder
 _VISUAL_ENCODINGS = 6  # a class, to blank its visual concepts
 _HEAD_RATE = 20_000  # photos × classes a second; ten concepts cost as much as a class
-
-
-def has_captions(sample: Sample) -> bool:
-    return any(caption.text for caption in sample.captions)
-
-
-@dataclass
-class Plan:
-    """The stages that one `fit` runs."""
-
-    stages: list[str]
-    known_concepts: bool  # whether DATA's annotations take the captions' place
-
-    def describes(self, sample: Sample) -> bool:
-        return sample.concepts is not None if self.known_concepts else has_captions(sample)
-
-
-def useful(data: Data, plan: Plan) -> Data:
-    """The same whatever the stage, since all stages share one split."""
-    labelled = {id(sample) for sample in with_labels(data)}
-    kept = data.where(lambda sample: id(sample) in labelled or plan.describes(sample))
-    if left_out := len(data) - len(kept):
-        logger.info("%d of %d images are neither described nor labelled, and are left out.", left_out, len(data))
-    return kept
 
 
 def choose_stages(data: Data, config: FitConfig) -> Plan:

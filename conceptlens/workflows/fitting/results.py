@@ -23,7 +23,7 @@ from conceptlens.report.plots import vocabulary_map, word_graph_image
 from conceptlens.storage.crops import CONCEPT_EXAMPLES
 from conceptlens.storage.workspace import EXAMPLE_PHOTOS, SPLITS, Products
 from conceptlens.workflows.fitting.advice import shown_command, whole_command
-from conceptlens.workflows.fitting.plan import Plan
+from conceptlens.workflows.fitting.splitting import Plan
 from conceptlens.workflows.fitting.stages import Stages, data_key
 from modeling_celf import CelfExtractor, CelfRetriever
 from modeling_chili import ChiliClassifier

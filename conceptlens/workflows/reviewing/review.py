@@ -16,8 +16,7 @@ from conceptlens.messages import InputError, amount, logger
 from conceptlens.models.resolving import Dtype, ModelLike, Models
 from conceptlens.report.pages import inline_page
 from conceptlens.storage.workspace import ANSWERED, refuse_to_replace, workspace
-from conceptlens.workflows.fitting.plan import Plan, has_captions
-from conceptlens.workflows.fitting.splitting import split_photos
+from conceptlens.workflows.fitting.splitting import Plan, has_captions, split_photos
 from conceptlens.workflows.reviewing.sheet import COUNT, MOST_CONCEPTS, MOST_PHOTOS, make_sheet
 from modeling_chili import ChiliClassifier
 from modeling_common.staging import staged
