@@ -125,7 +125,7 @@ class Fitter:
         else:  # words that nobody checked take no visual concept's place
             recipes = [alone, replace(recipe, beside_words=VISUAL_ALONE)] if fits else [alone]
         if any(concept.name for concept in pool.concepts):  # whoever named one wants it among the reasons
-            fits, recipes = [], recipes[-1:]
+            fits, recipes = [], [replace(recipe, beside_words=VISUAL_ALONE)]
         return fits + [self._with_visual(inputs, each, pool, mentions) for each in recipes]
 
     def fit(self, mentions: Mentions, feedback: Sequence[Answers] = ()) -> Fit:

@@ -416,7 +416,17 @@ def test_no_input_makes_the_server_read_its_files_or_fetch_a_url(server, other_s
     tiny.noise().save(photo := server.space / "private.png")
     (notes := server.space / "notes.txt").write_text("confidential")
     endpoints = json.loads(ask(server, "gradio_api/info")[1])["named_endpoints"]
-    assert set(endpoints) == {"/locate", "/teach", "/classify", "/search", "/audit", "/extract", "/cmnist", "/scs"}
+    assert set(endpoints) == {
+        "/locate",
+        "/teach",
+        "/classify",
+        "/search",
+        "/audit",
+        "/review",
+        "/extract",
+        "/cmnist",
+        "/scs",
+    }
     for path in (str(photo), photo.name, f"{server.uploads}/../space/{photo.name}", other_site.url):
         for value in ({"path": path}, {"path": path, "meta": {"_type": "gradio.FileData"}}):
             for name, endpoint in endpoints.items():

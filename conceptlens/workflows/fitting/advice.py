@@ -43,7 +43,8 @@ def shown_command(data: Data, folder: Path) -> Command:
     if data.origin is None:
         return Command(f"conceptlens.review(data, 'review', model={folder.name!r})", "In Python, beside this folder")
     source = Path(data.origin).expanduser()
-    for base, where in ((Path.cwd(), "Where you ran fit"), (folder, "In this report's folder")):
+    here = [(Path.cwd(), "Where you ran fit")] if folder.resolve().is_relative_to(Path.cwd().resolve()) else []
+    for base, where in (*here, (folder, "In this report's folder")):
         paths = _near(source, base) if source.exists() else data.origin, _near(folder, base)
         if paths[0] and paths[1]:
             return Command(_line(data, paths[0], paths[1]), where)
