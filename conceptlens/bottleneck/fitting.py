@@ -1,9 +1,8 @@
 """Fitting a classifier, and judging it: beside a linear probe, and by whether its reasons are true."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import torch
 
@@ -18,10 +17,10 @@ from conceptlens.localization.learning.mentions import Mentions
 from conceptlens.measures.classification import classification_figures
 from conceptlens.measures.reasons import reason_figures
 from conceptlens.messages import logger
+from conceptlens.storage.workspace import Facts
 from modeling_chili import ChiliClassifier
 from modeling_chili.modeling_bottleneck import decide
 
-Facts = dict[str, Any]
 REASONS = 5  # for each predicted class, as the pipeline lists by default
 _WORTH_TRADING = 0.02  # of balanced accuracy
 _QUICK = 2e8  # photos × concepts × classes, up to which further heads are fitted for comparison
@@ -48,11 +47,10 @@ def _truth_of_reasons(model: ChiliClassifier, fit: Fit, mentions: Mentions) -> F
     return reason_figures(stated, affirmed, set(fit.recipe.words))
 
 
-def _by_answers(model: ChiliClassifier, fit: Fit, mentions: Mentions) -> Facts:
+def _by_answers(model: ChiliClassifier, scores: torch.Tensor, answers: Mapping[int, Mapping[int, bool]]) -> Facts:
     """How many reasons in answered photos the answers confirm. No detector saw the photo that it is asked of."""
-    answers = mentions.among(fit.inputs.scores.photos, fit.recipe.words).answers
     rows = sorted({row for said in answers.values() for row in said})
-    pairs = zip(rows, stated_reasons(model, fit.scores[rows]), strict=True)
+    pairs = zip(rows, stated_reasons(model, scores[rows]), strict=True)
     judged = [answers[at][row] for row, stated in pairs for at in stated if row in answers.get(at, ())]
     return {"images": len(rows), "judged": len(judged), "true": sum(judged) / len(judged) if judged else None}
 
@@ -130,15 +128,14 @@ def _before_and_after(fitter: Fitter, fit: Fit, model: ChiliClassifier) -> Facts
         return None
 
     def summary(fit: Fit, model: ChiliClassifier) -> Facts:
-        said = mentions.among(fit.inputs.scores.photos, fit.recipe.words).answers
-        accuracies = answered_accuracies(fit.recipe.words, fit.scores, said) if model.config.detects else {}
+        scores, words = fit.scores, fit.recipe.words
+        said = mentions.among(fit.inputs.scores.photos, words).answers
+        figures = _figures(fitter.labelled, model.classify(scores[rows]).logits, model.thresholds)
         return {
-            "accuracy": _figures(fitter.labelled, model.classify(fit.scores[rows]).logits, model.thresholds)[
-                "accuracy"
-            ],
-            **_stated(model, fit.scores[rows]),
-            "confirmed": _by_answers(model, fit, mentions),
-            "concepts": accuracies,
+            "accuracy": figures["accuracy"],
+            **_stated(model, scores[rows]),
+            "confirmed": _by_answers(model, scores, said),
+            "concepts": answered_accuracies(words, scores, said) if model.config.detects else {},
         }
 
     before = fitter.fit(replace(mentions, answers={}))

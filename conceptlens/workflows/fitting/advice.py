@@ -14,7 +14,7 @@ class Command:
     """`where` says in words where to run it."""
 
     line: str
-    where: str = ""
+    where: str
 
 
 def _line(data: Data, source: str, fitted: str) -> str:

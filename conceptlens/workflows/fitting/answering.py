@@ -47,8 +47,8 @@ def answered_photos(
 ) -> list[Sample]:
     """One that has neither label nor caption is not in `data`, and joins no split but train."""
     names = {name for column in columns for name in column.said}
-    known = {sample.name for sample in data} | images.skipped.keys()
-    others = [replace(s, split=s.split or "train") for s in everything if s.name in names - known]
+    outside = names - {sample.name for sample in data} - images.skipped.keys()
+    others = [replace(s, split=s.split or "train") for s in everything if s.name in outside]
     photos = [*(sample for sample in data if sample.name in names), *scorer.readable(others, images)]
     if tested := sum(sample.split == "test" for sample in photos):
         logger.warning("%d answered photos lie in the test split, so nothing is learnt from them.", tested)
