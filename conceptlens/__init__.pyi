@@ -14,7 +14,7 @@ from .messages import ResourceError as ResourceError
 from .models.openclip import convert_openclip as convert_openclip
 from .storage.cache import cache_info as cache_info
 from .storage.cache import clear_cache as clear_cache
-from .workflows.auditing import Audit as Audit
+from .workflows.audit_result import Audit as Audit
 from .workflows.auditing import audit as audit
 from .workflows.building import build_dataset as build_dataset
 from .workflows.calibrating import calibrate as calibrate

@@ -86,6 +86,12 @@ class Taxonomy:
             self._relatives[number] = Relatives(tuple(narrower), tuple(siblings))
         return self._relatives[number]
 
+    def common_kind(self, numbers: Sequence[int]) -> int:
+        """The narrowest word that some words of one family are all kinds of: "songbird" for a finch and a sparrow."""
+        levels = zip(*(self._paths[number] for number in numbers), strict=False)
+        shared = [nodes[0] for nodes in levels if len(set(nodes)) == 1]
+        return self._numbers[shared[-1].casefold()]
+
     def plain_name(self, sibling: int, of: int) -> int:
         """The broadest everyday name that tells a sibling from a word: "cat" for "Siamese cat", beside "dog"."""
         own = [node for node in self._paths[sibling] if node not in self._paths[of]]

@@ -1,62 +1,110 @@
 """The steps of an audit, from answered photos to findings."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
+import torch
+from scipy.special import logit
+from scipy.stats import binom
 
 from conceptlens.auditing.associations import failures, hidden
 from conceptlens.auditing.cases import Case, Evidence, require_enough
 from conceptlens.auditing.classifier_runner import ClassifierRunner
-from conceptlens.auditing.findings import strongest_first
+from conceptlens.auditing.confusions import confusions, failing_classes
+from conceptlens.auditing.counting import counted_cases
+from conceptlens.auditing.findings import CLASS, CONFUSION, FAILS, Finding, strongest_first
 from conceptlens.auditing.merging import merged
 from conceptlens.auditing.regions import Regions
 from conceptlens.auditing.reliance import SHORTCUT, Experiment, Reliance
+from conceptlens.auditing.slices import beyond_words, failing_slices
 from conceptlens.auditing.trials import FEWEST_PHOTOS, classes_to_test, trials_of
+from conceptlens.cleaning.duplicates import cached_originals
+from conceptlens.cleaning.suspects import Suspect, find_suspects
 from conceptlens.encoding import PhotoIndex
 from conceptlens.localization.discovery import LOOKED_AT, Discovery, meanings, spread
-from conceptlens.measures.association import wilson
+from conceptlens.measures.association import FALSE_DISCOVERIES, wilson
+from conceptlens.probing.steadiness import AT_RANDOM
 from modeling_localizer.background_vocabulary import NEUTRAL_CONCEPTS
 from modeling_localizer.presence import PRESENT_FROM
 
-_DISCOVERED, _MOST_DOUBTS = 150, 10
+_DISCOVERED, _MOST_DOUBTS, _TAKEN_FOR, _TO_TELL_CHANCE = 150, 10, 2, 20
 
 
-def _discovered(index: PhotoIndex, cases: Sequence[Case]) -> list[str]:
+def _discovered(index: PhotoIndex, cases: Sequence[Case], counted: np.ndarray) -> list[str]:
     """From each class in training and later. Answers play no part, or tests would be chosen by their results."""
-    rows, groups = spread(range(len(cases)), LOOKED_AT), defaultdict(list)
+    rows, groups = spread(np.flatnonzero(counted).tolist(), LOOKED_AT), defaultdict(list)
     for place, row in enumerate(rows):
         groups[cases[row].label, cases[row].judged].append(place)
     return Discovery(index, rows).by_group(list(groups.values()), _DISCOVERED)
 
 
 class Auditor:
-    """Every process makes it. Its `notes` say what could not be tested."""
+    """Every process makes it. Its `notes` say what could not be tested.
+
+    `everything` holds all the cases, and `evidence` those that count in the tests.
+    """
 
     def __init__(self, index: PhotoIndex, cases: Sequence[Case], concepts: list[str] | None, notes: list[str]) -> None:
         readable = set(map(id, index.samples))
         cases = [case for case in cases if id(case.sample) in readable]
         require_enough(cases)
         self.index, self.notes, self.named = index, notes, concepts is not None
-        concepts = concepts or _discovered(index, cases)
-        probabilities = index.presence(index.scorer.parsed(concepts)).numpy()
-        notes += index.doubts(index.scorer.parsed(concepts))[:_MOST_DOUBTS] if self.named else []
-        self.evidence = evidence = Evidence(list(cases), concepts, probabilities, probabilities >= PRESENT_FROM)
-        self._texts = meanings(index.scorer.embed(concepts), index.scorer.embed(NEUTRAL_CONCEPTS)).cpu()
-        failing, self.tests = failures(evidence)
-        self.findings = merged([*failing, *hidden(evidence)], evidence, self._texts)
+        scorer, self.embeddings = index.scorer, torch.stack(list(index.embeddings()))
+        self.originals = cached_originals(scorer.encoder, index.samples, self.embeddings)
+        self.counted = counted_cases(cases, self.originals, notes)
+        concepts = concepts or _discovered(index, cases, self.counted)
+        probabilities = index.presence(scorer.parsed(concepts)).numpy()
+        self.clarity = logit(probabilities.clip(1e-4, 1 - 1e-4))
+        notes += index.doubts(scorer.parsed(concepts))[:_MOST_DOUBTS] if self.named else []
+        self.everything = Evidence(list(cases), concepts, probabilities, probabilities >= PRESENT_FROM)
+        self.evidence = self.everything.among(self.counted)
+        self._texts = meanings(scorer.embed(concepts), scorer.embed(NEUTRAL_CONCEPTS)).cpu()
         self.reliances: list[Reliance] = []
         self.experiment: Experiment | None = None
+        self._find()
+        self._note_what_is_untested()
 
+    def _find(self) -> None:
+        """From the errors: the classes and pairs that they fall in, their concepts, and what no word fits."""
+        evidence, confused = self.evidence, strongest_first(confusions(self.evidence))
+        failing, self.tests = failures(evidence, confused)
+        by_concept = merged([*failing, *hidden(evidence)], evidence, self._texts)
+        slices = failing_slices(self.everything, self.counted, self.embeddings.numpy())
+        unnamed = beyond_words(slices, self.everything, self.covered(by_concept))
+        self.findings = strongest_first([*failing_classes(evidence), *confused, *by_concept, *unnamed])
+
+    def covered(self, findings: Iterable[Finding]) -> np.ndarray:
+        """The errors that are behind any of these."""
+        errors = (finding.behind(self.everything) for finding in findings if finding.kind == FAILS)
+        return reduce(np.logical_or, errors, np.zeros_like(self.counted))
+
+    @property
+    def coverage(self) -> str:
+        wrong, covered = self.everything.wrong.sum(), self.covered(self.findings).sum()
+        causes = self.covered(each for each in self.findings if each.condition not in (CLASS, CONFUSION)).sum()
+        return (
+            f"The findings cover {covered} of the {wrong} errors, {causes} of them by a concept or a group of like "
+            f"photos. {wrong - covered} remain unexplained."
+        )
+
+    def _note_what_is_untested(self) -> None:
+        evidence, notes = self.evidence, self.notes
         wrong, count = evidence.wrong.sum(), evidence.judged.sum()
-        if not wrong:
+        if not self.everything.wrong.any():
             notes.append(
                 f"There are no errors in the {count} judged photos, so none can be explained. Try harder ones."
             )
         elif not self.tests:
             notes.append(
                 f"With {wrong} errors in {count} photos, no concept has enough cases for a test. Give more photos."
+            )
+        if _is_chance(evidence):
+            notes.append(
+                "The answers are right no more often than if they were drawn at random. Check that the classifier is "
+                "trained, and that its classes are in the order of --classes."
             )
         if evidence.judged.all():
             notes.append(
@@ -65,26 +113,44 @@ class Auditor:
 
     def intervene(self, runner: ClassifierRunner, batch_size: int) -> None:
         evidence, tested = self.evidence, classes_to_test(self.evidence, self.findings)
+        if runner.journal.processes.gather(runner.is_random(evidence.cases))[0]:
+            self.notes.append(f"{AT_RANDOM}, and audit again. Until then, what it leans on cannot be tested.")
+            return
         if len(tested) < len(evidence.classes):
             self.notes.append(f"Photos were changed for {len(tested)} of the {len(evidence.classes)} classes.")
         trials = [
             each for label in tested for each in trials_of(evidence, label, self.findings, self._texts, self.named)
         ]
-        self.experiment = Experiment(Regions(evidence, self.index), runner)
+        self.experiment = Experiment(Regions(evidence, self.index, self.counted, runner.view), runner)
         self.reliances = self.experiment.run(trials, batch_size)
         if not self.reliances:
             self.notes.append(f"No photo was changed: that needs a concept in {FEWEST_PHOTOS} photos with one answer.")
-        shortcuts = [reliance.finding for reliance in self.reliances if reliance.verdict == SHORTCUT]
-        self.findings = strongest_first([*self.findings, *shortcuts])
+        shortcuts = [reliance for reliance in self.reliances if reliance.verdict == SHORTCUT]
+        for each in shortcuts:
+            each.finding.members = np.isin(np.arange(len(self.counted)), np.flatnonzero(self.counted)[each.trial.rows])
+        self.findings = strongest_first([*self.findings, *(each.finding for each in shortcuts)])
+
+    def suspects(self) -> list[Suspect]:
+        labels = [[label] for label in self.everything.labels]
+        return find_suspects(self.index.samples, labels, self.embeddings, self.originals)
 
     def accuracies(self) -> list[dict[str, Any]]:
-        """Overall, then for each class, the worst first."""
-        evidence, rows = self.evidence, list[dict[str, Any]]()
-        for label in [None, *evidence.classes]:
-            own = evidence.judged if label is None else evidence.judged & (evidence.labels == label)
-            right, count = (own & ~evidence.wrong).sum(), own.sum()
-            low, high = map(float, wilson(np.array(right), np.array(count)))
-            rows.append(
-                {"label": label, "photos": int(count), "accuracy": float(right / count), "low": low, "high": high}
-            )
+        """Overall, then for each class, the worst first. An interval is as wide as the photos that count leave it."""
+        everything, rows = self.everything, list[dict[str, Any]]()
+        for label in [None, *everything.classes]:
+            own = everything.judged if label is None else everything.judged & (everything.labels == label)
+            accuracy, counted = float(1 - everything.wrong[own].mean()), max((own & self.counted).sum(), 1)
+            low, high = map(float, wilson(np.array(accuracy * counted), np.array(counted)))
+            taken_for = Counter(everything.answers[own & everything.wrong]).most_common(_TAKEN_FOR if label else 0)
+            figures = {"photos": int(own.sum()), "accuracy": accuracy, "low": low, "high": high}
+            rows.append({"label": label, **figures, "taken_for": taken_for})
         return [rows[0], *sorted(rows[1:], key=lambda row: row["accuracy"])]
+
+
+def _is_chance(evidence: Evidence) -> bool:
+    """Whether the answers would be right as often if they were shuffled, and are often wrong."""
+    labels, answers = (Counter(each[evidence.judged]) for each in (evidence.labels, evidence.answers))
+    count, wrong = labels.total(), int(evidence.wrong.sum())
+    by_chance = sum(labels[name] * answers[name] for name in labels) / count**2
+    is_tried = len(labels) > 1 and count >= _TO_TELL_CHANCE and wrong > count / 3
+    return is_tried and bool(binom.sf(count - wrong - 1, count, by_chance) > FALSE_DISCOVERIES)

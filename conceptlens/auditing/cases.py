@@ -4,15 +4,18 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from conceptlens.data import Data, Sample
+from conceptlens.data.class_lists import ClassList
 from conceptlens.data.predictions import Answer, Headings, answer, true_labels
 from conceptlens.data.splits import recorded_splits
 from conceptlens.localization.discovery import spread
 from conceptlens.messages import InputError
+from conceptlens.probing.grouping import label_of
 
 FEWEST_PHOTOS = 20
 _TRAINING_PER_CLASS = 200  # enough to tell shares apart
@@ -50,13 +53,18 @@ def with_fit_splits(data: Data, splits_file: Path | None, notes: list[str]) -> t
     return replace(data, samples=samples), learnt
 
 
+def labels_in(data: Data, headings: Headings) -> list[list[str]]:
+    labels = [true_labels(sample, headings) for sample in data]
+    if not any(labels):
+        raise InputError(f"'{data.name}' has no labels. Use class folders, or name a column with --label-column.")
+    return labels
+
+
 def choose_cases(
     data: Data, headings: Headings, split: str | None, notes: list[str], learnt: Collection[int] = ()
 ) -> list[Case]:
     """Judge the named split, or all but train and the `learnt` photos. Labels and answers are as they are written."""
-    labels = [true_labels(sample, headings) for sample in data]
-    if not any(labels):
-        raise InputError(f"'{data.name}' has no labels. Use class folders, or name a column with --label-column.")
+    labels = labels_in(data, headings)
     if several := next((at for at, names in enumerate(labels, 1) if len(names) > 1), None):
         raise InputError(
             f"'{data[several - 1].name}' has the labels {labels[several - 1][:5]}, and an audit needs one class for "
@@ -91,6 +99,13 @@ def choose_cases(
     return cases
 
 
+def regrouped(cases: Sequence[Case], classes: ClassList) -> list[Case]:
+    """With each label and each of a table's answers as the group that it counts for."""
+    label = label_of(classes.groups)
+    answers = (case.answer._replace(label=case.answer.label and label(case.answer.label)) for case in cases)
+    return [replace(case, label=label(case.label), answer=said) for case, said in zip(cases, answers, strict=True)]
+
+
 def labels_of(cases: Sequence[Case]) -> list[str]:
     return sorted({case.label for case in cases})
 
@@ -103,6 +118,9 @@ class Evidence:
     concepts: list[str]
     probabilities: np.ndarray
     present: np.ndarray
+
+    def among(self, rows: np.ndarray) -> "Evidence":
+        return Evidence(list(compress(self.cases, rows)), self.concepts, self.probabilities[rows], self.present[rows])
 
     @cached_property
     def labels(self) -> np.ndarray:

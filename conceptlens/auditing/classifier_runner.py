@@ -1,39 +1,41 @@
 """Running the audited classifier: its answers in DATA's own spelling, kept where its weights are known."""
 
-import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import torch
 from PIL import Image
 
 from conceptlens.auditing.cases import Case, labels_of
-from conceptlens.auditing.classes import class_number, require_classes, spellings
 from conceptlens.auditing.interpretation import Interpretation, likeliest_labels
 from conceptlens.data import Sample
 from conceptlens.data.class_lists import ClassList
+from conceptlens.data.pictures import thumbnail
 from conceptlens.data.predictions import Answer
 from conceptlens.encoding import PhotoPass, ResumablePass
-from conceptlens.encoding.identity import model_identity, tensors_digest
 from conceptlens.encoding.photos import Results
-from conceptlens.messages import InputError
+from conceptlens.localization.discovery import spread
 from conceptlens.models.classifiers import Classifier, Probabilities
+from conceptlens.probing.classes import class_number, require_classes, spellings
+from conceptlens.probing.field_of_view import Box, field_of_view, scaled
+from conceptlens.probing.grouping import grouped
+from conceptlens.probing.identity import classifier_identity
+from conceptlens.probing.steadiness import answers_at_random
 from conceptlens.storage.journal import Journal
-from conceptlens.storage.keys import code_version, digest
+from conceptlens.storage.keys import digest
 from conceptlens.storage.tensors import TensorCache
-from modeling_common.modeling_base import ConceptModel
+
+_STEP, _ASKED_AGAIN, _ASKED_AT = 16, 16, 448
 
 
-def class_list(classifier: Classifier | None, given: ClassList, cases: Sequence[Case]) -> ClassList:
+def _class_list(classifier: Classifier, given: ClassList, cases: Sequence[Case]) -> ClassList:
     """The user's names take the place of a model's own. It is empty where there are only numbers, or nothing."""
-    own = (classifier and classifier.classes) or []
-    if given and own and len(given) != len(own):
-        raise InputError(f"--classes names {len(given)} classes, and the classifier has {len(own)}. Name them all.")
+    own = classifier.classes or []
     if given:
         return given
     labels = labels_of(cases)
-    scored = classifier and classifier.scored_class
+    scored = classifier.scored_class
     if scored and len(labels) == 2 and (positive := spellings(labels, [scored]).get(scored)):
         return ClassList(sorted(labels, key=lambda label: label == positive))
     is_unnamed = list(map(class_number, own)) == list(range(len(own)))
@@ -45,23 +47,29 @@ class ClassifierRunner:
 
     interpretation: Interpretation
 
-    def __init__(self, classifier: Classifier, classes: ClassList, cases: Sequence[Case], journal: Journal) -> None:
+    def __init__(self, classifier: Classifier, listed: ClassList, cases: Sequence[Case], journal: Journal) -> None:
+        classifier, classes = grouped(classifier, listed)
+        classes = _class_list(classifier, classes, cases)
         labels = likeliest_labels(cases, classes)
         if classifier.classes:
             require_classes(labels, classes.names or classifier.classes)
         self.classifier, self.journal, self._cache, self._classes = classifier, journal, TensorCache(), classes
-        by_number = sorted(labels, key=lambda label: (label.isdecimal() and len(label), label))
+        by_number = [] if listed.groups else sorted(labels, key=lambda label: (label.isdecimal() and len(label), label))
         self.columns = list(classes.names or classifier.classes or by_number)  # of a row of scores
-        if classifier.model is None:  # nothing tells whether a function is still the same
-            weights = journal.processes.gather(uuid.uuid4().hex)[0]
-        elif isinstance(classifier.model, ConceptModel):
-            weights = model_identity(classifier.model)
-        else:
-            weights = tensors_digest(classifier.model.state_dict().values())
-        self.identity = digest(weights, classifier.settings, self.columns, code_version())
+        self.identity = classifier_identity(classifier, self.columns, journal.processes)
+        self._view = cache(partial(field_of_view, classifier))
 
     def __call__(self, images: list[Image.Image]) -> list[Probabilities]:
         return list(map(self.interpretation.probabilities, self.classifier(images, self.columns)))
+
+    def view(self, size: tuple[int, int]) -> Box:
+        """What it sees of a photo. A function must be asked, so photos of nearly one size share its answer."""
+        width, height = size if self.classifier.prepare else (max(round(side / _STEP), 1) * _STEP for side in size)
+        return scaled(self._view((width, height)), (width, height), size)
+
+    def is_random(self, cases: Sequence[Case]) -> bool:
+        photos = (thumbnail(case.sample.open(), _ASKED_AT) for case in spread(cases, _ASKED_AGAIN))
+        return answers_at_random(self.classifier, photos, 1)
 
     def cached(self, keys: Sequence[str], compute: Callable[[list[int]], torch.Tensor]) -> torch.Tensor:
         if self.classifier.model is None:

@@ -1,20 +1,21 @@
 """The photos that a report shows for its findings."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from tqdm.auto import tqdm
 
-from conceptlens.auditing.cases import Evidence
-from conceptlens.auditing.findings import ABSENT, LEANS, Finding, compared
+from conceptlens.auditing.auditor import Auditor
+from conceptlens.auditing.cases import Case
+from conceptlens.auditing.findings import ABSENT, CLASS, CONFUSION, GROUP, Finding
 from conceptlens.auditing.reliance import Experiment, Reliance
 from conceptlens.data.pictures import Picture, thumbnail
 from conceptlens.localization.cards import Cards
 from conceptlens.localization.words import kind_of
 
-_DRAWN, _DRAWN_PER_CLASS = 18, 3
+_DRAWN, _DRAWN_PER_CLASS = 30, 3
 
 
 class Example(NamedTuple):
@@ -26,26 +27,34 @@ class Example(NamedTuple):
 
 
 def to_draw(findings: Sequence[Finding]) -> list[int]:
-    """The strongest, but each class's first of each kind before any second."""
-    seen, places = Counter[tuple[str | None, str]](), []
+    """The strongest, but each class's first of each sort before any second. Groups come first: they have no name."""
+    seen, places = Counter[tuple[str | None, str, bool]](), []
     for at, finding in enumerate(findings):
-        seen[finding.label, finding.kind] += 1
-        places.append((seen[finding.label, finding.kind], at))
+        sort = finding.label, finding.kind, finding.condition in (CLASS, CONFUSION)
+        seen[sort] += 1
+        places.append((0 if finding.condition == GROUP else seen[sort], at))
     return [at for place, at in sorted(places) if place <= _DRAWN_PER_CLASS][:_DRAWN]
 
 
-def _chosen(evidence: Evidence, finding: Finding) -> list[tuple[int, bool]]:
-    """Four photos that make the point and two that stand against them, each with whether it holds the concept."""
-    column, there = evidence.concepts.index(finding.concept), finding.condition != ABSENT
-    own, outcome = compared(evidence, finding.kind, finding.label, finding.condition)
-    sure = np.array([case.answer.confidence or 0 for case in evidence.cases]).argsort().argsort() / len(own)
+def _chosen(auditor: Auditor, finding: Finding) -> list[tuple[int, bool]]:
+    """Four photos that make the point and two that stand against them, each with whether it meets the condition."""
+    cases = auditor.everything
+    (own, outcome), meets = finding.compared(cases), finding.holding(cases)
+    sure = np.array([case.answer.confidence or 0 for case in cases.cases]).argsort().argsort() / len(own)
+    clarity = np.zeros(len(own))
+    if finding.concept:
+        clarity = auditor.clarity[:, cases.concepts.index(finding.concept)] * (-1 if finding.condition == ABSENT else 1)
+    elif finding.condition == GROUP:
+        clarity = 100 * (auditor.embeddings @ auditor.embeddings[own & meets & outcome].mean(0)).numpy()
 
     def clearest(rows: np.ndarray, holds: bool, count: int) -> list[tuple[int, bool]]:
-        found = np.flatnonzero(own & rows & (evidence.present[:, column] == holds))
-        clear = evidence.probabilities[found, column] if holds else 1 - evidence.probabilities[found, column]
-        return [(row, holds) for row in found[np.lexsort((-sure[found], -clear.round(1)))][:count].tolist()]
+        found = np.flatnonzero(own & rows & auditor.counted & (meets == holds))
+        clear = clarity[found] if holds else -clarity[found]
+        return [(row, holds) for row in found[np.lexsort((-sure[found], -clear.round()))][:count].tolist()]
 
-    return clearest(outcome, there, 4) + clearest(~outcome, not there, 2)
+    if finding.condition in (CLASS, CONFUSION):
+        return clearest(outcome, True, 4) + clearest(~cases.wrong, True, 2)
+    return clearest(outcome, True, 4) + clearest(~outcome, False, 2)
 
 
 def _changed(reliance: Reliance, experiment: Experiment) -> list[Example]:
@@ -66,36 +75,30 @@ def _changed(reliance: Reliance, experiment: Experiment) -> list[Example]:
     return examples
 
 
-def examples_of(
-    findings: Sequence[Finding],
-    evidence: Evidence,
-    cards: Cards,
-    reliances: Sequence[Reliance],
-    experiment: Experiment | None,
-) -> dict[int, list[Example]]:
+def _caption(case: Case) -> str:
+    if not case.judged:
+        return "training photo"
+    said = "right" if case.answer.label == case.label else f"{case.label} taken for {case.answer.label}"
+    sure = case.answer.confidence
+    return said if sure is None else f"{said} ({sure:.0%})" if 0 <= sure <= 1 else f"{said} ({sure:g})"
+
+
+def examples_of(findings: Sequence[Finding], auditor: Auditor) -> dict[int, list[Example]]:
     """By the places of the findings that are drawn."""
-    drawn = to_draw(findings)
-    chosen = {at: _chosen(evidence, findings[at]) for at in drawn if findings[at].kind != LEANS}
-    wanted = defaultdict[int, set[str]](set)
-    for at, rows in chosen.items():
-        for row, holds in rows:
-            wanted[row] |= {findings[at].concept} if holds and kind_of(findings[at].concept) != "picture" else set()
-    pictures: dict[tuple[int, str], Picture] = {}
-    for row, concepts in tqdm(wanted.items(), "Drawing", unit="image", delay=2, disable=None):
-        sample, names = evidence.cases[row].sample, sorted(concepts)
-        pictures |= zip([(row, name) for name in names], cards.pictures(sample, names) if names else [], strict=True)
-        pictures[row, ""] = Picture(thumbnail(sample.open()))
+    cards, tried = Cards(auditor.index.scorer), {each.finding: each for each in auditor.reliances}
 
-    def example(row: int, holds: bool, concept: str) -> Example:
-        case = evidence.cases[row]
-        said = "right" if case.answer.label == case.label else f"{case.label} taken for {case.answer.label}"
-        sure = case.answer.confidence
-        said += "" if sure is None else f" ({sure:.0%})" if 0 <= sure <= 1 else f" ({sure:g})"
-        text = f"{'with' if holds else 'without'} {concept} · {said if case.judged else 'training photo'}"
-        return Example(pictures.get((row, concept), pictures[row, ""]), case.sample.shown_name, text)
+    def example(finding: Finding, row: int, meets: bool) -> Example:
+        case, concept = auditor.everything.cases[row], finding.concept
+        has_it = bool(concept) and meets != (finding.condition == ABSENT)
+        is_mapped = has_it and kind_of(concept) != "picture"
+        picture = cards.pictures(case.sample, [concept])[0] if is_mapped else Picture(thumbnail(case.sample.open()))
+        about = f"{'with' if has_it else 'without'} {concept} · " if concept else ""
+        return Example(picture, case.sample.shown_name, about + _caption(case))
 
-    examples = {at: [example(*each, findings[at].concept) for each in rows] for at, rows in chosen.items()}
-    tried = {id(reliance.finding): reliance for reliance in reliances}
-    return examples | {
-        at: _changed(tried[id(findings[at])], experiment) for at in drawn if at not in chosen and experiment
-    }
+    def examples(finding: Finding) -> list[Example]:
+        if finding in tried and auditor.experiment:
+            return _changed(tried[finding], auditor.experiment)
+        return [example(finding, *each) for each in _chosen(auditor, finding)]
+
+    drawn = tqdm(to_draw(findings), "Drawing", unit="finding", delay=2, disable=None)
+    return {at: examples(findings[at]) for at in drawn}

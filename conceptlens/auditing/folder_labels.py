@@ -4,12 +4,12 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from conceptlens.auditing.classes import spellings
 from conceptlens.data import Data, Sample
 from conceptlens.data.class_lists import ClassList
 from conceptlens.data.predictions import Headings, answer
 from conceptlens.data.text import tidy
 from conceptlens.messages import InputError
+from conceptlens.probing.classes import spellings
 from modeling_common.images import printable
 
 _LEVELS = 3  # above a photo

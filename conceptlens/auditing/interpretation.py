@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from conceptlens.auditing.binary import Scale, find_one_score, find_positive_confidence
 from conceptlens.auditing.cases import Case, labels_of
-from conceptlens.auditing.classes import require_answers, require_numbers, spellings
 from conceptlens.auditing.numbering import Numbering, choose_numberings, listed_numberings
 from conceptlens.data.class_lists import ClassList
 from conceptlens.data.predictions import Answer
+from conceptlens.probing.binary import Scale, find_one_score, find_positive_confidence
+from conceptlens.probing.classes import require_answers, require_numbers, spellings
 
 
 def likeliest_labels(cases: Sequence[Case], classes: ClassList) -> list[str]:

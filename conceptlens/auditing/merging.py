@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import normalize
 
 from conceptlens.auditing.cases import Evidence
-from conceptlens.auditing.findings import ABSENT, Finding, compared, strongest_first
+from conceptlens.auditing.findings import Finding, strongest_first
 from conceptlens.localization.discovery import is_setting, same_as
 from conceptlens.measures.association import compare
 
@@ -28,11 +28,8 @@ def alike(evidence: Evidence, texts: torch.Tensor, concept: str, rows: np.ndarra
 
 def _explains(evidence: Evidence, first: Finding, other: Finding) -> bool:
     """As "forest" does "bush": the other's photos lie among the first's, and there it makes no difference."""
-    rows, outcome = compared(evidence, first.kind, first.label, first.condition)
-    outer, inner = (
-        evidence.present[rows, evidence.concepts.index(each.concept)] != (each.condition == ABSENT)
-        for each in (first, other)
-    )
+    rows, outcome = first.compared(evidence)
+    outer, inner = first.holding(evidence)[rows], other.holding(evidence)[rows]
     if is_setting(first.concept) != is_setting(other.concept) or outer[inner].mean() < _WITHIN:
         return False
     strata = 2 * np.unique(evidence.labels[rows], return_inverse=True)[1] + outer
@@ -41,13 +38,13 @@ def _explains(evidence: Evidence, first: Finding, other: Finding) -> bool:
 
 def merged(findings: Iterable[Finding], evidence: Evidence, texts: torch.Tensor) -> list[Finding]:
     """Each under the name of the strongest that says the same."""
-    kept = defaultdict[tuple[str, str | None, str], list[tuple[Finding, set[str]]]](list)
+    kept = defaultdict[tuple[str | None, ...], list[tuple[Finding, set[str]]]](list)
     for finding in strongest_first(findings):
-        siblings = kept[finding.kind, finding.label, finding.condition]
+        siblings = kept[finding.kind, finding.label, finding.condition, finding.prediction]
         same = (first for first, names in siblings if finding.concept in names or _explains(evidence, first, finding))
         if first := next(same, None):
             first.also.append(finding.concept)
         else:
-            rows, _ = compared(evidence, finding.kind, finding.label, finding.condition)
+            rows, _ = finding.compared(evidence)
             siblings.append((finding, alike(evidence, texts, finding.concept, rows)))
     return strongest_first(finding for siblings in kept.values() for finding, _ in siblings)

@@ -7,9 +7,9 @@ from itertools import product
 
 from scipy.stats import binomtest
 
-from conceptlens.auditing.classes import class_number, spellings
 from conceptlens.data.class_lists import ClassList
 from conceptlens.messages import InputError
+from conceptlens.probing.classes import class_number, spellings
 
 Pairs = Counter[tuple[str, str]]  # the photos of each label and prediction
 _BY_CHANCE = 0.001  # below it, another numbering agrees so much better that it is taken

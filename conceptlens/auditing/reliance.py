@@ -10,7 +10,6 @@ from PIL import Image
 from scipy.stats import t, wilcoxon
 
 from conceptlens.auditing.classifier_runner import ClassifierRunner
-from conceptlens.auditing.edits import elsewhere, removed, swapped
 from conceptlens.auditing.findings import LEANS, REMOVAL, SWAP, Finding
 from conceptlens.auditing.regions import Regions
 from conceptlens.auditing.trials import Trial, spoken
@@ -21,6 +20,7 @@ from conceptlens.encoding.photos import Results
 from conceptlens.localization.discovery import is_setting
 from conceptlens.localization.words import kind_of
 from conceptlens.measures.association import discoveries
+from conceptlens.probing.edits import elsewhere, removed, swapped
 from conceptlens.storage.keys import code_version, digest
 
 SHORTCUT, SUBJECT, UNPLACED, CLEARED, UNSURE = "leans on it", "part of the subject", "matters", "cleared", "unsure"
@@ -49,7 +49,7 @@ class Experiment:
     def __init__(self, regions: Regions, runner: ClassifierRunner) -> None:
         self.regions, self.evidence, self.subjects, self.runner = regions, regions.evidence, regions.subjects, runner
         scorer = regions.scorer
-        self._key = digest(scorer.model_identity, code_version("conceptlens/auditing"))
+        self._key = digest(scorer.model_identity, code_version("conceptlens/auditing", "conceptlens/probing"))
 
     def _way(self, trial: Trial) -> str | None:
         """A large thing has no equal region elsewhere. It is swapped only if it may be a background, as trees are."""
@@ -62,17 +62,16 @@ class Experiment:
     def edited(self, trial: Trial, way: str, at: int) -> tuple[list[Image.Image], float]:
         """A photo, it changed, and its control; and how much of the region lies on the subject."""
         regions, row, concept = self.regions, trial.rows[at], trial.concept
-        image, setting = regions.photo(row), is_setting(concept)
+        canvas, image, setting = regions.canvas(row), regions.seen(row), is_setting(concept)
         region = regions.background(row, concept) if setting else regions.of(row, concept)
         on_subject = float(regions.subject(row)[region].mean()) if region.any() and not setting else 0.0
         if way == REMOVAL:
-            return [image, removed(image, region), removed(image, elsewhere(region, regions.subject(row)))], on_subject
-        without, having = trial.donors[at]
-        emptied = (
-            removed(regions.photo(donor), regions.foreground(donor, kept))
-            for donor, kept in ((without, None), (having, concept))
-        )
-        return [image, *(swapped(image, region, background) for background in emptied)], on_subject
+            edits = [removed(image, each) for each in (region, elsewhere(region, regions.subject(row)))]
+        else:
+            donors = zip(trial.donors[at], (None, concept), strict=True)
+            emptied = (removed(regions.seen(donor), regions.foreground(donor, kept)) for donor, kept in donors)
+            edits = [swapped(image, region, background) for background in emptied]
+        return [canvas.photo, *map(canvas.framed, edits)], on_subject
 
     def _measured(self, steps: Sequence[tuple[Trial, str, int]]) -> torch.Tensor:
         def compute(rows: list[int]) -> torch.Tensor:

@@ -71,7 +71,7 @@ def trials_of(
     suspects = [
         f.concept
         for f in findings
-        if f.label == label and (f.kind != FAILS or f.condition in (ABSENT, FALSE_POSITIVES))
+        if f.label == label and f.concept and (f.kind != FAILS or f.condition in (ABSENT, FALSE_POSITIVES))
     ]
     # Kinds of picture and denials have no region.
     left = {name for name in [*ranked, *suspects] if kind_of(name) != "picture" and parse_concept(name).subject}

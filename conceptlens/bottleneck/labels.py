@@ -49,9 +49,8 @@ def require_classes(data: Data) -> None:
         )
 
 
-def labelled_data(data: Data) -> LabelledData:
-    """For data whose splits are assigned."""
-    data = with_labels(data)
+def learnable_classes(data: Data) -> Counter[str]:
+    """Each class's photos outside the test split."""
     counts = Counter(label for sample in data if sample.split != "test" for label in set(sample.labels))
     if sum(count >= _LEAST_PHOTOS for count in counts.values()) < 2:
         found = ", ".join(f"'{name}' has {count}" for name, count in counts.most_common(2)) or "there are none"
@@ -60,6 +59,13 @@ def labelled_data(data: Data) -> LabelledData:
             f"each outside the test split, and {found}. Add photos, 20 a class if you can, or use "
             "`conceptlens explain`, which needs no training."
         )
+    return counts
+
+
+def labelled_data(data: Data) -> LabelledData:
+    """For data whose splits are assigned."""
+    data = with_labels(data)
+    counts = learnable_classes(data)
     if rare := sorted(name for name, count in counts.items() if count < _FEW_PHOTOS):
         logger.warning(
             "These classes have fewer than %d training photos, so they are learnt poorly: %s. Add photos of them.",

@@ -1,7 +1,7 @@
 """The commands that run a model over DATA."""
 
 import json
-from argparse import ArgumentParser
+from argparse import ArgumentParser, _ArgumentGroup
 from typing import Any
 
 import conceptlens
@@ -10,6 +10,13 @@ from modeling_chili.score_kinds import SCORE_KINDS
 
 _MARKED = "image label split concept mask"
 _ANSWERS = "which photos have which concept: the answers.csv of review, filled in"
+
+
+def _classifier_options(parser: ArgumentParser, title: str) -> _ArgumentGroup:
+    group = parser.add_argument_group(title)
+    group.add_argument("--classifier", metavar="ID_OR_DIR", help="a transformers, timm or conceptlens classifier")
+    group.add_argument("--classes", metavar="LIST_OR_FILE", help="its classes in order, or a file that groups them")
+    return group
 
 
 def _calling(function: str) -> Run:
@@ -22,9 +29,10 @@ def _calling(function: str) -> Run:
 
 @command
 def explain(parser: ArgumentParser) -> Run:
-    """Score photos against concepts, and show where each concept is."""
+    """Show which concepts are in photos and where, or which regions are behind a classifier's answers."""
     data_options(parser, "photos", "image caption label split")
-    parser.add_argument("--out", required=True, metavar="DIR", help="where report.html and scores.csv go")
+    parser.add_argument("--out", required=True, metavar="DIR", help="where report.html and the tables go")
+    parser.add_argument("--split", help="the split to explain (default: all photos)")
     parser.add_argument("--concepts", metavar="LIST_OR_FILE", help='"beak,wing" or a file (default: found for you)')
     parser.add_argument(
         "--max-concepts", type=int, metavar="N", help="the most from captions (20), or to discover (40)"
@@ -35,6 +43,8 @@ def explain(parser: ArgumentParser) -> Run:
         "--export", metavar="FORMATS", help="also write any of coco, png (masks at full size) and parquet"
     )
     parser.add_argument("--template", help='the prompt (default: "a photo of a {}.")')
+    group = _classifier_options(parser, "why a classifier said it")
+    group.add_argument("--target", metavar="CLASS", help="the class to explain (default: each photo's predicted one)")
     running_options(parser)
     return lambda given: conceptlens.explain(**given).folder / "report.html"
 
@@ -56,15 +66,13 @@ def search(parser: ArgumentParser) -> Run:
 
 @command
 def audit(parser: ArgumentParser) -> Run:
-    """Find where any classifier fails, what it leans on, and what its training data hides."""
-    data_options(parser, "labelled photos, with a prediction column or --classifier", "image label split")
-    parser.add_argument("--out", required=True, metavar="DIR", help="where report.html and findings.csv go")
+    """Find where any classifier fails, what it leans on, what its training data hides, and which labels are wrong."""
+    data_options(parser, "labelled photos, perhaps with a prediction column", "image label split group")
+    parser.add_argument("--out", required=True, metavar="DIR", help="where report.html and the tables go")
     parser.add_argument("--concepts", metavar="LIST_OR_FILE", help='"snow,indoors" or a file (default: discovered)')
     parser.add_argument("--split", help='the split to judge, or "all" (default: all but train)')
     parser.add_argument("--export", metavar="FORMAT", help="also write one table of everything: parquet")
-    group = parser.add_argument_group("the classifier")
-    group.add_argument("--classifier", metavar="ID_OR_DIR", help="a transformers, timm or conceptlens classifier")
-    group.add_argument("--classes", metavar="LIST_OR_FILE", help="its classes' names in order (default: its own)")
+    group = _classifier_options(parser, "the classifier")
     group.add_argument("--prediction-column", metavar="NAME", help="its unusual name")
     group.add_argument("--confidence-column", metavar="NAME", help="its unusual name, or none")
     group = parser.add_argument_group("finding the concepts")

@@ -37,7 +37,7 @@ def data_options(
     group.add_argument("--variant", metavar="V", help="the configuration of a data set that has several")
     encoding_option(group)
     for role in _ROLES:
-        text = "rows that must share a split, such as a patient" if role == "group" else "its unusual name, or none"
+        text = "rows that belong together, such as a patient's" if role == "group" else "its unusual name, or none"
         group.add_argument(
             f"--{role}-column", metavar="NAME", help=text if role in uses else "none, to leave it unread"
         )

@@ -27,11 +27,15 @@ _FORMS = "List one name a line, or give a JSON list, or a JSON object that pairs
 
 @dataclass(frozen=True)
 class ClassList:
-    """`names` are in the classifier's order. `numbers` are those that the list gave them, and `ids` other names."""
+    """`names` are in the classifier's order. `numbers` are those that the list gave them, and `ids` other names.
+
+    A list of `groups` has none of these. It gives the label that some of the classifier's own classes count for.
+    """
 
     names: Sequence[str] = ()
     numbers: Sequence[int] = ()
     ids: Mapping[str, str] = field(default_factory=dict)
+    groups: Mapping[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -40,6 +44,10 @@ class ClassList:
 def _number(cell: Any) -> int | None:
     match = re.fullmatch(r"(\d{1,9})(?:\.0+)?", str(cell).strip())
     return int(match[1]) if match else None
+
+
+def _are_numbers(cells: Iterable[Any]) -> bool:
+    return None not in map(_number, cells)
 
 
 def _class_list(entries: Sequence[Any], numbers: Sequence[Any] = ()) -> ClassList:
@@ -56,18 +64,46 @@ def _class_list(entries: Sequence[Any], numbers: Sequence[Any] = ()) -> ClassLis
     return ClassList([each[-1] for each in cells], sorted(places), {each[0]: each[1] for each in cells if each[1:]})
 
 
+def _members(cell: Any) -> list[str]:
+    """A class by its name or its number, or a run of numbers such as "151-268"."""
+    run = re.fullmatch(r"(\d{1,6}) ?[-–] ?(\d{1,6})", str(cell).strip())
+    if run and int(run[1]) < int(run[2]):
+        return list(map(str, range(int(run[1]), int(run[2]) + 1)))
+    return filled(str(cell))
+
+
+def _grouping(pairs: Iterable[tuple[Any, Any]]) -> ClassList:
+    """From pairs of a class and its label."""
+    groups: dict[str, str] = {}
+    for cell, label in pairs:
+        members, [name] = _members(cell), filled(str(label)) or [""]
+        if not members or not name:
+            raise InputError("a class has no label, or a label no class")
+        for member in members:
+            if groups.setdefault(member, name) != name:
+                raise InputError(f"'{member}' counts for both '{groups[member]}' and '{name}'")
+    return ClassList(groups=groups)
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+
+
 def _from_document(document: Any) -> ClassList:
     if isinstance(document, Mapping):
         if inner := [document[key] for key in _WRAPPERS if isinstance(document.get(key), Mapping | list)]:
             return _from_document(inner[0])
         keys, values = list(document), list(document.values())
-        has_numbered_keys, has_numbered_values = (None not in map(_number, side) for side in (keys, values))
+        has_numbered_keys, has_numbered_values = _are_numbers(keys), _are_numbers(values)
+        if not has_numbered_keys and any(map(_is_list, values)):
+            listed = {label: value if _is_list(value) else [value] for label, value in document.items()}
+            return _grouping((member, label) for label, members in listed.items() for member in members)
         # Where the names are numbers too, the side that is not text holds the places.
         if has_numbered_values and (not has_numbered_keys or all(isinstance(value, int) for value in values)):
             return _class_list(keys, values)
         if any(_number(key) is not None for key in keys):
             return _class_list(values, keys)
-        return _class_list(list(zip(keys, values, strict=True)))
+        return _class_list(list(document.items()))
     if not isinstance(document, Iterable) or isinstance(document, str):
         raise InputError("it is neither a list nor a mapping")
     entries = list(document)
@@ -85,7 +121,9 @@ def _from_table(table: Table) -> ClassList:
     headings = [plain(cell) for cell in table.header] if _rating(table.header) else []
     rows = rows if headings else [table.header, *rows]
     columns = [[row[at] if at < len(row) else "" for row in rows] for at in range(len(table.header))]
-    numbering = [at for at, column in enumerate(columns) if columns[1:] and None not in map(_number, column)]
+    if sorted(headings) == ["class", "label"] and not any(map(_are_numbers, columns)):
+        return _grouping(zip(columns[headings.index("class")], columns[headings.index("label")], strict=True))
+    numbering = [at for at, column in enumerate(columns) if columns[1:] and _are_numbers(column)]
     if numbering[1:] and len(numbering) == len(columns):  # the names are numbers too
         numbering.pop()
     others = [at for at in range(len(columns)) if at not in numbering]

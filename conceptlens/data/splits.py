@@ -94,20 +94,22 @@ def _carve(samples: list[Sample], units: list[list[int]], wanted: list[str], see
                 samples[index].split = split
 
 
-def assign_splits(data: Data, seed: int, things: Things = None) -> Data:
+def assign_splits(data: Data, seed: int, things: Things = None, quiet: bool = False) -> Data:
     """Keep DATA's own splits and carve the missing ones from train. A lone validation split serves as the test.
 
     `things` are what each sample shows. Rare ones keep some photos in train, where the other photos allow it.
     """
     samples = [replace(sample, split=sample.split or "train") for sample in data]
     if "validation" in data.splits and "test" not in data.splits:
-        logger.info("There is no test split, so the validation split is held out as one.")
+        if not quiet:
+            logger.info("There is no test split, so the validation split is held out as one.")
         samples = [replace(sample, split="test") if sample.split == "validation" else sample for sample in samples]
     present = {sample.split for sample in samples}
     if "train" not in present:
         raise InputError(f"'{data.name}' has no train split. Mark some rows as train, or remove the splits.")
     units = _units(samples)
-    if leaks := [unit for unit in units if len({samples[index].split for index in unit}) > 1]:
+    leaks = [unit for unit in units if len({samples[index].split for index in unit}) > 1]
+    if leaks and not quiet:
         logger.warning(
             "%d duplicate images or groups lie in more than one split, which flatters the results; for instance %s.",
             len(leaks),

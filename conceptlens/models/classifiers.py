@@ -2,9 +2,10 @@
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,7 +16,7 @@ from PIL import Image
 from transformers import AutoImageProcessor, AutoModelForImageClassification, PreTrainedConfig, PreTrainedModel
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
 
-from conceptlens.messages import ConceptlensError, InputError, ResourceError
+from conceptlens.messages import ConceptlensError, InputError, ResourceError, enough_memory
 from conceptlens.models.adapters import is_adapter, open_adapter
 from conceptlens.models.resolving import Models, is_ours
 from conceptlens.storage.processes import pick_device
@@ -24,10 +25,15 @@ from modeling_common.model_card import last_name
 from modeling_common.offline import NO_HUB_KERNELS, one_download, reachable_copy
 
 ClassifierLike: TypeAlias = str | os.PathLike[str] | torch.nn.Module | Callable[[list[Image.Image]], Any]
+Transform: TypeAlias = Callable[[Image.Image], Any]
 Probabilities = dict[str, float]  # by the classifier's own names. A class that is left out has none.
 _RETURNS = "It takes a list of PIL images, and returns for each a label, a dict of scores, or a row of scores."
-_NO_SCORES = "The classifier gave no scores, or scores that are not numbers. Check it on one photo."
-_OTHER_WAYS = "Wrap the model in a function and give that to conceptlens.audit, or bring a table of its predictions."
+_NO_SCORES = "The classifier gave no scores, or scores that are not numbers, such as NaN. Check it on one photo."
+_OTHER_WAYS = (
+    "Wrap the model in a function, or load it and give it with its `transform`, in Python. An audit also takes a table "
+    "of its predictions."
+)
+_ROUNDING = 0.01  # of a sum of probabilities in half precision
 _WEIGHT_FILES = (".pt", ".pth", ".bin", ".safetensors", ".ckpt", ".onnx", ".h5", ".keras", ".tflite", ".pb", ".pkl")
 
 
@@ -41,19 +47,46 @@ class Classifier:
     model: torch.nn.Module | None = None
     settings: str = ""  # all else that decides its answers
     scored_class: str | None = None  # what a model with one logit calls it
+    prepare: Callable[[list[Image.Image]], torch.Tensor] | None = None  # its pixels, where they can be had
+    group_of: Callable[[str], str] = str  # the label that one of its own classes counts for
+    _gives_logits: bool = field(default=False, init=False)
 
     @torch.no_grad()
-    def __call__(self, images: list[Image.Image], classes: Sequence[str]) -> list[Probabilities]:
-        """`classes` name the columns where the classifier gives rows of scores."""
-        given = self.run(images)
+    def __call__(self, images: list[Image.Image], classes: Sequence[str] = ()) -> list[Probabilities]:
+        """`classes` name the columns where the classifier gives rows of scores. Without them they are numbered."""
+        given = self.guarded(self.run, images)
         given = given.logits if hasattr(given, "logits") else given
         given = given.detach().cpu().tolist() if isinstance(given, torch.Tensor) else given
         if isinstance(given, str | Mapping) or not hasattr(given, "__len__") or len(given) != len(images):
             raise InputError(f"The classifier did not give one answer for each of {len(images)} photos. {_RETURNS}")
-        return [_probabilities(answer, classes) for answer in given]
+        answers = [_named_scores(answer, classes) for answer in given]
+        # Logits may happen to lie from 0 to 1, so one that does not speaks for all that follow.
+        self._gives_logits |= any(len(row) > 1 and not 0 <= row.min() <= row.max() <= 1 for _, row in answers)
+        return [self._summed(names, scores) for names, scores in answers]
+
+    def guarded(self, step: Callable[[list[Image.Image]], Any], images: list[Image.Image]) -> Any:
+        """The user's code may raise anything."""
+        try:
+            with enough_memory():
+                return step(images)
+        except ConceptlensError:
+            raise
+        except Exception as error:
+            cause = " ".join(str(error).split())[:300]
+            raise InputError(
+                f"The classifier raised {type(error).__name__}: {cause.rstrip('.')}. It was given a list of "
+                f"{len(images)} RGB photos as PIL images. Check it on one photo."
+            ) from error
+
+    def _summed(self, names: Sequence[str], scores: torch.Tensor) -> Probabilities:
+        shares = scores.softmax(0) if self._gives_logits and len(scores) > 1 else scores
+        probabilities = defaultdict[str, float](float)
+        for name, share in zip(names, shares.tolist(), strict=True):
+            probabilities[self.group_of(name)] += share  # ImageNet has two cranes
+        return {name: min(share, 1) if len(scores) > 1 else share for name, share in probabilities.items()}
 
 
-def _probabilities(answer: Any, classes: Sequence[str]) -> Probabilities:
+def _named_scores(answer: Any, classes: Sequence[str]) -> tuple[Sequence[str], torch.Tensor]:
     answer = answer.tolist() if isinstance(answer, torch.Tensor | np.ndarray | np.generic) else answer
     if isinstance(answer, list | tuple) and len(answer) == 1 and isinstance(answer[0], Real) and len(classes) != 1:
         answer = float(answer[0])
@@ -61,12 +94,12 @@ def _probabilities(answer: Any, classes: Sequence[str]) -> Probabilities:
         raise InputError(_NO_SCORES)
     # A lone number may be a class or a score. Only all the answers together tell which.
     if isinstance(answer, str | int | float):
-        return {str(int(answer) if isinstance(answer, float) and answer.is_integer() else answer): 1.0}
+        return [str(int(answer) if isinstance(answer, float) and answer.is_integer() else answer)], torch.ones(1)
     try:
         answer = [answer] if isinstance(answer, Mapping) and answer.keys() == {"label", "score"} else answer
         if not isinstance(answer, Mapping) and isinstance(answer[0], Mapping):  # as a pipeline gives them
             answer = {each["label"]: each["score"] for each in answer}
-        names = list(map(str, answer)) if isinstance(answer, Mapping) else classes
+        names = list(map(str, answer)) if isinstance(answer, Mapping) else classes or _numbered(len(answer))
         scores = torch.tensor([float(s) for s in (answer.values() if isinstance(answer, Mapping) else answer)])
     except (TypeError, ValueError, LookupError) as error:
         raise InputError(f"The classifier answered {str(answer)[:80]}. {_RETURNS}") from error
@@ -76,34 +109,65 @@ def _probabilities(answer: Any, classes: Sequence[str]) -> Probabilities:
         )
     if not len(scores) or scores.isnan().any() or not scores.max().isfinite():
         raise InputError(_NO_SCORES)
-    are_logits = len(scores) > 1 and not 0 <= scores.min() <= scores.max() <= 1
-    shares = scores.softmax(0) if are_logits else scores
-    probabilities = dict.fromkeys(names, 0.0)
-    for name, share in zip(names, shares.tolist(), strict=True):
-        probabilities[name] += share  # ImageNet has two cranes
-    return probabilities
+    return names, scores
+
+
+def _numbered(count: int) -> list[str]:
+    return [str(at) for at in range(count)]
 
 
 def _ours(model: ChiliClassifier) -> Classifier:
+    def prepare(images: list[Image.Image]) -> torch.Tensor:
+        return torch.stack(list(map(model.config.preparation.pixels, images)))
+
     def run(images: list[Image.Image]) -> torch.Tensor:
-        logits = model(torch.stack(list(map(model.config.preparation.pixels, images)))).logits.float()
+        logits = model(prepare(images)).logits.float()
         return logits.sigmoid() if model.config.multi_label else logits.softmax(-1)
 
-    return Classifier("a conceptlens classifier", list(model.config.classes), run, model)
+    return Classifier("a conceptlens classifier", list(model.config.classes), run, model, prepare=prepare)
 
 
-def _evaluated(model: torch.nn.Module, pixels: torch.Tensor, multi_label: bool = False) -> torch.Tensor:
+def _output(model: torch.nn.Module, pixels: torch.Tensor) -> torch.Tensor:
     """Without dropout, and without changing the user's model or its batch statistics."""
-    modes, weight = {part: part.training for part in model.modules()}, next(model.parameters())
+    modes = {part: part.training for part in model.modules()}
+    weight = next((each for each in model.parameters() if each.is_floating_point()), pixels)
     try:
         output = model.eval()(pixels.to(weight.device, weight.dtype))
     finally:
         for part, mode in modes.items():
             part.training = mode
-    logits = getattr(output, "logits", output).float()
+    output = output["logits"] if isinstance(output, Mapping) else output
+    return (output[0] if isinstance(output, tuple | list) else output).float().reshape(len(pixels), -1)
+
+
+def _probabilities(logits: torch.Tensor, multi_label: bool = False) -> torch.Tensor:
     if logits.shape[-1] == 1:
         return torch.cat([-logits, logits], -1).sigmoid()
     return logits.sigmoid() if multi_label else logits.softmax(-1)
+
+
+def _of_module(model: torch.nn.Module, transform: Transform) -> Classifier:
+    """Nothing tells whether a transform is still the same, so it counts as a function."""
+
+    def pixels(image: Image.Image) -> torch.Tensor:
+        made = transform(image)
+        made = made["pixel_values"][0] if isinstance(made, Mapping) else made  # as an image processor gives them
+        if not isinstance(made, torch.Tensor | np.ndarray):
+            raise InputError(f"The transform gave a {type(made).__name__}. It must turn one PIL image into a tensor.")
+        return torch.as_tensor(made)
+
+    def prepare(images: list[Image.Image]) -> torch.Tensor:
+        return torch.stack(list(map(pixels, images)))
+
+    def run(images: list[Image.Image]) -> torch.Tensor:
+        scores = _output(model, prepare(images))
+        # It may end in a softmax of its own. What a lone score is, only all the answers tell.
+        sum_to_one = scores.min() >= 0 and (scores.sum(-1) - 1).abs().max() < _ROUNDING
+        return scores if sum_to_one or scores.shape[-1] == 1 else scores.softmax(-1)
+
+    names = getattr(getattr(model, "config", None), "id2label", None) or {}
+    classes = [str(names[at]) for at in range(len(names))]
+    return Classifier(type(model).__name__, classes if classes[1:] else None, run, prepare=prepare)
 
 
 def _in_channels(images: list[Image.Image], count: int, name: str) -> list[Image.Image]:
@@ -141,15 +205,17 @@ def _of_transformers(model: PreTrainedModel, name: str, *places: str) -> Classif
     channels = getattr(getattr(config, "vision_config", config), "num_channels", 3)
     options = _grey_options(processor, name) if channels == 1 else {}
 
+    def prepare(images: list[Image.Image]) -> torch.Tensor:
+        return processor(_in_channels(images, channels, name), return_tensors="pt", **options)["pixel_values"]
+
     def run(images: list[Image.Image]) -> torch.Tensor:
-        pixels = processor(_in_channels(images, channels, name), return_tensors="pt", **options)["pixel_values"]
-        return _evaluated(model, pixels, config.problem_type == "multi_label_classification")
+        return _probabilities(_output(model, prepare(images)), config.problem_type == "multi_label_classification")
 
     adapters = getattr(model, "peft_config", None) and (model.peft_config, model.active_adapters)
     settings = f"{config.to_json_string()} {processor.to_json_string()} {adapters}"
     if names[1:]:
-        return Classifier(name, names, run, model, settings)
-    return Classifier(name, ["0", "1"], run, model, settings, None if names == ["LABEL_0"] else names[0])
+        return Classifier(name, names, run, model, settings, prepare=prepare)
+    return Classifier(name, ["0", "1"], run, model, settings, None if names == ["LABEL_0"] else names[0], prepare)
 
 
 def _of_timm(model: Any) -> Classifier:
@@ -159,16 +225,19 @@ def _of_timm(model: Any) -> Classifier:
     channels = getattr(model, "in_chans", settings["input_size"][0])
     if channels == 1:  # its settings may still be those for colour, which timm's own loader averages too
         settings |= {name: (float(np.mean(settings[name])),) for name in ("mean", "std")}
-    prepare, classes = timm.data.create_transform(**settings), model.pretrained_cfg.get("label_names")
+    transform, classes = timm.data.create_transform(**settings), model.pretrained_cfg.get("label_names")
     if not classes and model.num_classes == 1000:
         classes = timm.data.ImageNetInfo().label_descriptions()
 
+    def prepare(images: list[Image.Image]) -> torch.Tensor:
+        return torch.stack(list(map(transform, _in_channels(images, channels, name))))
+
     def run(images: list[Image.Image]) -> torch.Tensor:
-        return _evaluated(model, torch.stack(list(map(prepare, _in_channels(images, channels, name)))))
+        return _probabilities(_output(model, prepare(images)))
 
     name = model.pretrained_cfg.get("architecture", type(model).__name__)
-    numbered = [str(at) for at in range(max(model.num_classes, 2))]
-    return Classifier(name, list(classes or numbered), run, model, f"{model!r} {settings}")
+    classes = list(classes or _numbered(max(model.num_classes, 2)))
+    return Classifier(name, classes, run, model, f"{model!r} {settings}", prepare=prepare)
 
 
 @one_download()
@@ -228,7 +297,13 @@ def fit_splits_file(source: Any) -> Path | None:
     return models.splits_file(ChiliClassifier) if ChiliClassifier in models else None
 
 
-def load_classifier(source: ClassifierLike, device: str | None = None) -> Classifier:
+def load_classifier(
+    source: ClassifierLike, device: str | None = None, transform: Transform | None = None
+) -> Classifier:
+    if transform is not None:
+        if not isinstance(source, torch.nn.Module) or not callable(transform):
+            raise InputError("`transform` is a function from a PIL image to a tensor, for a loaded torch.nn.Module.")
+        return _of_module(source, transform)
     if is_our_classifier(source):
         return _ours(Models(source, device=device).load(ChiliClassifier))  # type: ignore[arg-type]
     if isinstance(source, str | os.PathLike):
@@ -239,8 +314,11 @@ def load_classifier(source: ClassifierLike, device: str | None = None) -> Classi
         return _of_transformers(source, last_name(place) if Path(place).is_dir() else place)
     if hasattr(source, "pretrained_cfg"):
         return _of_timm(source)
-    if isinstance(source, torch.nn.Module) or not callable(source):
+    if isinstance(source, torch.nn.Module):
         raise InputError(
-            f"Cannot tell how to give photos to a {type(source).__name__}. Wrap it in a function. {_RETURNS}"
+            f"Cannot tell how to give photos to a {type(source).__name__}. Give its `transform` too, which turns one "
+            "PIL image into a tensor."
         )
+    if not callable(source):
+        raise InputError(f"A {type(source).__name__} is no classifier. Wrap it in a function. {_RETURNS}")
     return Classifier(getattr(source, "__name__", type(source).__name__), None, source)

@@ -38,8 +38,7 @@ def data_uri(picture: Picture | Image.Image, kind: str = "JPEG") -> str:
     return f"data:image/{kind.lower()};base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def figure_of(panels: list[tuple[str, Picture, bool]]) -> "Figure":
-    """Titled pictures of one photo, some of them faded."""
+def new_figure(width: float, height: float) -> "Figure":
     from matplotlib.figure import Figure
 
     class Shown(Figure):
@@ -50,9 +49,16 @@ def figure_of(panels: list[tuple[str, Picture, bool]]) -> "Figure":
             self.savefig(buffer, format="png")
             return buffer.getvalue()
 
+    return Shown((width, height), layout="constrained")
+
+
+def figure_of(panels: list[tuple[str, Picture, bool]], heading: str = "") -> "Figure":
+    """Titled pictures, some of them faded."""
     across, (width, height) = min(len(panels), _PANELS_ACROSS), panels[0][1].image.size
     down = -(-len(panels) // across)
-    figure = Shown((3.2 * across, (3.2 * min(height / width, 2) + 0.8) * down), layout="constrained")
+    figure = new_figure(3.2 * across, (3.2 * min(height / width, 2) + 0.8) * down)
+    if heading:
+        figure.suptitle(textwrap.fill(heading, 36 * across), fontsize=11, parse_math=False)
     for number, (title, (image, heatmap, mask), faded) in enumerate(panels, 1):
         axes = figure.add_subplot(down, across, number)
         axes.imshow(image if heatmap is None else overlay(image, heatmap, mask), alpha=0.45 if faded else 1)

@@ -1,5 +1,8 @@
 """The folder of `explain` or `audit`. It holds one run: whatever an earlier one wrote there makes way."""
 
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +15,14 @@ from modeling_common.ownership import RUN_OWNER, Ledger, set_aside_unlisted
 from modeling_common.staging import staged
 
 _REPORT = "report.html"
+
+
+def folder_of(result: object, out: str | Path | None) -> Path:
+    """Without `out`, a temporary one that lasts as long as the result."""
+    folder = Path(tempfile.mkdtemp() if out is None else out)
+    if out is None:
+        weakref.finalize(result, shutil.rmtree, folder, ignore_errors=True)
+    return folder
 
 
 def _exports_by_their_marks(folder: Path) -> list[str]:

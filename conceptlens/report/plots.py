@@ -1,7 +1,8 @@
-"""The word graph and the map of the vocabulary."""
+"""The word graph, the map of the vocabulary, and an audit's accuracies."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -12,7 +13,9 @@ from matplotlib.transforms import Bbox
 from PIL import Image
 
 from conceptlens.celf.vocabulary import Entry
+from conceptlens.report.drawing import new_figure
 
+_BARS = 30
 _GREY = (0.8, 0.8, 0.8, 1.0)
 
 
@@ -72,3 +75,17 @@ def vocabulary_map(entries: Sequence[Entry], vectors: np.ndarray) -> Image.Image
     axes.autoscale_view()
     _label_where_free(figure, points, [entry.name for entry in entries])
     return figure_image(figure)
+
+
+def accuracy_figure(accuracies: Sequence[Mapping[str, Any]]) -> Figure:
+    """The worst classes' accuracies with their intervals. The first row, that of all photos, is a line."""
+    whole, classes = accuracies[0], accuracies[1 : _BARS + 1]
+    figure = new_figure(7, 1.2 + 0.28 * len(classes))
+    axes, places = figure.add_subplot(), range(len(classes))
+    axes.barh(places, [row["accuracy"] for row in classes], color="#e8590c")
+    axes.hlines(places, [row["low"] for row in classes], [row["high"] for row in classes], color="black")
+    axes.axvline(whole["accuracy"], color="grey", linestyle="--")
+    axes.set_yticks(places, [f"{row['label'][:40]} ({row['photos']})" for row in classes], parse_math=False)
+    axes.set(xlim=(0, 1), xlabel="Accuracy, with its 95% interval")
+    axes.invert_yaxis()
+    return figure

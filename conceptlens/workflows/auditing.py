@@ -1,60 +1,46 @@
 """`audit`: where any classifier fails, what it leans on, and what its training data hides."""
 
-import shutil
-import tempfile
-import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-import pandas as pd
 import torch
 
 from conceptlens.auditing.auditor import Auditor
-from conceptlens.auditing.cases import choose_cases, with_fit_splits
-from conceptlens.auditing.classifier_runner import ClassifierRunner, class_list
+from conceptlens.auditing.cases import choose_cases, labels_in, regrouped, with_fit_splits
+from conceptlens.auditing.classifier_runner import ClassifierRunner
 from conceptlens.auditing.examples import examples_of
-from conceptlens.auditing.findings import COLUMNS
 from conceptlens.auditing.folder_labels import with_folder_labels
 from conceptlens.auditing.interpretation import Interpretation
 from conceptlens.celf.lists import Concepts, read_concepts
+from conceptlens.cleaning.duplicates import cached_originals
+from conceptlens.cleaning.suspects import SUSPECTS, counted, find_suspects, shown_suspects
 from conceptlens.data import Data, DataLike, Sample, read_data
 from conceptlens.data.class_lists import Classes, read_classes
 from conceptlens.data.predictions import Headings, answer, find_headings, true_labels
 from conceptlens.data.short_names import shown_skips
 from conceptlens.encoding import PhotoIndex, PhotoPass, Scorer
-from conceptlens.localization.cards import Cards
 from conceptlens.localization.loading import load_chili
 from conceptlens.messages import InputError, amount, logger
-from conceptlens.models.classifiers import ClassifierLike, fit_splits_file, is_our_classifier, load_classifier
+from conceptlens.models.classifiers import (
+    ClassifierLike,
+    Transform,
+    fit_splits_file,
+    is_our_classifier,
+    load_classifier,
+)
 from conceptlens.models.resolving import Dtype, ModelLike
 from conceptlens.report.exports import Export, Photo
 from conceptlens.report.folder import check_folder, staged_run
 from conceptlens.report.formats import chosen_exports
-from conceptlens.report.pages import inline_page, render
+from conceptlens.report.pages import render
 from conceptlens.storage.tables import table_text
-from conceptlens.storage.workspace import workspace
+from conceptlens.storage.workspace import Workspace, workspace
+from conceptlens.workflows.audit_result import Audit
 from modeling_localizer.presence import PRESENT_FROM
 
 _SAID = 3  # findings, on the terminal
-
-
-class Audit:
-    """The result of `audit`. In a notebook it shows the report inline.
-
-    `findings` and `leanings` hold what their CSV files do, and `notes` say what could not be tested.
-    """
-
-    findings: pd.DataFrame
-    leanings: pd.DataFrame
-    concepts: list[str]
-
-    def __init__(self, folder: Path, skipped: dict[str, str], notes: list[str]) -> None:
-        self.folder = folder
-        self.skipped = skipped
-        self.notes = notes
-
-    def _repr_html_(self) -> str:
-        return inline_page(self.folder / "report.html")
+_TABLES = "findings.csv", "leanings.csv", SUSPECTS
+_REMEDY = "Add a `prediction` column, name yours with --prediction-column, or give the model with --classifier."
 
 
 def _headings(data: Data, runs: bool, prediction: str | None, confidence: str | None) -> Headings:
@@ -64,11 +50,6 @@ def _headings(data: Data, runs: bool, prediction: str | None, confidence: str | 
     headings = find_headings(data, prediction, confidence)
     if runs and headings.prediction is not None:
         logger.info("The classifier is run, so the column '%s' is not used.", headings.prediction)
-    if not runs and headings.prediction is None:
-        raise InputError(
-            f"'{data.name}' has no predictions. Add a `prediction` column, name yours with --prediction-column, or "
-            "give the model with --classifier."
-        )
     return headings._replace(prediction=None, confidence=None) if runs else headings
 
 
@@ -93,15 +74,9 @@ def _short(cell: str | float) -> str | float:
     return float(f"{cell:.4g}") if isinstance(cell, float) else cell
 
 
-def _write(
-    result: Audit, auditor: Auditor, formats: list[type[Export]], photos: Iterable[Photo], **about: object
-) -> None:
-    scorer, findings = auditor.index.scorer, auditor.findings
-    cards = Cards(scorer)
-    examples = examples_of(findings, auditor.evidence, cards, auditor.reliances, auditor.experiment)
-    page = render("audit.html", audit=auditor, examples=examples, **about)
+def _write(result: Audit, page: str, formats: Sequence[type[Export]] = (), photos: Iterable[Photo] = ()) -> None:
     with staged_run(result.folder) as folder:
-        for name, table in (("findings.csv", result.findings), ("leanings.csv", result.leanings)):
+        for name, table in zip(_TABLES, (result.findings, result.leanings, result.suspects), strict=True):
             text = table_text([table.columns, *(map(_short, row) for row in table.itertuples(index=False))])
             (folder / name).write_text(text, encoding="utf-8", errors="replace", newline="")
         (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
@@ -113,11 +88,26 @@ def _write(
             export.finish()
     for note in result.notes:
         logger.warning(note)
-    judged, wrong = amount(int(auditor.evidence.judged.sum()), "photo"), auditor.evidence.wrong.sum()
-    counts = judged, wrong, amount(len(result.concepts), "concept"), amount(len(findings), "finding")
+
+
+def _say(auditor: Auditor) -> None:
+    judged, wrong = amount(int(auditor.everything.judged.sum()), "photo"), auditor.everything.wrong.sum()
+    counts = judged, wrong, amount(len(auditor.evidence.concepts), "concept"), amount(len(auditor.findings), "finding")
     logger.info("Judged %s, %d of them wrong, against %s: %s.", *counts)
-    for finding in findings[:_SAID]:
+    for finding in auditor.findings[:_SAID]:
         logger.info("  %s", finding.sentence)
+    if wrong:
+        logger.info(auditor.coverage)
+
+
+def _check_labels(result: Audit, data: Data, index: PhotoIndex, headings: Headings, writes: bool) -> None:
+    embeddings, labels = torch.stack(list(index.embeddings())), [true_labels(each, headings) for each in index.samples]
+    originals = cached_originals(index.scorer.encoder, index.samples, embeddings)
+    result.fill(None, suspects := find_suspects(index.samples, labels, embeddings, originals))
+    if writes:
+        about = {"title": data.name, "count": len(labels), "skipped": shown_skips(result.skipped, data)}
+        _write(result, render("labels.html", notes=result.notes, suspects=shown_suspects(suspects), **about))
+        logger.info("Checked %s: %s.", amount(len(labels), "photo"), counted(suspects))
 
 
 @torch.no_grad()
@@ -126,6 +116,7 @@ def audit(
     out: str | Path | None = None,
     *,
     classifier: ClassifierLike | None = None,
+    transform: Transform | None = None,
     concepts: Concepts | None = None,
     classes: Classes | None = None,
     split: str | None = None,
@@ -141,14 +132,17 @@ def audit(
 ) -> Audit:
     """Find where a classifier fails, what it leans on and what its training data hides, in `report.html` and CSV.
 
+    It also lists likely wrong labels, outliers and duplicates. For that, labels are enough.
+
     Args:
-        data: Labelled photos, in any form that `read_data` takes. Without `classifier`, a table with predictions.
+        data: Labelled photos, in any form that `read_data` takes. A table may hold predictions too.
         out: The folder to write, by default a temporary one. With it, a killed run resumes and processes share work.
         classifier: A transformers, timm or conceptlens classifier, as a Hub id, a folder or a loaded model; or a
             function from a list of PIL images to a label, a dict of scores or a row of scores for each.
+        transform: For a plain `torch.nn.Module`: what turns one PIL image into its tensor.
         concepts: A list, a comma-separated string or a file. The default is the built-in words that fit the photos.
         classes: The classes' names in the classifier's order, or a mapping between names and numbers, or a file with
-            either. The default is a model's own, or the sorted labels.
+            either. The default is a model's own, or the sorted labels. `{"dog": ["beagle", "pug"]}` groups some.
         split: The split to judge, or "all". The default is all but train, and all but what `fit` learnt from.
         prediction_column: Its name, if unusual.
         confidence_column: Its name, if unusual, or "none".
@@ -168,41 +162,54 @@ def audit(
     notes: list[str] = []
     if not headings.has_truth and any(sample.columns is not None for sample in data):
         data = with_folder_labels(data, headings, listed, notes)
-    learnt: set[int] = set()
-    if is_our_classifier(classifier):
-        data, learnt = with_fit_splits(data, fit_splits_file(classifier), notes)
-    cases = choose_cases(data, headings, split, notes, learnt)
-    if classifier is None:
-        meaning = Interpretation(cases, listed, "table", notes)  # fail before any model loads
-    result = Audit(Path(tempfile.mkdtemp() if out is None else out), images.skipped, notes)
-    if out is None:
-        weakref.finalize(result, shutil.rmtree, result.folder, ignore_errors=True)
-    formats = chosen_exports(export)
+    if transform is not None and classifier is None:
+        raise InputError("`transform` needs the `classifier` that it is for.")
+    result, formats = Audit(out, images.skipped, notes), chosen_exports(export)
     if any(kind.draws for kind in formats):
         raise InputError("An audit exports only parquet. For masks, run `conceptlens explain --export coco,png`.")
-    check_folder(result.folder, ["findings.csv", "leanings.csv"], formats, [concepts, classes], data.sources())
+    check_folder(result.folder, list(_TABLES), formats, [concepts, classes], data.sources())
+
+    def index_of(samples: Sequence[Sample], space: Workspace) -> PhotoIndex:
+        chili = load_chili(model, device=space.processes.device, dtype=dtype)
+        notes.extend([] if chili.config.calibration else [chili.config.calibration_note])
+        return PhotoIndex(Scorer(chili, batch_size, template), samples, images, space.journal)
+
+    if classifier is None and headings.prediction is None:
+        if names or listed or listed.groups or formats:
+            raise InputError(f"'{data.name}' has no predictions, which that option needs. {_REMEDY}")
+        labels_in(data := data.split(split), headings)
+        notes.append(f"There are no predictions, so only the photos and their labels were checked. {_REMEDY}")
+        with workspace(out, "audit", device) as space:
+            _check_labels(result, data, index_of(data, space), headings, space.processes.is_main)
+        return result
+
+    learnt: set[int] = set()
+    if transform is None and is_our_classifier(classifier):
+        data, learnt = with_fit_splits(data, fit_splits_file(classifier), notes)
+    cases = regrouped(choose_cases(data, headings, split, notes, learnt), listed)
+    if classifier is None:
+        meaning = Interpretation(cases, listed, "table", notes)  # fail before any model loads
     with workspace(out, "audit", device) as space:
-        audited = None if classifier is None else load_classifier(classifier, space.processes.device)
-        runner = audited and ClassifierRunner(audited, class_list(audited, listed, cases), cases, space.journal)
+        audited = None if classifier is None else load_classifier(classifier, space.processes.device, transform)
+        runner = audited and ClassifierRunner(audited, listed, cases, space.journal)
         if runner:
             cases, meaning = runner.answered(cases, images, notes), runner.interpretation
         cases = list(map(meaning.case, cases))
-        chili = load_chili(model, device=space.processes.device, dtype=dtype)
-        result.notes += [] if chili.config.calibration else [chili.config.calibration_note]
-        index = PhotoIndex(Scorer(chili, batch_size, template), [case.sample for case in cases], images, space.journal)
-        auditor = Auditor(index, cases, names, result.notes)
+        index = index_of([case.sample for case in cases], space)
+        auditor = Auditor(index, cases, names, notes)
         if runner:
             auditor.intervene(runner, batch_size)
         else:
-            result.notes.append("What the classifier leans on was not tested: that needs the model, as --classifier.")
-        result.concepts = auditor.evidence.concepts
-        result.findings = pd.DataFrame([each.row() for each in auditor.findings], columns=COLUMNS)
-        tried = [{**each.finding.row(), "verdict": each.verdict} for each in auditor.reliances]
-        result.leanings = pd.DataFrame(tried, columns=[*COLUMNS[:-2], "verdict"])
+            notes.append("What the classifier leans on was not tested: that needs the model, as --classifier.")
+        result.fill(auditor, suspects := auditor.suspects())
         if formats and len(cases) < len(data):
             index = PhotoIndex(index.scorer, data, images, space.journal)
         exported = _photos_to_export(index, auditor, headings, meaning) if formats else ()
         if space.processes.is_main:
-            about = {"title": data.name, "audited": audited.name if audited else ""}
-            _write(result, auditor, formats, exported, skipped=shown_skips(images.skipped, data), **about)
+            about = {"title": data.name, "audited": audited.name if audited else "", "audit": auditor}
+            shown = {"examples": examples_of(auditor.findings, auditor), "suspects": shown_suspects(suspects)}
+            page = render("audit.html", skipped=shown_skips(images.skipped, data), **about, **shown)
+            _write(result, page, formats, exported)
+            _say(auditor)
+            logger.info("%s lists %s.", SUSPECTS, counted(suspects))
     return result

@@ -1,16 +1,15 @@
 """`explain`: score photos against concepts in one streaming pass, and report what was found where."""
 
-import shutil
-import tempfile
-import weakref
 from collections import deque
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from conceptlens.celf.lists import Concepts, commonest_concepts, read_concepts
 from conceptlens.data import Data, DataLike, Sample, read_data
+from conceptlens.data.class_lists import Classes
 from conceptlens.data.predictions import Headings, answer, check_answers, find_headings, true_labels
 from conceptlens.data.short_names import shown_skips
 from conceptlens.encoding import PhotoIndex, PhotoPass, ResumablePass, Scorer
@@ -19,6 +18,7 @@ from conceptlens.localization.explaining import Explainer
 from conceptlens.localization.loading import load_chili
 from conceptlens.localization.selection import concepts_by_label
 from conceptlens.messages import InputError, amount, logger
+from conceptlens.models.classifiers import ClassifierLike, Transform
 from conceptlens.models.resolving import Dtype, ModelLike
 from conceptlens.report.exports import Export, Found, Photo
 from conceptlens.report.folder import check_folder, staged_run
@@ -26,6 +26,7 @@ from conceptlens.report.formats import chosen_exports
 from conceptlens.report.pages import render
 from conceptlens.report.parquet import ParquetExport
 from conceptlens.storage.workspace import workspace
+from conceptlens.workflows.attributing import Question, explain_classifier
 from conceptlens.workflows.explanation import Explanation
 from modeling_localizer.map_methods import checked_method
 
@@ -67,12 +68,22 @@ def _named(data: Data, concepts: Concepts | None, most: int | None, device: str 
     return read_concepts(concepts)
 
 
+def _refuse(options: dict[str, object], reason: str) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise InputError(f"{given[0]} {reason}.")
+
+
 @torch.no_grad()
 def explain(
     data: DataLike,
     out: str | Path | None = None,
     *,
     concepts: Concepts | None = None,
+    classifier: ClassifierLike | None = None,
+    transform: Transform | None = None,
+    classes: Classes | None = None,
+    target: str | int | None = None,
+    split: str | None = None,
     model: ModelLike | None = None,
     method: str | None = None,
     export: str | Iterable[str] | None = None,
@@ -85,11 +96,18 @@ def explain(
 ) -> Explanation:
     """Say which concepts are in photos, and where, in `report.html` and `scores.csv`.
 
+    With a `classifier`, say which regions are behind its answers instead, in `report.html` and `regions.csv`.
+
     Args:
         data: Photos, in any form that `read_data` takes.
         out: The folder to write, by default a temporary one. With it, a killed run resumes and processes share work.
         concepts: A list, a comma-separated string or a file. The default is the commonest ones in the captions, or
-            without captions the built-in words that describe the photos best.
+            without captions the built-in words that describe the photos best. With a classifier, they are regions.
+        classifier: Any that `audit` takes. Only its answers are used.
+        transform: For a plain `torch.nn.Module`: what turns one PIL image into its tensor.
+        classes: The classifier's classes, or groups of them, as in `audit`.
+        target: The class to explain, by its name or its place. The default is each photo's predicted one.
+        split: The split of DATA to explain. The default is all photos.
         model: Anything that `load_chili` takes.
         method: The heatmaps to draw: "sharp", "refined", "chili", "context" or "raw". The default is "sharp", or
             "refined" with a warning if DINOv2 cannot be had.
@@ -106,13 +124,17 @@ def explain(
     """
     if method is not None:
         checked_method(method)
-    images, data = PhotoPass(batch_size, strict), read_data(data).with_images()
+    images, data = PhotoPass(batch_size, strict), read_data(data).with_images().split(split)
     if len(data) == 1:
         data[0].open()  # fail before the model loads
+    if classifier is not None:
+        _refuse({"--export": export, "--max-concepts": max_concepts}, "has no use beside --classifier. Leave it out")
+        question = Question(classifier, transform, classes, None if target is None else str(target), concepts)
+        chili_on = partial(load_chili, model, dtype=dtype)
+        return explain_classifier(data, out, question, chili_on, template, method, images, device)
+    _refuse({"--classes": classes, "--target": target, "transform": transform}, "needs the --classifier that it is for")
     names = _named(data, concepts, max_concepts, device)
-    result = Explanation(Path(tempfile.mkdtemp() if out is None else out), names, images.skipped)
-    if out is None:
-        weakref.finalize(result, shutil.rmtree, result.folder, ignore_errors=True)
+    result = Explanation(out, names, images.skipped)
     formats = chosen_exports(export)
     headings = find_headings(data, None if ParquetExport in formats else "none")
     check_answers(data, headings)

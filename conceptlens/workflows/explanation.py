@@ -13,6 +13,7 @@ from conceptlens.data.pictures import Picture, thumbnail
 from conceptlens.encoding import Scorer
 from conceptlens.messages import InputError
 from conceptlens.report.drawing import figure_of
+from conceptlens.report.folder import folder_of
 from conceptlens.report.pages import inline_page
 from conceptlens.storage.tables import from_cell
 from modeling_localizer.image_features import ImageFeatures
@@ -53,8 +54,8 @@ class Explanation:
     _method: str
     _latest: tuple[Sample, Image.Image, ImageFeatures] | None = None
 
-    def __init__(self, folder: Path, concepts: list[str], skipped: dict[str, str]) -> None:
-        self.folder = folder
+    def __init__(self, out: str | Path | None, concepts: list[str], skipped: dict[str, str]) -> None:
+        self.folder = folder_of(self, out)
         self.concepts = concepts
         self.skipped = skipped
 
@@ -122,6 +123,13 @@ class Explanation:
         """
         [found] = self._findings(image, [concept])
         return self._drawing(image, concept)[1] & (not self._scorer.localizer.rules_out(found["verdict"]))
+
+    def attribution(self, photo: str | int = 0) -> np.ndarray:
+        """With a classifier: each region's contribution, spread over its pixels, at the size of the upright photo.
+
+        >>> conceptlens.explain("photo.jpg", classifier="birds/classifier").attribution("photo.jpg")
+        """
+        raise InputError("An attribution explains a classifier's answer. Give `explain` one as `classifier`.")
 
     def plot(self, image: str | int = 0, concepts: Concepts | None = None) -> "Figure":
         """A matplotlib figure of a photo and some concepts' maps, by default those of its likeliest.

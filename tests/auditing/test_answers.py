@@ -7,7 +7,7 @@ from PIL import Image
 
 import conceptlens
 from conceptlens.auditing import cases
-from conceptlens.auditing.classes import spellings
+from conceptlens.probing.classes import spellings
 from tests.celf.conftest import save_shapes
 
 COUNT = 36

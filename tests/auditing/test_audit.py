@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import conceptlens
-from conceptlens.auditing import edits
 from conceptlens.cli import main
+from conceptlens.probing import edits
 from tests.auditing.conftest import BALL, CONCEPTS, by_background, by_subject, where
 
 pytestmark = pytest.mark.usefixtures("seeing")

@@ -18,8 +18,8 @@ from transformers import (
 )
 
 import conceptlens
-from conceptlens.auditing.classes import spellings
 from conceptlens.models.classifiers import load_classifier
+from conceptlens.probing.classes import spellings
 from tests import tiny
 from tests.auditing.conftest import CONCEPTS
 from tests.hub.conftest import new_model

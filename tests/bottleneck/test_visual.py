@@ -14,7 +14,6 @@ import conceptlens
 from conceptlens.bottleneck.visual import blanking, pool
 from conceptlens.cli import main
 from conceptlens.encoding import Scorer
-from conceptlens.localization.learning.copies import near_copies
 from modeling_chili import ChiliClassifier, ConceptClassificationPipeline
 from tests.bottleneck.conftest import SPOTS, plate
 
@@ -57,14 +56,6 @@ def test_dropped_patterns_are_no_reasons(plates, siglip, tmp_path, monkeypatch):
     assert result.metrics["classifier"]["visual_concepts_dropped"] >= 6
     assert not list(tmp_path.rglob("*.png"))
     assert "data:image" not in (tmp_path / "report.html").read_text()
-
-
-def test_exposures_of_one_object_are_one_group():
-    generator = torch.Generator().manual_seed(0)
-    objects = torch.randn(10, 16, 8, generator=generator).repeat_interleave(2, 0)
-    photos, names = objects + 0.3 * torch.randn(20, 16, 8, generator=generator), list(map(str, range(20)))
-    assert near_copies(photos, torch.ones(20, 1), names).tolist() == [row // 2 for row in range(20)]
-    assert near_copies(photos, torch.eye(2).repeat(10, 1), names).tolist() == list(range(20))
 
 
 def test_it_runs_without_our_packages_and_crops_go_up_only_on_request(visual, stranger, tmp_path):

@@ -16,7 +16,8 @@ from conceptlens.data import Data
 from conceptlens.data.predictions import find_headings
 from conceptlens.messages import ConceptlensError, logger
 from conceptlens.models.classifiers import ClassifierLike
-from conceptlens.workflows.auditing import Audit, audit
+from conceptlens.workflows.audit_result import Audit
+from conceptlens.workflows.auditing import audit
 from modeling_chili import ChiliModel
 
 _KEPT_AUDITS = 4
@@ -48,7 +49,7 @@ class Auditing:
 
     def report(self, text: Any) -> Path:
         with archive("audit") as (folder, zipped):
-            for name in ("report.html", "findings.csv", "leanings.csv"):
+            for name in ("report.html", "findings.csv", "leanings.csv", "suspects.csv"):
                 shutil.copyfile(self._asked(text)[0].folder / name, folder / name)
         return zipped
 

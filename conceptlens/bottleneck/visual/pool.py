@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
+import numpy as np
 import torch
 from torch.nn.functional import normalize
 from tqdm.auto import tqdm
@@ -12,7 +12,6 @@ from tqdm.auto import tqdm
 from conceptlens.bottleneck.heads import Task
 from conceptlens.bottleneck.labels import LabelledData
 from conceptlens.bottleneck.training import Training
-from conceptlens.bottleneck.validation import validation_folds
 from conceptlens.bottleneck.visual.blanking import TRIED_PHOTOS, rest_on_their_place
 from conceptlens.bottleneck.visual.crops import Spot
 from conceptlens.bottleneck.visual.naming import checked_words
@@ -21,12 +20,11 @@ from conceptlens.bottleneck.visual.starts import MANY_CLASSES, choose_starts
 from conceptlens.bottleneck.visual.tuning import Tuned, Tuning
 from conceptlens.encoding import Scorer
 from conceptlens.localization.discovery import spread
-from conceptlens.localization.learning.copies import near_copies
 from conceptlens.measures.detection import balanced_accuracy
-from conceptlens.messages import InputError, logger
+from conceptlens.messages import logger
 from conceptlens.storage.keys import digest
 from conceptlens.storage.sealed import seal, unseal
-from modeling_localizer.patch_patterns import RANK, PatchPatterns, match_heat
+from modeling_localizer.patch_patterns import PatchPatterns, match_heat
 from modeling_localizer.presence import PRESENT_FROM
 
 _PER_CLASS, _PER_CLASS_OF_MANY, EXAMPLES = 5, 3, 6
@@ -89,11 +87,8 @@ class Material:
         self.task = Task(training.targets, training.targets, training.multi_label, training.unknown).pick(chosen)
         self.patches = read_patches(scorer, space, self.samples)
         groups = [sample.group or sample.content_hash() for sample in self.samples]
-        self.groups = near_copies(self.patches.embedded[..., :RANK], self.task.targets, groups)
+        self.groups = torch.from_numpy(np.unique(groups, return_inverse=True)[1])
         self.folds = [fold[chosen] for fold in training.folds]
-        with suppress(InputError):  # too few photos are distinct
-            is_validation = [sample.split == "validation" for sample in self.samples]
-            self.folds = validation_folds(self.task.targets, is_validation, list(map(str, self.groups.tolist())))
 
     def tuned(
         self, starts: torch.Tensor, owners: torch.Tensor, marks: torch.Tensor | None = None

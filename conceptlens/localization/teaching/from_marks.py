@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import torch
 from PIL import Image
 
+from conceptlens.cleaning.duplicates import originals, units
 from conceptlens.data import Sample
 from conceptlens.encoding import PhotoPass, Scorer
 from conceptlens.localization.calibration.collages import backdrops
-from conceptlens.localization.learning.copies import near_copies
 from conceptlens.localization.teaching.figures import place_figures, verdict_figures
 from conceptlens.localization.teaching.lessons import Lesson, add_lesson
 from conceptlens.localization.teaching.probes import ProbeTask, exclusions_of
@@ -21,6 +21,7 @@ from modeling_localizer.few_shot_probes import LIFT, LOCATION_GRID, PRESENCE_GRI
 from modeling_localizer.patch_grids import resized
 
 _RIDGE, _RIDGE_UNMARKED = 60.0, 300.0
+_ONE_OBJECT = 0.5  # of so few photos, this share may well be exposures of one
 
 
 def _coarse_features(scorer: Scorer, images: Iterable[Image.Image]) -> torch.Tensor:
@@ -74,8 +75,9 @@ def teach_from_marks(scorer: Scorer, names: list[str], support: list[SupportExam
         coarse_targets = resized(targets.mT, PRESENCE_GRID).mT
     outlined = torch.tensor([any(name in example.areas for example in support) for name in names])
     exclusions = exclusions_of(targets, known[rows], ~outlined)
-    named = [each.sample.group or each.sample.content_hash() for each in support]
-    groups = near_copies(patches := torch.cat(coarse), torch.ones(len(support), 1), named)
+    samples, patches = [each.sample for each in support], torch.cat(coarse)
+    copies = units(samples, originals(samples, patches.mean(1), _ONE_OBJECT))
+    groups = torch.from_numpy(copies).unique(return_inverse=True)[1]
     where = ProbeTask(with_neighbours(features), targets, known[rows], exclusions, 0.5, ridge, groups[rows])
     whether = ProbeTask(patches, coarse_targets, known, None, 0.7, ridge / 3, groups)
     presence = presence_probes(whether, unrelated_patches(scorer), outlined, marked)

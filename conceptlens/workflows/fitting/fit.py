@@ -9,7 +9,7 @@ import torch
 
 from conceptlens.bottleneck.concepts import usable_concepts
 from conceptlens.bottleneck.inputs import photos_to_read
-from conceptlens.bottleneck.labels import labelled_data
+from conceptlens.bottleneck.labels import labelled_data, learnable_classes, with_labels
 from conceptlens.celf.labelling import Labeller
 from conceptlens.celf.labelling.choice import all_region_words, choose_labeller
 from conceptlens.celf.labelling.default import default_labeller
@@ -18,6 +18,7 @@ from conceptlens.celf.labelling.refinement import subject_words
 from conceptlens.celf.lists import Concepts, listed_vocabulary, read_concepts
 from conceptlens.celf.phrases import labelled_phrases, phrases_by_image
 from conceptlens.celf.vocabulary import COVERAGE, DEFAULT_ENCODER, Vocabulary
+from conceptlens.cleaning.suspects import SUSPECTS
 from conceptlens.data import Data, DataLike, Sample, read_data
 from conceptlens.data.answers import AnswersLike
 from conceptlens.data.short_names import shown_skips
@@ -30,7 +31,7 @@ from conceptlens.workflows.fitting.answering import answered_photos, fit_answers
 from conceptlens.workflows.fitting.config import FitConfig
 from conceptlens.workflows.fitting.plan import announce, choose_stages, estimate_seconds
 from conceptlens.workflows.fitting.results import FIT_REPORT, Fitted, conclude
-from conceptlens.workflows.fitting.splitting import Plan, split_photos
+from conceptlens.workflows.fitting.splitting import Plan, Splitter
 from conceptlens.workflows.fitting.stages import Stages
 from modeling_celf.words import split_words
 from modeling_chili.score_kinds import DETECTED
@@ -39,11 +40,10 @@ from modeling_common.configuration_base import BACKBONE_FOLDER
 from modeling_common.ownership import Ledger
 
 
-def _encode(stages: Stages, plan: Plan, classified: Sequence[Sample]) -> None:
-    """Say what is ahead, and pass each photo through the backbone."""
+def _encode(stages: Stages, plan: Plan, classified: Sequence[Sample], photos: Sequence[Sample]) -> None:
+    """Say what is ahead, and pass each photo through the backbone. All `photos` get an embedding."""
     encoder, processes = stages.scorer.encoder, stages.space.processes
-    retrieved = stages.described.samples if "retriever" in plan.stages else []
-    traced, embedded = encoder.lacking(classified, retrieved)
+    traced, embedded = encoder.lacking(classified, photos)
     undescribed = stages.scorer.lacking_features(classified) if stages.config.scores == DETECTED else []
     seconds = estimate_seconds(
         encoder.backbone, stages.config, stages.described, classified, len(traced) + len(embedded)
@@ -59,8 +59,24 @@ def _encode(stages: Stages, plan: Plan, classified: Sequence[Sample]) -> None:
     if own := undescribed[processes.index :: processes.count]:
         stages.scorer.photo_features(own)
     processes.wait()
-    if retrieved:  # views bring no embedding for the retriever, and all processes must read the same one
-        fill(*encoder.lacking([], retrieved))
+    fill(*encoder.lacking([], photos))  # views bring no such embedding, and all processes must read the same one
+
+
+def _prepare(draft: Data, plan: Plan, config: FitConfig, scorer: Scorer, space: Workspace) -> None:
+    """Find the mistakes that would show only after the long stages, and then encode the photos."""
+    described, labelled = draft.where(plan.describes), with_labels(draft)
+    if plan.stages != ["classifier"] and not {"train", "validation"} <= described.splits:
+        raise InputError(
+            f"Only {len(described)} images of '{draft.name}' are described, too few for training and validation. "
+            "Describe more, or fit a classifier alone: --stage classifier --concepts LIST."
+        )
+    classified = []
+    if "classifier" in plan.stages:
+        classes, classified = learnable_classes(labelled), photos_to_read(config.scores, labelled, described)
+        if config.concepts is not None:
+            usable_concepts(config.concepts.names, list(classes), config.keep_class_names, config.drop)
+    photos = [sample for sample in draft if sample.source is not None]
+    _encode(Stages(space, config, scorer, described), plan, classified, photos)
 
 
 def _learn_concepts(stages: Stages, plan: Plan, listed: Vocabulary | None, result: Fitted) -> list[list[str]]:
@@ -94,21 +110,15 @@ def _learn_concepts(stages: Stages, plan: Plan, listed: Vocabulary | None, resul
 
 @torch.enable_grad()  # whatever the caller's mode
 def _run(data: Data, plan: Plan, config: FitConfig, scorer: Scorer, images: PhotoPass, space: Workspace) -> Fitted:
-    everything, data = data, split_photos(data, plan, config.seed, scorer, images)
+    splitter = Splitter(data, plan, config.seed, scorer, images)
+    _prepare(splitter.draft(), plan, config, scorer, space)
+    everything, data = data, splitter.split()
     sizes = Counter(sample.split for sample in data)
     logger.info("Splits: %s.", ", ".join(f"{count} {split}" for split, count in sizes.items()))
     described = data.where(plan.describes)
     answered = answered_photos(config.answers, data, everything, scorer, images)
     stages = Stages(space, config, scorer, described, answered)
     labelled = labelled_data(data) if "classifier" in plan.stages else None
-    if plan.stages != ["classifier"] and not {"train", "validation"} <= described.splits:
-        raise InputError(
-            f"Only {len(described)} images of '{data.name}' are described, too few for training and validation. "
-            "Describe more, or fit a classifier alone: --stage classifier --concepts LIST."
-        )
-    if labelled and config.concepts is not None:  # so that a mistake in it does not show only after the long stages
-        usable_concepts(config.concepts.names, labelled.classes, config.keep_class_names, config.drop)
-    _encode(stages, plan, photos_to_read(config.scores, labelled.data, [*described, *answered]) if labelled else [])
     result, test = Fitted(space.folder, {"seed": config.seed, "splits": dict(sizes), "skipped": images.skipped}), None
     phrases = _learn_concepts(stages, plan, None if labelled else config.concepts, result)
     if labelled:
@@ -118,7 +128,7 @@ def _run(data: Data, plan: Plan, config: FitConfig, scorer: Scorer, images: Phot
             stages = with_marks_taught(stages, data, offered, images)
         result.classifier = stages.classifier(labelled, offered, phrases, plan.known_concepts)
         test = labelled.where(test=True)
-    conclude(result, stages, plan, data, test, shown_skips(images.skipped, everything))
+    conclude(result, stages, plan, data, test, shown_skips(images.skipped, everything), splitter.suspects)
     return result
 
 
@@ -210,7 +220,7 @@ def fit(
     plan = choose_stages(data, config)
     if not plan.known_concepts:
         warn_unless_english(data)
-    outputs = [SPLITS, PHRASES, RECORD, "metrics.json", *Ledger(Path(out)).files(FIT_REPORT)]
+    outputs = [SPLITS, PHRASES, RECORD, SUSPECTS, "metrics.json", *Ledger(Path(out)).files(FIT_REPORT)]
     refuse_to_replace(Path(out), outputs, [concepts, drop, blocklist, answers], data.sources())
     with workspace(out, CONCEPTS, device) as space:
         for kind, name in FITTED.items():

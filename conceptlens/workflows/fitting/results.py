@@ -1,7 +1,7 @@
 """What a run of `fit` ends with: its result in Python, the report, and which stages now belong together."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from conceptlens.bottleneck.examples import explained_answers
 from conceptlens.bottleneck.visual.crops import Spot, crop_at, strip_of
 from conceptlens.celf.showing import read_captions, retrieved_photos
 from conceptlens.celf.vocabulary import PhraseSemantics, Vocabulary
+from conceptlens.cleaning.suspects import SUSPECTS, Suspect, counted, shown_suspects, suspects_table
 from conceptlens.data import Data, Sample
 from conceptlens.data.files import OURS
 from conceptlens.data.pictures import thumbnail
@@ -30,7 +31,7 @@ from modeling_chili import ChiliClassifier
 from modeling_common.ownership import set_aside_unlisted
 from modeling_common.staging import staged
 
-FIT_REPORT = "fit"  # owns the report, the metrics, the example photos and the crops
+FIT_REPORT = "fit"  # owns the report, the metrics, the suspects, the example photos and the crops
 _GRAPHS, _ENTRIES = 3, 150
 _EXAMPLES, _EXAMPLE_SIDE = 6, 640
 
@@ -122,7 +123,13 @@ def _advise(result: Fitted, data: Data) -> None:
 
 
 def conclude(
-    result: Fitted, stages: Stages, plan: Plan, data: Data, test: Data | None, skipped: dict[str, str]
+    result: Fitted,
+    stages: Stages,
+    plan: Plan,
+    data: Data,
+    test: Data | None,
+    skipped: dict[str, str],
+    find: Callable[[], list[Suspect]],
 ) -> None:
     """Complete the metrics, and write them with the splits and the report. Models of other data become outdated."""
     space, key, records = stages.space, data_key(data, "captions", "labels", "concepts"), stages.space.records()
@@ -151,6 +158,13 @@ def conclude(
             }
             for name, pictures in kept_pictures.items():
                 _keep(pictures, space.folder / name, folder / name)
-            page = _page(result, stages, test, skipped=skipped, crops=crops, review=shown_command(data, space.folder))
+            suspects = find()
+            (folder / SUSPECTS).write_text(suspects_table(suspects), encoding="utf-8", errors="replace", newline="")
+            about = {"skipped": skipped, "crops": crops, "review": shown_command(data, space.folder)}
+            page = _page(
+                result, stages, test, suspects=suspects and shown_suspects(suspects, stages.config.photos), **about
+            )
             (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
+        if suspects:
+            logger.warning("Check the photos in %s: %s.", SUSPECTS, counted(suspects))
         _advise(result, data)

@@ -1,11 +1,17 @@
 """The photos that `fit` uses, and their split. `review` makes the same, so that it asks of none that is held out."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
 
 from conceptlens.bottleneck.labels import with_labels
 from conceptlens.celf.labelling.default import default_labeller
 from conceptlens.celf.labelling.things import head
 from conceptlens.celf.phrases import labelled_phrases
+from conceptlens.cleaning.duplicates import cached_originals, units
+from conceptlens.cleaning.suspects import Suspect, find_suspects
 from conceptlens.data import Data, Sample
 from conceptlens.data.splits import assign_splits
 from conceptlens.encoding import PhotoPass, Scorer
@@ -48,9 +54,37 @@ def _things(data: Data, plan: Plan) -> list[set[str]] | None:
     return [{lemma(word) for word in map(head, found) if word} for found in labelled_phrases(data, default_labeller())]
 
 
-def split_photos(data: Data, plan: Plan, seed: int, scorer: Scorer, images: PhotoPass) -> Data:
-    """The useful samples whose images open, each with its split. A set of captions alone stays whole."""
-    data = useful(data, plan)
-    if any(sample.source is not None for sample in data):
-        data = replace(data, samples=scorer.readable(data, images))
-    return assign_splits(data, seed, _things(data, plan))
+class Splitter:
+    """Of the useful samples whose images open. A set of captions alone stays whole."""
+
+    def __init__(self, data: Data, plan: Plan, seed: int, scorer: Scorer, images: PhotoPass) -> None:
+        data = useful(data, plan)
+        self.photos = scorer.readable(data, images) if any(sample.source is not None for sample in data) else []
+        self.data = replace(data, samples=self.photos) if self.photos else data
+        self.encoder, self.seed, self.things = scorer.encoder, seed, _things(self.data, plan)
+
+    def draft(self) -> Data:
+        """Before any photo is encoded, for checks and estimates. Near duplicates may still lie apart."""
+        return assign_splits(self.data, self.seed, self.things, quiet=True)
+
+    @cached_property
+    def _embeddings(self) -> torch.Tensor:
+        return self.encoder.embeddings(self.photos)
+
+    @cached_property
+    def _originals(self) -> np.ndarray:
+        return cached_originals(self.encoder, self.photos, self._embeddings)
+
+    def split(self) -> Data:
+        """Near duplicates get a group, which every later split into folds heeds too."""
+        samples = list(self.data)
+        firsts = units(self.photos, self._originals).tolist() if self.photos else []
+        for row, first in enumerate(firsts):
+            if first != row:
+                group = samples[first].group or f"like {samples[first].shown_name}"
+                samples[first], samples[row] = (replace(samples[at], group=group) for at in (first, row))
+        return assign_splits(replace(self.data, samples=samples), self.seed, self.things)
+
+    def suspects(self) -> list[Suspect]:
+        labels = [sorted(set(sample.labels)) for sample in self.photos]
+        return find_suspects(self.photos, labels, self._embeddings, self._originals) if self.photos else []

@@ -16,7 +16,7 @@ from conceptlens.messages import InputError, amount, logger
 from conceptlens.models.resolving import Dtype, ModelLike, Models
 from conceptlens.report.pages import inline_page
 from conceptlens.storage.workspace import ANSWERED, refuse_to_replace, workspace
-from conceptlens.workflows.fitting.splitting import Plan, has_captions, split_photos
+from conceptlens.workflows.fitting.splitting import Plan, Splitter, has_captions
 from conceptlens.workflows.reviewing.sheet import COUNT, MOST_CONCEPTS, MOST_PHOTOS, make_sheet
 from modeling_chili import ChiliClassifier
 from modeling_common.staging import staged
@@ -41,11 +41,13 @@ def askable(data: Data, scorer: Scorer, images: PhotoPass, seed: int = 0, splits
     tested = set()
     if splits:
         tested = {s.name for s, split in zip(data, recorded_splits(splits, data), strict=True) if split == "test"}
-    else:
+    elif not data.splits & {"validation", "test"}:
         plan = Plan([], any(sample.concepts for sample in data) and not any(map(has_captions, data)))
         if any(sample.labels or plan.describes(sample) for sample in data):
             with suppress(InputError):  # nor can `fit` split it
-                tested = {s.name for s in split_photos(data, plan, seed, scorer, images) if s.split == "test"}
+                splitter = Splitter(data, plan, seed, scorer, images)
+                scorer.encoder.fill(*scorer.encoder.lacking(splitter.photos, []))  # whole, as `fit` will need them
+                tested = {sample.name for sample in splitter.split() if sample.split == "test"}
     learnt_from = data.where(lambda sample: sample.split in (None, "train") or "train" not in data.splits)
     samples = [sample for sample in learnt_from if sample.name not in tested and sample.source is not None]
     if not samples:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from scipy.special import expit
 
-from conceptlens.auditing.classes import class_number, spellings
 from conceptlens.data.predictions import Answer, as_number
 from conceptlens.messages import InputError
+from conceptlens.probing.classes import class_number, spellings
 
 _NO_AND_YES = (["no", "yes"], ["false", "true"], ["negative", "positive"], ["neg", "pos"], ["-1", "1"])
 _ROUNDING = 0.01  # of a probability that was written with two decimals

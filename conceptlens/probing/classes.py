@@ -30,7 +30,7 @@ def _key(name: str) -> str:
     return re.sub(_GAP, "", text) or name
 
 
-def _few(names: Collection[str]) -> str:
+def few(names: Collection[str]) -> str:
     return ", ".join(f"'{name[:40]}'" for name in list(names)[:6]) + f" and {len(names) - 6} more" * (len(names) > 6)
 
 
@@ -63,7 +63,7 @@ def require_classes(labels: Sequence[str], classes: Sequence[str]) -> None:
         known |= {label for label in labels if class_number(label) == len(classes) and "0" not in labels}
     if missing := [label for label in labels if label not in known]:
         raise InputError(
-            f"The labels {_few(missing)} do not match the classifier's classes, which are {_few(classes)}. Rename the "
+            f"The labels {few(missing)} do not match the classifier's classes, which are {few(classes)}. Rename the "
             "labels, or give the classes' names in the classifier's order with --classes."
         )
 
@@ -73,8 +73,8 @@ def require_answers(labels: Sequence[str], answers: Collection[str]) -> None:
     others = [name for name in answers if name not in labels]
     if len(others) == len(answers):
         raise InputError(
-            f"The predictions {_few(answers)} do not match the labels, which are {_few(labels)}. Write both in the "
+            f"The predictions {few(answers)} do not match the labels, which are {few(labels)}. Write both in the "
             "same way, or say which classes the numbers stand for with --classes."
         )
     if others:
-        logger.warning("The predictions %s match no label, and count as errors.", _few(others))
+        logger.warning("The predictions %s match no label, and count as errors.", few(others))
