@@ -41,6 +41,8 @@ JOBS = {
     "retrieval": f"retrieval {_CELF}",
     "downstream": f"downstream {_CELF}",
     "auditing": "auditing --data {data} --work {work}/auditing",
+    "attribution": "attribution --data {data} --work {work}/auditing",
+    "suspects": "suspects --data {data} --work {work}",
     "exploring": "exploring --data {data}",
     "fidelity": f"fidelity {_COCO} --cub {{data}}/cub --work {{work}}",
     "fidelity_avx2": f"{_AVX2} fidelity {_COCO} --cub {{data}}/cub --work {{work}}",

@@ -79,9 +79,13 @@ def pasted(data: Path, out: Path, usual: float) -> Path:
                 file = rng.choice(scenes[place if number < share * count / 2 else other][half::2])
                 cutout, scene = rng.choice(cutouts[half::2]).copy(), Image.open(file).convert("RGB")
                 cutout.thumbnail((int(scene.width * rng.uniform(0.3, 0.5)),) * 2)
-                corner = (rng.randint(32, scene.size[axis] - cutout.size[axis] - 32) for axis in (0, 1))
-                scene.paste(cutout, tuple(corner), cutout)  # type: ignore[arg-type]
+                left, top = (rng.randint(32, scene.size[axis] - cutout.size[axis] - 32) for axis in (0, 1))
+                scene.paste(cutout, (left, top), cutout)
                 scene.save(folder / f"{number}.png")
+                if split == "test":
+                    (mask := Image.new("L", scene.size)).paste(cutout.getchannel("A"), (left, top))
+                    (masks := out.with_name(f"{out.name}-masks") / name).mkdir(parents=True, exist_ok=True)
+                    np.save(masks / f"{number}.npy", np.array(mask) > 127)
     return out
 
 

@@ -28,7 +28,7 @@ class AppModels:
         self.classifier = models.load(ChiliClassifier) if ChiliClassifier in models else None
         self.splits = models.splits_file(ChiliClassifier) if self.classifier else None
         self.crops: dict[str, str] = {}  # of the classifier's visual concepts, as data addresses
-        self._scorer, preparation = Scorer(chili), chili.config.preparation
+        self.scorer, preparation = Scorer(chili), chili.config.preparation
         self._images = lru_cache(KEPT_PHOTOS)(lambda photo: chili.encode_images(prepared(photo, preparation)[0]))
         self.methods, self._maps = chili.localizer.map_methods(), lru_cache(KEPT_PHOTOS)(self._make_maps)
 
@@ -45,7 +45,7 @@ class AppModels:
 
     @torch.no_grad()
     def score(self, photo: Photo, concepts: list[str]) -> ChiliOutput:
-        return self.chili.score(self._images(photo), self._scorer.encode_concepts(concepts))
+        return self.chili.score(self._images(photo), self.scorer.encode_concepts(concepts))
 
     def maps(self, photo: Photo, concepts: list[str], method: MapMethod) -> Maps:
         return self._maps(photo, tuple(concepts), method)
@@ -53,4 +53,4 @@ class AppModels:
     @torch.no_grad()
     def _make_maps(self, photo: Photo, concepts: tuple[str, ...], method: MapMethod) -> Maps:
         image = untiled(opened(photo))  # a visitor is waiting
-        return method.maps(image, self._images(photo), self._scorer.parsed(concepts))
+        return method.maps(image, self._images(photo), self.scorer.parsed(concepts))

@@ -15,7 +15,7 @@ from conceptlens.app.limits import KEPT_SECONDS, MAX_UPLOAD_MEGABYTES, MAX_WAITI
 from conceptlens.app.models import AppModels
 from conceptlens.app.panels import in_browser
 from conceptlens.app.photos import fitted_examples, own_examples
-from conceptlens.app.tabs import audit, classify, cmnist, extract, locate, review, scs, search, teach
+from conceptlens.app.tabs import audit, classify, cmnist, extract, locate, review, scs, search, teach, why
 from conceptlens.data import Data, DataLike, read_data
 from conceptlens.messages import InputError, ResourceError
 from conceptlens.models.classifiers import ClassifierLike
@@ -51,6 +51,7 @@ def build_app(
             locate.add_tab(models)
             teach.add_tab(models)
             classify.add_tab(models, examples)
+            why.add_tab(models, audited, examples)
             if photos is not None:
                 search.add_tab(models.chili, photos)
                 audit.add_tab(models.chili, photos, audited, models.classifier)
@@ -85,8 +86,8 @@ def launch_app(
         examples: A folder of photos to click in the classifier's tab. On a local address, the default is those that
             `fit` kept.
         photos: What visitors may search, audit and review, in any form that `read_data` takes.
-        classifier: The one to audit, as `audit` takes it. The default is the predictions in `photos`, or else the
-            classifier among `models`.
+        classifier: The one to explain, and to audit on `photos`, as `audit` takes it. The default is the classifier
+            among `models`; an audit takes the predictions in `photos` first.
         host: The address to listen on. "0.0.0.0" lets anyone in.
         port: The default is the first free one from 7860.
         encoder: The sentence-transformers model of the SCS tab.
@@ -100,8 +101,6 @@ def launch_app(
         raise InputError(f"The port must lie from 1 to 65535, not {port}.")
     if batch_size < 1:
         raise InputError(f"The batch size must be 1 or more, not {batch_size}.")
-    if classifier is not None and photos is None:
-        raise InputError("--classifier is audited on photos. Name labelled ones with --photos.")
     sources = [models] if isinstance(models, str | os.PathLike | torch.nn.Module) else models
     if examples is None and host in _LOOPBACK:  # elsewhere, strangers would see photos that nobody offered them
         examples = fitted_examples(sources)

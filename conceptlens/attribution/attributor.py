@@ -1,6 +1,7 @@
 """The steps from a photo to its `Attribution`."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -28,7 +29,11 @@ class Attributor:
 
     def __init__(self, scorer: Scorer, questioner: Questioner, method: str | None = None) -> None:
         self.scorer, self.localizer, self.questioner, self.method = scorer, scorer.localizer, questioner, method
-        self._namer = Namer(scorer.localizer)
+
+    @cached_property
+    def _namer(self) -> Namer:
+        """Not at the start, when a ZeroGPU Space can run nothing."""
+        return Namer(self.localizer)
 
     def _own(self, canvas: Canvas, concepts: Sequence[str]) -> list[Own]:
         """Those that are present in the photo, with their masks within the view."""
@@ -62,6 +67,7 @@ class Attributor:
     @torch.no_grad()
     def __call__(self, photo: Image.Image, target: str | None = None, concepts: Sequence[str] = ()) -> Attribution:
         """For the `target` class, or else for the classifier's answer."""
+        self.questioner.require(target)
         canvas = self.questioner.canvas(photo)
         own = self._own(canvas, concepts)
         segments, masks = with_masks(segment(self.localizer, canvas.seen), [mask for _, _, mask in own])

@@ -23,6 +23,10 @@ _SHORT_SIDES = (384, 1024)  # editing a photo at its full size would take longer
 _REPEATS, _KEPT_VIEWS = 8, 256
 
 
+class UnknownClass(InputError):
+    """Its message names only classes, so that the app may show it."""
+
+
 def class_named(target: str, classes: Sequence[str]) -> str:
     """By any of its spellings, or by its place."""
     if found := list(spellings([target], classes)):
@@ -31,7 +35,7 @@ def class_named(target: str, classes: Sequence[str]) -> str:
         return classes[number]
     holding = [name for name in classes if target.casefold() in name.casefold()]
     near = dict.fromkeys(holding or get_close_matches(target, classes) or classes)
-    raise InputError(f"The classifier has no class '{target}'. Name one of its own, such as {few(near)}.")
+    raise UnknownClass(f"The classifier has no class '{target}'. Name one of its own, such as {few(near)}.")
 
 
 class Questioner:
@@ -43,6 +47,11 @@ class Questioner:
         if classifier.scored_class and not listed:
             self.classes = [f"not {classifier.scored_class}", classifier.scored_class]
         self._view, self._is_steady = lru_cache(_KEPT_VIEWS)(partial(field_of_view, self.classifier)), False
+
+    def require(self, target: str | None) -> None:
+        """Before the work, where the classes are known."""
+        if target is not None and self.classes:
+            class_named(target, self.classes)
 
     def canvas(self, photo: Image.Image) -> Canvas:
         """At the least size at which the classifier answers as it does at the full one."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from conceptlens.auditing.cases import Evidence
 from conceptlens.auditing.findings import ABSENT, FAILS, FALSE_POSITIVES, HIDES, PRESENT, Finding, compared
+from conceptlens.localization.discovery import SURE
 from conceptlens.measures.association import FALSE_DISCOVERIES, Comparison, compare, discoveries
 
 # In a large set nearly anything differs a little. These are the least differences worth a reader's time.
@@ -81,3 +82,10 @@ def hidden(evidence: Evidence) -> list[Finding]:
         matters = (before.effect >= _MORE_OFTEN) & (fall.effect >= _MORE_OFTEN) & weaker
         family.append(_Tests(label, PRESENT, fall._replace(p=np.maximum(before.p, fall.p)), matters))
     return list(_findings(HIDES, evidence.concepts, family)) if family else []
+
+
+def earns_its_word(finding: Finding, evidence: Evidence) -> bool:
+    """Whether the photos that show the concept surely do. Errors are odd photos, in which words are often guessed."""
+    column, (rows, outcome) = evidence.concepts.index(finding.concept), finding.compared(evidence)
+    showing = rows & evidence.present[:, column] & (outcome != (finding.condition == ABSENT))
+    return bool(showing.any() and np.median(evidence.probabilities[showing, column]) >= SURE)

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,12 @@ import torch
 from scipy.special import logit
 from scipy.stats import binom
 
-from conceptlens.auditing.associations import failures, hidden
+from conceptlens.auditing.associations import earns_its_word, failures, hidden
 from conceptlens.auditing.cases import Case, Evidence, require_enough
 from conceptlens.auditing.classifier_runner import ClassifierRunner
 from conceptlens.auditing.confusions import confusions, failing_classes
 from conceptlens.auditing.counting import counted_cases
-from conceptlens.auditing.findings import CLASS, CONFUSION, FAILS, Finding, strongest_first
+from conceptlens.auditing.findings import ABSENT, CLASS, CONFUSION, FAILS, Finding, strongest_first
 from conceptlens.auditing.merging import merged
 from conceptlens.auditing.regions import Regions
 from conceptlens.auditing.reliance import SHORTCUT, Experiment, Reliance
@@ -31,6 +30,8 @@ from modeling_localizer.background_vocabulary import NEUTRAL_CONCEPTS
 from modeling_localizer.presence import PRESENT_FROM
 
 _DISCOVERED, _MOST_DOUBTS, _TAKEN_FOR, _TO_TELL_CHANCE = 150, 10, 2, 20
+_COMMON = 2 / 3  # of the photos
+_PROMINENCE = 50  # log odds for a cosine of 1
 
 
 def _discovered(index: PhotoIndex, cases: Sequence[Case], counted: np.ndarray) -> list[str]:
@@ -57,11 +58,15 @@ class Auditor:
         self.counted = counted_cases(cases, self.originals, notes)
         concepts = concepts or _discovered(index, cases, self.counted)
         probabilities = index.presence(scorer.parsed(concepts)).numpy()
-        self.clarity = logit(probabilities.clip(1e-4, 1 - 1e-4))
+        texts = scorer.embed(concepts)
+        # Of the photos that have a concept, those that are about it as a whole show it best.
+        self.clarity = (
+            logit(probabilities.clip(1e-4, 1 - 1e-4)) + _PROMINENCE * (self.embeddings @ texts.cpu().T).numpy()
+        )
         notes += index.doubts(scorer.parsed(concepts))[:_MOST_DOUBTS] if self.named else []
         self.everything = Evidence(list(cases), concepts, probabilities, probabilities >= PRESENT_FROM)
         self.evidence = self.everything.among(self.counted)
-        self._texts = meanings(scorer.embed(concepts), scorer.embed(NEUTRAL_CONCEPTS)).cpu()
+        self._texts = meanings(texts, scorer.embed(NEUTRAL_CONCEPTS)).cpu()
         self.reliances: list[Reliance] = []
         self.experiment: Experiment | None = None
         self._find()
@@ -71,15 +76,20 @@ class Auditor:
         """From the errors: the classes and pairs that they fall in, their concepts, and what no word fits."""
         evidence, confused = self.evidence, strongest_first(confusions(self.evidence))
         failing, self.tests = failures(evidence, confused)
-        by_concept = merged([*failing, *hidden(evidence)], evidence, self._texts)
+        found = [each for each in (*failing, *hidden(evidence)) if self.named or earns_its_word(each, evidence)]
+        by_concept = merged(found, evidence, self._texts)
         slices = failing_slices(self.everything, self.counted, self.embeddings.numpy())
         unnamed = beyond_words(slices, self.everything, self.covered(by_concept))
         self.findings = strongest_first([*failing_classes(evidence), *confused, *by_concept, *unnamed])
 
     def covered(self, findings: Iterable[Finding]) -> np.ndarray:
-        """The errors that are behind any of these."""
-        errors = (finding.behind(self.everything) for finding in findings if finding.kind == FAILS)
-        return reduce(np.logical_or, errors, np.zeros_like(self.counted))
+        """The errors that are behind any of these. The lack of a rare concept would cover all, and explains none."""
+        cases, covered = self.everything, np.zeros_like(self.counted)
+        for finding in (each for each in findings if each.kind == FAILS):
+            rows, _ = finding.compared(cases)
+            if finding.condition != ABSENT or finding.holding(cases)[rows].mean() <= _COMMON:
+                covered |= finding.behind(cases)
+        return covered
 
     @property
     def coverage(self) -> str:

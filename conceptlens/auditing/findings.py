@@ -91,7 +91,7 @@ class Finding:
         name, label, (first, second) = f"“{self.concept}”", f"“{self.label}”", self._shares
         scope = "" if self.label is None else f" on {label}"
         if self.condition == CLASS:
-            return f"{label} fails as a whole: {first} of its photos are wrong, and {second} of the other classes'."
+            return f"{label} fails as a whole: {first} of its photos are wrong, and {second} of the others."
         if self.condition == CONFUSION:
             return (
                 f"{label} is taken for “{self.prediction}” in {first} photos, where errors dealt by lot would give "

@@ -95,7 +95,9 @@ def app(parser: ArgumentParser) -> Run:
     parser.add_argument("--model", dest="models", action="append", metavar="DIR_OR_ID", help=models)
     parser.add_argument("--examples", metavar="DIR", help="photos that suit your classifier, for visitors to click")
     parser.add_argument("--photos", metavar="DATA", help="photos that every visitor may search and audit")
-    parser.add_argument("--classifier", metavar="ID_OR_DIR", help="the one to audit on them (default: --model's)")
+    parser.add_argument(
+        "--classifier", metavar="ID_OR_DIR", help="the one to explain, and to audit (default: --model's)"
+    )
     parser.add_argument("--encoder", metavar="MODEL", help="the sentence-transformers model of the SCS tab")
     parser.add_argument("--host", help="the address to listen on; 0.0.0.0 lets anyone in (default: 127.0.0.1)")
     parser.add_argument("--port", type=int, help="default: the first free one from 7860")

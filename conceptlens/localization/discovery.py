@@ -18,7 +18,7 @@ LOOKED_AT = 1000  # photos; more would change little
 
 # All was chosen on the train splits of COCO, BAR and the aerial set, by reading the lists.
 # Of thousands of words few fit any photo, so one must be surer than a concept that somebody asked for.
-_SURE = 0.8
+SURE = 0.8
 # A field's furrows match "corduroy" well. In log odds, a material must do better than a thing to name a photo.
 _PRIORS = {"place": 1.0, "thing": 0.0, "part": -2.0, "picture": -2.0, "material": -4.0}
 _NEAR_TOP, _LEADING, _TEMPERATURE, _COVERS = 0.036, 3, 2.0, 0.75
@@ -82,7 +82,7 @@ class Discovery:
         sorts = [kind for kind in self._kinds if kind in only]
         probabilities, fits = self.probabilities[list(rows)][:, columns], self._fits[list(rows)][:, columns]
         odds = probabilities.logit(1e-6) + fits + torch.tensor([_PRIORS[kind] for kind in sorts])
-        sure = probabilities >= _SURE
+        sure = probabilities >= SURE
         # Some words, such as "clip art", are found in the patches of any photo. The photo as a whole must agree.
         near_top = torch.tensor([_NEAR_TOP * len(sorts) / (4 if kind == "picture" else 1) for kind in sorts])
         agreed = (sure & (_ranks(fits) < near_top)).sum(0) >= sure.sum(0) / 2

@@ -116,7 +116,7 @@ def _numbered(count: int) -> list[str]:
     return [str(at) for at in range(count)]
 
 
-def _ours(model: ChiliClassifier) -> Classifier:
+def of_ours(model: ChiliClassifier) -> Classifier:
     def prepare(images: list[Image.Image]) -> torch.Tensor:
         return torch.stack(list(map(model.config.preparation.pixels, images)))
 
@@ -305,7 +305,7 @@ def load_classifier(
             raise InputError("`transform` is a function from a PIL image to a tensor, for a loaded torch.nn.Module.")
         return _of_module(source, transform)
     if is_our_classifier(source):
-        return _ours(Models(source, device=device).load(ChiliClassifier))  # type: ignore[arg-type]
+        return of_ours(Models(source, device=device).load(ChiliClassifier))  # type: ignore[arg-type]
     if isinstance(source, str | os.PathLike):
         return _opened(os.path.expanduser(source), pick_device(device))  # noqa: PTH111
     base = getattr(source, "get_base_model", lambda: source)()

@@ -10,7 +10,7 @@ from PIL import Image
 from conceptlens.attribution.attribution import COLUMNS, Attribution, short_name
 from conceptlens.attribution.attributor import Attributor
 from conceptlens.attribution.pictures import alone, card
-from conceptlens.attribution.questioning import Questioner, class_named
+from conceptlens.attribution.questioning import Questioner
 from conceptlens.celf.lists import Concepts, read_concepts
 from conceptlens.data import Data, Sample
 from conceptlens.data.class_lists import Classes, read_classes
@@ -121,8 +121,7 @@ def explain_classifier(
     with workspace(out, "explain", device) as space:
         classifier = load_classifier(question.classifier, space.processes.device, question.transform)
         questioner = Questioner(classifier, listed, images.batch_size)
-        if question.target is not None and questioner.classes:
-            class_named(question.target, questioner.classes)  # fail before the backbone loads
+        questioner.require(question.target)
         scorer = Scorer(load_chili(device=space.processes.device), template=template)
         result.bind(data, scorer, scorer.localizer.map_method(method).name)
         attributor, work = Attributor(scorer, questioner, method), ResumablePass(photos, data, space.journal)
