@@ -22,11 +22,12 @@ from conceptlens import explain, load_chili, read_data
 from conceptlens.attribution.attributor import Attributor
 from conceptlens.attribution.questioning import Questioner
 from conceptlens.attribution.surrogate import COPIES
-from conceptlens.data import Data
+from conceptlens.data import Data, Sample
 from conceptlens.data.class_lists import ClassList
 from conceptlens.encoding import Scorer
 from conceptlens.localization.discovery import spread
-from conceptlens.models.classifiers import load_classifier
+from conceptlens.models.classifiers import Classifier, load_classifier
+from conceptlens.probing.edits import grown, removed
 from modeling_chili import ChiliModel
 from modeling_common.backbone_loading import DEFAULT_BACKBONE
 
@@ -114,30 +115,36 @@ def shuffled(data: Path, _work: Path, chili: ChiliModel) -> Figures:
     }
 
 
-def backgrounds(data: Path, work: Path, chili: ChiliModel) -> Figures:
-    """A region is background if most of it lies outside the pasted object."""
-
-    def first_regions(name: str, usual: float) -> Figures:
-        folder = pasted(data, work / f"{name}-photos", usual)
-        photos = Data(name, spread(read_data(folder).split("test"), _PASTED))
-        result: Any = explain(
-            photos, work / f"{name}-why", classifier=probe(folder, work / f"{name}-probe"), model=chili
+def _backgrounds(folder: Path, samples: Sequence[Sample], classifier: Classifier, attributor: Attributor) -> Figures:
+    """A region is background if most of it lies outside the pasted object. The true masks give the ceiling."""
+    firsts, truths = [], []
+    for sample in samples:
+        mask = np.load(folder.with_name(f"{folder.name}-masks") / sample.labels[0] / f"{sample.source.stem}.npy")
+        found = attributor(photo := sample.open())
+        firsts.append(mask[np.isin(found.segments(), found.regions[0].segments)].mean() < 0.5)
+        scene, thing = classifier(
+            [removed(photo, each) for each in (grown(mask), ~grown(mask))], classifier.classes or ()
         )
-        firsts, shares = [], []
-        for sample, found in result.explained.values():
-            mask = np.load(folder.with_name(f"{folder.name}-masks") / sample.labels[0] / f"{sample.source.stem}.npy")
-            firsts.append(mask[np.isin(found.segments(), found.regions[0].segments)].mean() < 0.5)
-            helping = found.array().clip(0)
-            shares.append(helping[~mask].sum() / max(helping.sum(), 1e-12))
-        leading = result.summary.groupby("class").head(3)
+        truths.append(scene[found.target] > thing[found.target])
+    return {"photos": len(samples), "background_first": int(sum(firsts)), "with_true_masks": sum(truths)}
+
+
+def backgrounds(data: Path, work: Path, chili: ChiliModel) -> Figures:
+    """Of some test photos, and of those that the probe gets wrong."""
+
+    def of_probe(name: str, usual: float) -> Figures:
+        folder = pasted(data, work / f"{name}-photos", usual)
+        classifier, test = load_classifier(probe(folder, work / f"{name}-probe")), read_data(folder).split("test")
+        answers = (classifier([sample.open()], classifier.classes or ())[0] for sample in test)
+        wrong = [sample for sample, answer in zip(test, answers, strict=True) if answer[sample.labels[0]] < 0.5]
+        attributor = Attributor(Scorer(chili), Questioner(classifier, ClassList()))
         return {
-            "photos": len(photos),
-            "background_first": int(sum(firsts)),
-            "background_share": round(float(np.mean(shares)), 2),
-            "rests_on": [f"{row[0]}: {row[1] or 'unnamed'} {row[2]:+.2f}" for row in leading.itertuples(index=False)],
+            "accuracy": round(1 - len(wrong) / len(test), 3),
+            "all": _backgrounds(folder, spread(test, _PASTED), classifier, attributor),
+            "errors": _backgrounds(folder, spread(wrong, _PASTED // 2), classifier, attributor),
         }
 
-    return {"biased": first_regions("biased", 0.95), "balanced": first_regions("balanced", 0.5)}
+    return {name: of_probe(name, usual) for name, usual in {"wholly": 1, "biased": 0.95, "balanced": 0.5}.items()}
 
 
 def cost(data: Path, _work: Path, chili: ChiliModel) -> Figures:
