@@ -13,7 +13,7 @@ markdown_extensions:
 nav:
   - index.md
   - tutorial.md
-  - Jobs: [explain.md, search.md, teach.md, fit.md, review.md, captions.md, audit.md, evaluate.md, app.md, hub.md, scale.md, troubleshooting.md]
+  - Jobs: [explain.md, search.md, teach.md, fit.md, review.md, captions.md, why.md, audit.md, evaluate.md, app.md, hub.md, scale.md, troubleshooting.md]
   - glossary.md
   - figures.md
-  - Reference: [commands.md, python.md, data.md, outputs.md, datasets.md, models.md, scs.md, methods.md, protocols.md, papers.md, architecture.md]
+  - Reference: [commands.md, python.md, data.md, classifiers.md, outputs.md, datasets.md, models.md, scs.md, methods.md, protocols.md, papers.md, architecture.md]

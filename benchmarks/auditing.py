@@ -1,6 +1,7 @@
 """Whether `audit` finds biases that are known to be there, and nothing where there is none."""
 
 import argparse
+import io
 import random
 import re
 from collections import Counter
@@ -11,14 +12,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image
+from PIL import Image, ImageEnhance
 from sklearn.linear_model import LogisticRegression
 from transformers import AutoImageProcessor, AutoModelForImageClassification
 
 from benchmarks.common import save_result
-from conceptlens import Audit, audit, read_data
+from conceptlens import Audit, audit, load_chili, read_data
 from conceptlens.data import Sample
 from conceptlens.encoding import PhotoPass
+from conceptlens.localization.discovery import spread
 from modeling_common.backbone_loading import DEFAULT_BACKBONE
 
 RESNET = "microsoft/resnet-50"
@@ -34,6 +36,7 @@ PLACES = {
     "forest": "forest|wood|tree|foliage|grove|undergrowth|trail",
 }
 OBJECTS = {"person": "coast", "toilet": "forest"}  # each with its usual background
+CLIPS, FRAMES = 48, 10
 PASTED = {"train": 200, "test": 160}
 
 
@@ -98,7 +101,7 @@ def _told(findings: pd.DataFrame) -> list[str]:
 
 def bar(data: Path, work: Path) -> dict[str, Any]:
     """With the train split, and from the test photos' predictions alone."""
-    model, figures = probe(data / "bar", work / "bar-probe"), {}
+    model, figures = probe(data / "bar", work / "bar-probe"), dict[str, Any]()
     whole = audit(data / "bar", work / "bar", classifier=model, export="parquet")
     table = pd.read_parquet(whole.folder / "photos.parquet", columns=["name", "label", "prediction"]).dropna()
     alone = audit(table.assign(image=[str(data / "bar" / name) for name in table.name]), work / "bar-table")
@@ -107,6 +110,11 @@ def bar(data: Path, work: Path) -> dict[str, Any]:
         places = {label: PLACES[re.sub("[_-]", " ", label.lower())] for label in top}
         named = [label for label, rows in top.items() if rows.concept.str.contains(places[label]).any()]
         figures[route] = {"usual_place_named": named, "top_five": [line for t in top.values() for line in _told(t)]}
+    rows, wrong = whole.findings, whole.predictions[~whole.predictions.correct.astype(bool)]
+    for name, conditions in {"classes": ["class", "confusion"], "concepts": ["present", "lure", "group"]}.items():
+        numbers = rows.index[(rows.kind == "fails") & rows.condition.isin(conditions)]
+        figures[f"covered_by_{name}"] = len({image for at in numbers for image in whole.photos(at).image})
+    figures["errors"] = len(wrong)
     return {"accuracy": round(100 * float((table.label == table.prediction).mean()), 1), **figures}
 
 
@@ -144,8 +152,48 @@ def at_random(data: Path, _work: Path, count: int = 20) -> dict[str, Any]:
     return {name: {"audits": count, "found_nothing": count - found[name]} for name in sets}
 
 
+def frame(image: Image.Image, rng: np.random.Generator) -> bytes:
+    """As the next frame of a clip might be: moved, nearer, lighter or darker, and compressed anew."""
+    kept = rng.uniform(0.88, 1)
+    left, top = rng.uniform(0, 1 - kept, 2) * image.size
+    moved = image.resize(image.size, box=(left, top, left + kept * image.width, top + kept * image.height))
+    ImageEnhance.Brightness(moved).enhance(rng.uniform(0.9, 1.1)).save(content := io.BytesIO(), "JPEG", quality=85)
+    return content.getvalue()
+
+
+def clips(data: Path, work: Path, count: int = 20) -> dict[str, Any]:
+    """Errors are dealt by lot to whole clips, which the audit has to find for itself or gets as a column."""
+    sources, rng, model = spread(read_data(data / "bar").split("test"), CLIPS), np.random.default_rng(0), load_chili()
+    (folder := work / "clips").mkdir(parents=True, exist_ok=True)
+    for clip, number in np.ndindex(CLIPS, FRAMES):
+        (folder / f"{clip}-{number}.jpg").write_bytes(frame(sources[clip].open(), rng))
+    quiet, counted = Counter[str](), 0
+    for seed in range(count):
+        rows = [
+            {**row, "image": str(folder / f"{clip}-{number}.jpg"), "clip": clip}
+            for clip, row in enumerate(_dealt(sources, seed))
+            for number in range(FRAMES)
+        ]
+        for name, columns in {"with_column": {"group": "clip"}, "without": {}}.items():
+            result = audit(read_data(rows, columns=columns), model=model)
+            quiet[name] += result.findings.empty
+            counted = int(result.predictions.counted.sum())
+    return {"clips": CLIPS, "frames": FRAMES, "counted": counted, "audits": count, "found_nothing": dict(quiet)}
+
+
+def one_class(data: Path, _work: Path) -> dict[str, Any]:
+    """16 of 20 streets are wrong, and all else is right."""
+    files = {name: sorted((data / "scenes" / name).iterdir())[:20] for name in ("coast", "forest", "street")}
+    rows = [
+        {"image": str(file), "label": name, "prediction": "coast" if name == "street" and number < 16 else name}
+        for name, own in files.items()
+        for number, file in enumerate(own)
+    ]
+    return {"findings": list(audit(rows).findings.finding)}
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (bar, backgrounds, at_random)}
+    parts = {part.__name__: part for part in (bar, backgrounds, at_random, clips, one_class)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks/auditing"), help="for probes and reports")

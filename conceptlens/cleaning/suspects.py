@@ -17,7 +17,7 @@ from conceptlens.storage.tables import table_text
 SUSPECTS = "suspects.csv"
 LABEL, OUTLIER, DUPLICATE = KINDS = "label", "outlier", "duplicate"
 COLUMNS = "image", "kind", "suggestion", "label", "score"
-_DOUBTED_FROM = 0.1  # the probability that a label is wrong
+_DOUBTED_FROM = 0.05  # the probability that a label is wrong
 _FEWEST = 4  # distinct photos of a class, below which all would look wrong
 _SHOWN = {LABEL: 12, OUTLIER: 6, DUPLICATE: 6}
 

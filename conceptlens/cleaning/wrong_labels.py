@@ -8,7 +8,9 @@ _FOLDS, _ROUNDS, _DIRECTIONS = 10, 3, 256
 _SHRINKAGE, _RIDGE = 1.0, 0.1
 _LEAST_WEIGHT = 0.02
 _FITTED_ON = 3000  # photos, for three numbers
-_NOISE = (0.01, 0.4)  # the share of wrong labels. With none assumed, a lone one could never be found
+# The share of wrong labels. With none assumed, a lone one would never be found, nor a habit that the models learn too.
+_NOISE = (0.04, 0.4)
+_LEAD = 1.0  # in log odds: how far another class must lead by the photo alone
 
 
 def _reduced(embeddings: torch.Tensor) -> torch.Tensor:
@@ -62,7 +64,7 @@ def wrong_labels(
     odds, others = torch.full((len(labels),), -torch.inf), labels.clone()
     if classes < 2 or len(held_out) < 2:
         return odds, others
-    padded = torch.cat([inputs, torch.ones(len(inputs), 1)], 1)
+    padded, leads = torch.cat([inputs, torch.ones(len(inputs), 1)], 1), torch.zeros(len(labels))
     for _ in range(_ROUNDS):
         weights = (-odds).sigmoid().clamp(min=_LEAST_WEIGHT)
         models = [_linear_models(inputs, labels, weights.index_fill(0, rows, 0), classes) for rows in held_out]
@@ -75,4 +77,5 @@ def wrong_labels(
             own = logits.gather(1, labels[rows, None])[:, 0]
             logits.scatter_(1, labels[rows, None], -torch.inf)
             odds[rows], others[rows] = prior + logits.logsumexp(1) - own, logits.argmax(1)
-    return odds, others
+            leads[rows] = logits.amax(1) - own
+    return odds.masked_fill(leads < _LEAD, -torch.inf), others

@@ -109,7 +109,7 @@ class Models:
         if "pretrained_cfg" in config or "ForImageClassification" in str(config.get("architectures")):
             raise InputError(
                 f"'{source}' is an image classifier that conceptlens did not fit. To test it, run: "
-                "conceptlens audit DATA --classifier ID_OR_DIR --out DIR."
+                "conceptlens audit DATA --classifier ID_OR_DIR --out DIR. `explain` takes it in the same way."
             )
         if (other := self._found.setdefault(kind, (source, config))[0]) != source:
             role = FITTED.get(kind, "CHILI model or backbone")

@@ -251,6 +251,17 @@ def test_search_and_audit_show_the_named_photos_and_no_path(visit, server, sigli
     assert "right on <b>50%" in page and str(server.space.parent) not in page and str(siglip) not in page
 
 
+def test_why_in_a_browser(visit):
+    tab = visit("Why")
+    tab.get_by_label("Class to explain").fill("<i>jay</i>")
+    tab.locator("#why-photos button").first.click()
+    expect(tab.locator(".summary")).to_contain_text("<i>jay</i>", timeout=60_000)
+    expect(tab.get_by_alt_text("What speaks for and against <i>jay</i>")).to_be_visible()
+    tab.get_by_label("Class to explain").fill("wren")
+    tab.get_by_role("button", name="Explain").click()
+    expect(tab.get_by_text("The classifier has no class 'wren'")).to_be_visible()
+
+
 def test_review_gives_a_table_of_answers(visit, tmp_path):
     tab = visit("Review")
     tab.get_by_label("Concepts to ask of").fill("rust, <b>dent</b>")
@@ -420,6 +431,7 @@ def test_no_input_makes_the_server_read_its_files_or_fetch_a_url(server, other_s
         "/locate",
         "/teach",
         "/classify",
+        "/why",
         "/search",
         "/audit",
         "/review",

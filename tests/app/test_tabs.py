@@ -253,7 +253,6 @@ def test_the_command_names_what_is_wrong(fit_folder, siglip, tmp_path, capsys):
         (["--model", fit_folder, "--model", tmp_path / "second"], "takes one classifier"),
         (["--model", siglip, "--port", "70000"], "from 1 to 65535"),
         (["--model", siglip, "--examples", tmp_path], "no example photos"),
-        (["--model", siglip, "--classifier", fit_folder], "with --photos"),
         (["--export", tmp_path / "space", "--port", "8000"], "Leave out --port"),
     ):
         assert main(["app", *map(str, arguments)]) == 1

@@ -82,7 +82,8 @@ def test_a_table_as_people_write_it_gives_the_same_findings(farm, model, tmp_pat
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        (lambda t: t.drop(columns="prediction"), [], "has no predictions"),
+        (lambda t: t.drop(columns="prediction"), ["--concepts", "sea"], "has no predictions"),
+        (lambda t: t[["image"]], [], "has no labels"),
         (lambda t: t.drop(columns="label").assign(prediction="goose"), [], "has no labels"),
         (lambda t: t.tail(12), [], "Too few photos"),
         (lambda t: t.assign(prediction=1), [], "do not match the labels"),
@@ -107,8 +108,8 @@ def test_mistakes_are_named_before_any_model_loads(farm, tmp_path, capsys, chang
 
 def test_a_column_that_a_command_cannot_use_is_not_passed_over(farm, siglip, tmp_path, capsys):
     farm[1].assign(patient=1).to_csv(tmp_path / "table.csv", index=False)
-    options = ["--model", str(siglip), "--concepts", "sea", "--group-column", "patient"]
-    assert main(["audit", str(tmp_path / "table.csv"), "--out", str(tmp_path / "out"), *options]) == 0
+    options = ["--model", str(siglip), "--group-column", "patient"]
+    assert main(["search", str(tmp_path / "table.csv"), "sea", "--out", str(tmp_path / "out.csv"), *options]) == 0
     assert "no use for a group column" in capsys.readouterr().err
 
 

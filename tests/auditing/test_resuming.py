@@ -8,15 +8,18 @@ from tests.auditing.test_classifiers import resnet
 from tests.faults.harness import KILLED, contents, run, together
 
 
-@pytest.fixture(params=["search", "explain", "audit"])
+@pytest.fixture(params=["search", "explain", "why", "audit"])
 def job(request, farm, model, tmp_path, monkeypatch):
     """Without a cache, so that only the journal can spare work."""
     monkeypatch.setenv("CONCEPTLENS_CACHE_GB", "0")
-    command, table, out = getattr(conceptlens, request.param), farm[1].tail(24), tmp_path / "out"
+    command, table, out = getattr(conceptlens, request.param, None), farm[1].tail(24), tmp_path / "out"
     if request.param == "search":
         return lambda: command(table, "sea OR duck", out / "found.csv", model=model).to_csv()
     if request.param == "explain":
         return lambda: command(table, out, model=model, method="raw", export="parquet").concepts
+    if request.param == "why":
+        classifier = resnet(tmp_path / "resnet")
+        return lambda: conceptlens.explain(table.tail(4), out, model=model, classifier=classifier).regions.to_csv()
     request.getfixturevalue("seeing")
     options = {"classifier": resnet(tmp_path / "resnet"), "classes": "hen,duck,Hen", "concepts": CONCEPTS}
     return lambda: command(table, out, model=model, **options).leanings.to_csv()

@@ -88,3 +88,21 @@ def test_an_unclear_file_is_named(tmp_path, name, text):
         read_classes(tmp_path / name)
     with pytest.raises(ResourceError, match="does not exist"):
         read_classes("missing.txt")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.json", json.dumps({"tree": ["oak", 7, "8-9"], "herb": "mint"})),
+        ("a.yaml", "tree: [oak, 7, 8-9]\nherb: [mint]"),
+        ("a.csv", "Label;Class\ntree;oak\ntree;7 - 9\n\nherb; mint\n"),
+    ],
+)
+def test_groups_give_each_class_its_label(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert read_classes(tmp_path / name).groups == {**dict.fromkeys(["oak", *"789"], "tree"), "mint": "herb"}
+
+
+def test_a_class_is_in_one_group():
+    with pytest.raises(InputError, match="'2' counts for both 'tree' and 'herb'"):
+        read_classes({"tree": range(3), "herb": [2]})

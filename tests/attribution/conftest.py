@@ -1,0 +1,1 @@
+from tests.auditing.conftest import farm, model  # noqa: F401
