@@ -255,7 +255,7 @@ class ChiliClassifier(LocalizingModel):
     def footing(self, column: int) -> dict[str, Any]:
         """What a concept stands on, and its held-out accuracy."""
         config, name, held_out = self.config, self.config.concepts[column], self.config.held_out or {}
-        if column >= len(config.concepts) - len(config.visual_concepts):
+        if column >= len(config.words):
             return footing(VISUAL, held_out.get(name))
         is_learnt = config.detects and (name in held_out or name not in config.unchecked_concepts)
         return footing(LEARNT if is_learnt else ZERO_SHOT, held_out.get(name))

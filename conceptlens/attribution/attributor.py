@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -73,7 +72,7 @@ class Attributor:
         segments, masks = with_masks(segment(self.localizer, canvas.seen), [mask for _, _, mask in own])
         kept, pixels = kept_segments(segments.max() + 1), _resized(segments.astype(np.uint8), canvas.seen.size)
         copies = (canvas.framed(removed(canvas.seen, ~keep[pixels])) for keep in kept[1:])
-        answers = self.questioner.answers(chain([canvas.photo], copies))
+        answers = self.questioner.answers(photo, copies)
         prediction, probability = max(answers[0].items(), key=lambda pair: pair[1])
         target, probabilities = self.questioner.probabilities(prediction if target is None else target, answers)
         values, fit = contributions(kept, probabilities)

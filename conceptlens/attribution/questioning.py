@@ -1,6 +1,7 @@
 """Asking a classifier about edited copies of one photo, where no label tells what its answers mean."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import lru_cache, partial
 from itertools import islice
@@ -20,6 +21,7 @@ from conceptlens.probing.grouping import grouped
 from conceptlens.probing.steadiness import AT_RANDOM, answers_at_random, differ
 
 _SHORT_SIDES = (384, 1024)  # editing a photo at its full size would take longer than the classifier does
+_MUCH_THE_SAME = 0.1  # in probability
 _REPEATS, _KEPT_VIEWS = 8, 256
 
 
@@ -53,16 +55,21 @@ class Questioner:
         if target is not None and self.classes:
             class_named(target, self.classes)
 
+    def _reduced(self, photo: Image.Image) -> Image.Image:
+        """At the least size at which the classifier answers much as it does at the full one."""
+        sides = [round(side * max(photo.size) / min(photo.size)) for side in _SHORT_SIDES if side < min(photo.size)]
+        whole = self.classifier([photo])[0] if sides else {}
+        for smaller in (thumbnail(photo, side) for side in sides):
+            with suppress(InputError):  # it may take one size only
+                if not differ(whole, self.classifier([smaller])[0], _MUCH_THE_SAME):
+                    return smaller
+        return photo
+
     def canvas(self, photo: Image.Image) -> Canvas:
-        """At the least size at which the classifier answers as it does at the full one."""
-        sides = (round(side * max(photo.size) / min(photo.size)) for side in _SHORT_SIDES if side < min(photo.size))
-        sizes = [thumbnail(photo, side) for side in sides]
-        if not self._is_steady and answers_at_random(self.classifier, [[*sizes, photo][0]], _REPEATS):
+        photo = self._reduced(photo)
+        if not self._is_steady and answers_at_random(self.classifier, [photo], _REPEATS):
             raise InputError(f"{AT_RANDOM}, so that what a region does can be measured.")
         self._is_steady = True
-        if sizes:
-            [whole] = self.classifier([photo])
-            photo = next((each for each in sizes if not differ(whole, self.classifier([each])[0])), photo)
         return Canvas(photo, self._view(photo.size))
 
     def _named(self, given: str) -> str:
@@ -70,11 +77,12 @@ class Questioner:
         is_place = given not in self.classes and number is not None and number < len(self.classes)
         return self.classes[number or 0] if is_place else given
 
-    def answers(self, images: Iterable[Image.Image]) -> list[Probabilities]:
-        """All are read together, as one score alone may be a probability, a logit or a class."""
-        images, outputs = iter(images), list[Probabilities]()
-        while batch := list(islice(images, self.batch_size)):
+    def answers(self, photo: Image.Image, copies: Iterator[Image.Image]) -> list[Probabilities]:
+        """The photo's first. All are read together, as one score alone may be a probability, a logit or a class."""
+        outputs = list[Probabilities]()
+        while batch := list(islice(copies, self.batch_size)):
             outputs += self.classifier(batch, self.classes)
+        outputs = self.classifier([photo], self.classes) + outputs
         if self.classifier.classes is None and all(len(output) == 1 for output in outputs):
             lone = [Answer(*output.copy().popitem()) for output in outputs]
             if one_score := find_one_score(lone, (), self.classes):

@@ -14,13 +14,13 @@ AT_RANDOM = (
 _TOLERATED = 0.02  # more than half precision changes between batches
 
 
-def differ(one: Probabilities, other: Probabilities) -> bool:
+def differ(one: Probabilities, other: Probabilities, by: float = _TOLERATED) -> bool:
     lone = [as_number(name) for answer in (one, other) for name in answer if len(answer) == 1]
     if len(lone) == 2 and lone[0] is not None and lone[1] is not None and lone[0] != lone[1]:  # a score, or a class
-        return abs(lone[0] - lone[1]) > _TOLERATED
+        return abs(lone[0] - lone[1]) > by
     # Of the best few classes, the last may come and go.
     shared = one.keys() & other.keys()
-    return not shared or any(abs(one[name] - other[name]) > _TOLERATED for name in shared)
+    return not shared or any(abs(one[name] - other[name]) > by for name in shared)
 
 
 def answers_at_random(classifier: Classifier, images: Iterable[Image.Image], times: int) -> bool:

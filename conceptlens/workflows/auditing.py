@@ -15,7 +15,7 @@ from conceptlens.celf.lists import Concepts, read_concepts
 from conceptlens.cleaning.duplicates import cached_originals
 from conceptlens.cleaning.suspects import SUSPECTS, counted, find_suspects, shown_suspects
 from conceptlens.data import Data, DataLike, Sample, read_data
-from conceptlens.data.class_lists import Classes, read_classes
+from conceptlens.data.class_lists import Classes, ClassList, read_classes
 from conceptlens.data.predictions import Headings, answer, find_headings, true_labels
 from conceptlens.data.short_names import shown_skips
 from conceptlens.encoding import PhotoIndex, PhotoPass, Scorer
@@ -29,6 +29,7 @@ from conceptlens.models.classifiers import (
     load_classifier,
 )
 from conceptlens.models.resolving import Dtype, ModelLike
+from conceptlens.probing.grouping import label_of
 from conceptlens.report.exports import Export, Photo
 from conceptlens.report.folder import check_folder, staged_run
 from conceptlens.report.formats import chosen_exports
@@ -54,17 +55,20 @@ def _headings(data: Data, runs: bool, prediction: str | None, confidence: str | 
 
 
 def _photos_to_export(
-    index: PhotoIndex, auditor: Auditor, headings: Headings, meaning: Interpretation
+    index: PhotoIndex, auditor: Auditor, headings: Headings, meaning: Interpretation, classes: ClassList
 ) -> Iterator[Photo]:
     """Each photo of the index, also those that the audit had no use for. Every process must call it."""
     probabilities = index.presence(index.scorer.parsed(auditor.evidence.concepts))
-    answers = {id(case.sample): case.answer for case in auditor.evidence.cases}
+    answers = {id(case.sample): case.answer for case in auditor.everything.cases}
+
+    group = label_of(classes.groups)
 
     def photos() -> Iterator[Photo]:
         opened = PhotoPass(1, strict=True).loop(index.samples, Sample.open, "Exporting")
         for [(sample, image)], row, embedding in zip(opened, probabilities, index.embeddings(), strict=True):
-            labels = list(map(meaning.label, true_labels(sample, headings)))
-            said = answers.get(id(sample)) or meaning.answer(answer(sample, headings))
+            labels = [meaning.label(group(name)) for name in true_labels(sample, headings)]
+            given = answer(sample, headings)
+            said = answers.get(id(sample)) or meaning.answer(given._replace(label=given.label and group(given.label)))
             yield Photo(sample, image, row.tolist(), (row >= PRESENT_FROM).tolist(), embedding.tolist(), labels, said)
 
     return photos()
@@ -204,7 +208,7 @@ def audit(
         result.fill(auditor, suspects := auditor.suspects())
         if formats and len(cases) < len(data):
             index = PhotoIndex(index.scorer, data, images, space.journal)
-        exported = _photos_to_export(index, auditor, headings, meaning) if formats else ()
+        exported = _photos_to_export(index, auditor, headings, meaning, listed) if formats else ()
         if space.processes.is_main:
             about = {"title": data.name, "audited": audited.name if audited else "", "audit": auditor}
             shown = {"examples": examples_of(auditor.findings, auditor), "suspects": shown_suspects(suspects)}

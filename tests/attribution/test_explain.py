@@ -95,6 +95,14 @@ def test_every_form_of_answer_gives_the_same_attribution(model, classifier, clas
     np.testing.assert_allclose(result.attribution(0), expected.attribution(0), atol=1e-6)
 
 
+@pytest.mark.parametrize("size", [(1, 1), (3, 200), (400, 400)])
+def test_a_photo_of_any_shape_is_explained_by_a_classifier_of_that_shape_alone(model, size):
+    def classifier(images):
+        return [np.array(image).reshape(size[0] * size[1], 3).mean(0) / 50 for image in images]
+
+    assert explain(model, classifier, DUCKLING.resize(size)).attribution(0).shape == size[::-1]
+
+
 def test_bare_labels_are_enough(model, seeing):
     result = explain(model, lambda images: (ducks(images) > 0.5).astype(int), classes="hen,duck", concepts="duck")
     assert result.predictions.sentence[0].startswith("duck, because of the duck (+")
@@ -124,7 +132,7 @@ def test_nothing_is_put_down_to_what_the_classifier_crops_away(model, form):
 def test_a_large_photo_is_edited_at_a_size_that_keeps_the_answer(model):
     sizes, large = [], DUCKLING.resize((1600, 1200))
     result = explain(model, lambda images: sizes.extend(i.size for i in images) or scored(images), large)
-    assert sizes.count((1600, 1200)) == 1 and len(sizes) <= 128
+    assert sizes.count((1600, 1200)) == 2 and len(sizes) <= 128
     assert result.attribution(0).shape == (1200, 1600)
     by_size = explain(model, lambda images: ["large" if i.width == 1600 else "small" for i in images], large)
     assert by_size.predictions.sentence[0] == "large, whatever is painted over"

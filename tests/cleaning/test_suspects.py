@@ -119,7 +119,8 @@ def test_a_clip_counts_once_in_an_audit_whether_it_is_found_or_named(clips, sigl
     table = clips.assign(
         prediction=clips.label.where(~clips["clip"].isin([0, 2, 4, 6]), "red"), pair=clips["clip"] // 2
     )
-    found = conceptlens.audit(table, model=siglip, concepts="sea")
+    found = conceptlens.audit(table, model=siglip, concepts="sea", export="parquet")
+    assert list(pd.read_parquet(found.folder / "photos.parquet").prediction) == list(table.prediction)
     assert found.findings.empty and found.predictions.counted.sum() == 30 and len(found.predictions) == 120
     named = conceptlens.audit(conceptlens.read_data(table, columns={"group": "pair"}), model=siglip, concepts="sea")
     assert named.predictions.counted.sum() == 15 and "120 count as 15" in named.notes[0]

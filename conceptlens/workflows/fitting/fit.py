@@ -40,10 +40,16 @@ from modeling_common.configuration_base import BACKBONE_FOLDER
 from modeling_common.ownership import Ledger
 
 
-def _encode(stages: Stages, plan: Plan, classified: Sequence[Sample], photos: Sequence[Sample]) -> None:
-    """Say what is ahead, and pass each photo through the backbone. All `photos` get an embedding."""
+def _encode(stages: Stages, plan: Plan, draft: Data, classified: Sequence[Sample]) -> None:
+    """Say what is ahead, and pass each photo through the backbone."""
     encoder, processes = stages.scorer.encoder, stages.space.processes
-    traced, embedded = encoder.lacking(classified, photos)
+    photos = [sample for sample in draft if sample.source is not None]
+    # The split reads a labelled photo's views and any other's embedding, and the retriever its own photos' embeddings.
+    whole = classified or [sample for sample in photos if sample.labels]
+    photos = [
+        sample for sample in photos if not sample.labels or ("retriever" in plan.stages and plan.describes(sample))
+    ]
+    traced, embedded = encoder.lacking(whole, photos)
     undescribed = stages.scorer.lacking_features(classified) if stages.config.scores == DETECTED else []
     seconds = estimate_seconds(
         encoder.backbone, stages.config, stages.described, classified, len(traced) + len(embedded)
@@ -75,8 +81,7 @@ def _prepare(draft: Data, plan: Plan, config: FitConfig, scorer: Scorer, space: 
         classes, classified = learnable_classes(labelled), photos_to_read(config.scores, labelled, described)
         if config.concepts is not None:
             usable_concepts(config.concepts.names, list(classes), config.keep_class_names, config.drop)
-    photos = [sample for sample in draft if sample.source is not None]
-    _encode(Stages(space, config, scorer, described), plan, classified, photos)
+    _encode(Stages(space, config, scorer, described), plan, draft, classified)
 
 
 def _learn_concepts(stages: Stages, plan: Plan, listed: Vocabulary | None, result: Fitted) -> list[list[str]]:

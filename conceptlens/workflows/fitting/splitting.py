@@ -61,6 +61,8 @@ class Splitter:
         data = useful(data, plan)
         self.photos = scorer.readable(data, images) if any(sample.source is not None for sample in data) else []
         self.data = replace(data, samples=self.photos) if self.photos else data
+        self.labelled = [sample for sample in self.photos if sample.labels]
+        self.unlabelled = [sample for sample in self.photos if not sample.labels]
         self.encoder, self.seed, self.things = scorer.encoder, seed, _things(self.data, plan)
 
     def draft(self) -> Data:
@@ -69,7 +71,12 @@ class Splitter:
 
     @cached_property
     def _embeddings(self) -> torch.Tensor:
-        return self.encoder.embeddings(self.photos)
+        """A labelled photo's comes with its views, which a classifier needs anyway, whatever stages run now."""
+        batches = self.encoder.batches(self.labelled, "Reading embeddings")
+        found = [self.encoder.views(batch).embedding.cpu().clone() for batch in batches]
+        found += [self.encoder.embeddings(self.unlabelled)] if self.unlabelled else []
+        rows = {id(sample): row for row, sample in enumerate([*self.labelled, *self.unlabelled])}
+        return torch.cat(found)[[rows[id(sample)] for sample in self.photos]]
 
     @cached_property
     def _originals(self) -> np.ndarray:

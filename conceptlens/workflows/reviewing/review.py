@@ -17,7 +17,7 @@ from conceptlens.models.resolving import Dtype, ModelLike, Models
 from conceptlens.report.pages import inline_page
 from conceptlens.storage.workspace import ANSWERED, refuse_to_replace, workspace
 from conceptlens.workflows.fitting.splitting import Plan, Splitter, has_captions
-from conceptlens.workflows.reviewing.sheet import COUNT, MOST_CONCEPTS, MOST_PHOTOS, make_sheet
+from conceptlens.workflows.reviewing.sheet import COUNT, MOST_CONCEPTS, MOST_PHOTOS, NOTHING_TO_ASK, make_sheet
 from modeling_chili import ChiliClassifier
 from modeling_common.staging import staged
 
@@ -105,7 +105,7 @@ def review(
             f"One round asks of 1 to {MOST_PHOTOS} photos and up to {MOST_CONCEPTS} concepts. Ask of fewer."
         )
     if words is None and model is None and answers is None:
-        raise InputError('There is nothing to ask. Name --concepts, as in "crack,dark spot", or a fitted --model.')
+        raise InputError(NOTHING_TO_ASK)
     data, images, folder = read_data(data).with_images(), PhotoPass(batch_size, strict), Path(out)
     refuse_to_replace(folder, [_PAGE, _TABLE, REVIEWED], [concepts], data.sources())
     with workspace(folder, "review", device) as space:

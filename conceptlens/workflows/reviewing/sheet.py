@@ -21,6 +21,7 @@ from conceptlens.storage.keys import digest
 from modeling_chili import ChiliClassifier
 from modeling_localizer.presence import PRESENT_FROM
 
+NOTHING_TO_ASK = 'There is nothing to ask. Name --concepts, as in "crack,dark spot", or a fitted --model.'
 COUNT, MOST_PHOTOS, MOST_CONCEPTS = 40, 300, 500
 _OF_A_MODEL = 30  # words to ask of, unless some are named
 _TYPICAL, _DOUBTFUL, _PHOTO_SIDE = 6, 3, 384
@@ -105,7 +106,7 @@ def make_sheet(
     scores = concept_scores(model, scorer, samples) if model and model.config.detects else torch.empty(len(samples), 0)
     cards = _visual_cards(scorer, model, samples, scores) if model else []
     if not words and not cards:
-        raise InputError('There is nothing to ask. Name --concepts, as in "crack,dark spot", or a fitted --model.')
+        raise InputError(NOTHING_TO_ASK)
     columns = {column.concept.casefold(): column for column in earlier if column.said or column.name}
     blank = [Answers(name, "") for name in words] + [Answers(card["label"], "", visual=True) for card in cards]
     asked = [columns.pop(column.concept.casefold(), column) for column in blank]
