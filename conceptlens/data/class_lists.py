@@ -74,11 +74,12 @@ def _members(cell: Any) -> list[str]:
 
 def _grouping(pairs: Iterable[tuple[Any, Any]]) -> ClassList:
     """From pairs of a class and its label."""
-    groups: dict[str, str] = {}
+    groups, spelt = dict[str, str](), dict[str, str]()
     for cell, label in pairs:
         members, [name] = _members(cell), filled(str(label)) or [""]
         if not members or not name:
             raise InputError("a class has no label, or a label no class")
+        name = spelt.setdefault(name.casefold(), name)
         for member in members:
             if groups.setdefault(member, name) != name:
                 raise InputError(f"'{member}' counts for both '{groups[member]}' and '{name}'")
@@ -121,8 +122,9 @@ def _from_table(table: Table) -> ClassList:
     headings = [plain(cell) for cell in table.header] if _rating(table.header) else []
     rows = rows if headings else [table.header, *rows]
     columns = [[row[at] if at < len(row) else "" for row in rows] for at in range(len(table.header))]
-    if sorted(headings) == ["class", "label"] and not any(map(_are_numbers, columns)):
-        return _grouping(zip(columns[headings.index("class")], columns[headings.index("label")], strict=True))
+    pair = [columns[headings.index(name)] for name in ("class", "label") if name in headings]
+    if len(pair) == 2 and not any(map(_are_numbers, pair)) and "name" not in " ".join(headings):
+        return _grouping(zip(*pair, strict=True))
     numbering = [at for at, column in enumerate(columns) if columns[1:] and _are_numbers(column)]
     if numbering[1:] and len(numbering) == len(columns):  # the names are numbers too
         numbering.pop()

@@ -1,6 +1,7 @@
 """What `explain` returns in Python."""
 
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,10 +44,16 @@ def _typed(column: "pd.Series") -> "pd.Series":
     return column
 
 
+def _is_source(image: object, sample: Sample) -> bool:
+    if isinstance(image, str | Path) and isinstance(sample.source, Path):
+        return Path(image).absolute() == sample.source.absolute()
+    return image is sample.source
+
+
 class Explanation:
     """The result of `explain`. In a notebook it shows the report inline.
 
-    Its methods take an `image` by its name in `scores` or its place in DATA, and any `concept`, asked before or not.
+    Its methods take an `image` by its name in `scores`, its path or its place in DATA, and any `concept`.
     """
 
     _data: Data
@@ -85,7 +92,9 @@ class Explanation:
         samples = self._data.samples
         if isinstance(image, int | np.integer) and -len(samples) <= image < len(samples):
             return samples[image]
-        if found := next((sample for sample in samples if sample.name == str(image)), None):
+        named = (sample for sample in samples if sample.name == str(image))
+        given = (sample for sample in samples if _is_source(image, sample))
+        if found := next(chain(named, given), None):
             return found
         raise InputError(
             f"There is no image {image!r}. Give a name such as '{samples[0].name}', or a number below {len(samples)}."

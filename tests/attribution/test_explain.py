@@ -62,6 +62,7 @@ def test_regions_get_what_they_add_for_the_answer_and_against_it(model, seeing, 
     assert heat.shape == (120, 160) and heat.sum() == pytest.approx(result.regions.contribution.sum(), abs=1e-3)
     assert heat[where(DUCKLING, DUCK)].sum() == pytest.approx(first.contribution, abs=0.05)
     assert list(pd.read_csv(tmp_path / "regions.csv").contribution) == list(result.regions.contribution)
+    assert np.array_equal(result.attribution(DUCKLING), heat)
     assert len(asked) <= 128 and "not surely found in what the classifier sees: meadow" in caplog.text
     assert len(result.plot(0).axes) == 3
 

@@ -95,7 +95,7 @@ def test_an_unclear_file_is_named(tmp_path, name, text):
     [
         ("a.json", json.dumps({"tree": ["oak", 7, "8-9"], "herb": "mint"})),
         ("a.yaml", "tree: [oak, 7, 8-9]\nherb: [mint]"),
-        ("a.csv", "Label;Class\ntree;oak\ntree;7 - 9\n\nherb; mint\n"),
+        ("a.csv", "Label;Note;Class\ntree;;oak\nTree;old;7 - 9\n\nherb;; mint\n"),
     ],
 )
 def test_groups_give_each_class_its_label(tmp_path, name, text):
