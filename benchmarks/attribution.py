@@ -19,6 +19,7 @@ from benchmarks.attribution_baselines import Ask, grad_cam, in_random_order, lar
 from benchmarks.auditing import RESNET, pasted, probe
 from benchmarks.common import save_result
 from conceptlens import explain, load_chili, read_data
+from conceptlens.attribution.attribution import Attribution
 from conceptlens.attribution.attributor import Attributor
 from conceptlens.attribution.questioning import Questioner
 from conceptlens.attribution.surrogate import COPIES
@@ -34,7 +35,7 @@ from modeling_common.backbone_loading import DEFAULT_BACKBONE
 VIT = "google/vit-base-patch16-224"
 ANSWERS = COPIES + 2
 _STEPS, _BLUR, _BATCH = 8, 10, 8
-_SHUFFLED, _PASTED, _TIMED = 10, 24, 5
+_SHUFFLED, _PASTED, _TIMED = 8, 24, 5
 Figures = dict[str, Any]
 
 
@@ -93,26 +94,21 @@ def faithfulness(name: str, count: int, data: Path, _work: Path, chili: ChiliMod
 
 
 def shuffled(data: Path, _work: Path, chili: ChiliModel) -> Figures:
-    """The same class explained, after each layer's weights were shuffled among themselves."""
-    model, pairs = AutoModelForImageClassification.from_pretrained(RESNET), []
-    other, generator = copy.deepcopy(model), torch.Generator().manual_seed(0)
-    for weight in (each for each in other.parameters() if each.dim() > 1):
-        weight.copy_(weight.flatten()[torch.randperm(weight.numel(), generator=generator)].view_as(weight))
-    ours, others = (
-        Attributor(Scorer(chili), Questioner(load_classifier(each), ClassList())) for each in (model, other)
-    )
-    for sample in _photos(data, _SHUFFLED):
-        one = ours(sample.open())
-        pairs.append((one, others(sample.open(), one.target)))
-    correlations = [
-        spearmanr(one.contributions, two.contributions).statistic for one, two in pairs if any(two.contributions)
-    ]
-    return {
-        "photos": len(pairs),
-        "same_sentence": sum(one.sentence == two.sentence for one, two in pairs),
-        "without_contributions": len(pairs) - len(correlations),
-        "rank_correlation": round(float(np.mean(correlations)), 2) if correlations else None,
-    }
+    """Each model's own answer, after the weights of the last layer, or of every one, were shuffled among themselves."""
+    model, figures = AutoModelForImageClassification.from_pretrained(RESNET), {}
+
+    def attributions() -> list[Attribution]:
+        attributor = Attributor(Scorer(chili), Questioner(load_classifier(model), ClassList()))
+        return [attributor(sample.open()) for sample in _photos(data, _SHUFFLED)]
+
+    before, generator = attributions(), torch.Generator().manual_seed(0)
+    for name, layers in {"last": model.classifier, "every": model}.items():
+        for weight in (each for each in layers.parameters() if each.dim() > 1):
+            weight.copy_(weight.flatten()[torch.randperm(weight.numel(), generator=generator)].view_as(weight))
+        pairs = [(one, other) for one, other in zip(before, attributions(), strict=True) if other.is_explained]
+        correlations = [spearmanr(one.contributions, other.contributions).statistic for one, other in pairs]
+        figures[name] = {"explained": len(pairs), "correlation": round(np.mean(correlations), 2) if pairs else None}
+    return {"photos": len(before), **figures}
 
 
 def _backgrounds(folder: Path, samples: Sequence[Sample], classifier: Classifier, attributor: Attributor) -> Figures:

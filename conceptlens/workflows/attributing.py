@@ -69,10 +69,10 @@ def _notes(result: ClassifierExplanation, concepts: Sequence[str]) -> list[str]:
         )
     if missing := [name for name in concepts if name not in named]:
         notes.append(f"These concepts were not surely found in what the classifier sees: {', '.join(missing[:20])}.")
-    if 2 * sum(not each.regions[0].concept for each in found) > len(found):
+    if 2 * (wordless := sum(not any(region.concept for region in each.regions) for each in found)) > len(found):
         notes.append(
-            "No word has earned the first region in most photos. To name such regions, mark a few with `conceptlens "
-            "teach`, and give the result as --model."
+            f"No everyday word fits any region in {wordless} of {amount(len(found), 'photo')}. To name such regions, "
+            "mark a few with `conceptlens teach`, and give the result as --model."
         )
     return notes
 
