@@ -84,13 +84,15 @@ def large(count: int, classes: int, chili: ChiliModel) -> Figures:
         Image.fromarray(random.integers(0, 256, (12, 12, 3), np.uint8)).save(content := io.BytesIO(), "PNG")
         samples.append(Sample(str(row), content.getvalue(), labels=[str(row % classes)]))
     torch.manual_seed(0)
-    centres, start = torch.randn(classes, chili.backbone.embedding_size), time.perf_counter()
-    embeddings = torch.stack(
-        [normalize(centres[row % classes] + 3 * torch.randn(centres.shape[1]), dim=0) for row in range(count)]
+    centres, loaded = torch.randn(classes, chili.backbone.embedding_size), round(peak_bytes() / 1e9, 2)
+    embeddings = normalize(
+        centres[torch.arange(count) % classes].add_(torch.randn(count, centres.shape[1]), alpha=3), dim=1
     )
+    start = time.perf_counter()
     find_suspects(samples, [each.labels for each in samples], embeddings, originals(samples, embeddings))
     seconds = round(time.perf_counter() - start)
-    return {"photos": count, "classes": classes, "seconds": seconds, "peak_gb": round(peak_bytes() / 1e9, 2)}
+    memory = {"loaded_gb": loaded, "peak_gb": round(peak_bytes() / 1e9, 2)}
+    return {"photos": count, "classes": classes, "seconds": seconds, **memory}
 
 
 @torch.no_grad()

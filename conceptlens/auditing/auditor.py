@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.special import logit
 from scipy.stats import binom
 
@@ -53,7 +52,7 @@ class Auditor:
         cases = [case for case in cases if id(case.sample) in readable]
         require_enough(cases)
         self.index, self.notes, self.named = index, notes, concepts is not None
-        scorer, self.embeddings = index.scorer, torch.stack(list(index.embeddings()))
+        scorer, self.embeddings = index.scorer, index.embeddings()
         self.originals = cached_originals(scorer.encoder, index.samples, self.embeddings)
         self.counted = counted_cases(cases, self.originals, notes)
         concepts = concepts or _discovered(index, cases, self.counted)

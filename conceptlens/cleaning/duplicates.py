@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from conceptlens.cleaning.neighbours import nearest
+from conceptlens.cleaning.neighbours import centre_, nearest
 from conceptlens.cleaning.overlap import Miniature, overlaps
 from conceptlens.data import Sample
 from conceptlens.encoding import Encoder, PhotoPass
@@ -22,27 +22,33 @@ _FEW, _MANY = 3, 10
 _OF_ALL, _OF_A_CLASS = 0.1, 0.5
 
 
-def _coarse(miniatures: Sequence[Miniature]) -> torch.Tensor:
+def _miniatures(samples: Sequence[Sample]) -> Miniature:
+    """All in two arrays, whose memory goes back to the system afterwards."""
+    stacked = Miniature.blank(len(samples))
+    for batch in PhotoPass(64, strict=True).loop(samples, lambda each: Miniature.of(each.open()), "Comparing photos"):
+        for row, small in batch.values.items():
+            stacked.grey[row], stacked.colours[row] = small
+    return stacked
+
+
+def _coarse(colours: np.ndarray) -> torch.Tensor:
     """Unit vectors of pixels. In a uniform set, saving a photo again moves its embedding further than these."""
-    pixels = torch.from_numpy(np.stack([each.colours for each in miniatures])).flatten(1).float()
-    pixels = normalize(pixels - pixels.mean(1, keepdim=True), dim=1)
-    return normalize(pixels - pixels.mean(0), dim=1)
+    pixels = torch.from_numpy(colours).flatten(1).float()
+    return centre_(normalize(pixels - pixels.mean(1, keepdim=True), dim=1))
 
 
-def _alike(samples: Sequence[Sample], embeddings: torch.Tensor) -> list[set[int]]:
-    batches = PhotoPass(64, strict=True).loop(samples, lambda sample: Miniature.of(sample.open()), "Comparing photos")
-    miniatures = [small for batch in batches for _, small in batch]
-    vectors = normalize(embeddings - embeddings.mean(0), dim=1)
+def _alike(samples: Sequence[Sample], vectors: torch.Tensor) -> list[set[int]]:
+    greys, colours = _miniatures(samples)
     joined = nx.utils.UnionFind(range(len(samples)))
 
     def join(row: int, other: int) -> bool:
         needed = min(_TOGETHER - float(vectors[row] @ vectors[other]), _PIXELS_ALONE)
-        views = miniatures[other], miniatures[other].mirrored()
-        if joined[row] != joined[other] and any(overlaps(miniatures[row], view, needed) for view in views):
+        one, two = (Miniature(greys[at], colours[at]) for at in (row, other))
+        if joined[row] != joined[other] and any(overlaps(one, view, needed) for view in (two, two.mirrored())):
             joined.union(row, other)
         return joined[row] == joined[other]
 
-    for proposing, allowed in ((vectors, _MISSES), (_coarse(miniatures), 1)):
+    for proposing, allowed in ((vectors, _MISSES), (_coarse(colours), 1)):
         for row, others in enumerate(nearest(proposing, _NEIGHBOURS).tolist()):
             misses = 0
             for other in others:
@@ -72,7 +78,7 @@ def originals(samples: Sequence[Sample], embeddings: torch.Tensor, usual_from: f
     sizes, found = Counter(labels), np.empty(len(samples), int)
     for rows in distinct:
         found[rows] = rows[0]
-    for members in _alike([samples[row] for row in firsts], embeddings[firsts].float()):
+    for members in _alike([samples[row] for row in firsts], centre_(embeddings[firsts].float())):
         if not _is_the_usual_look(members, labels, sizes, usual_from):
             found[[row for member in members for row in distinct[member]]] = firsts[min(members)]
     return found

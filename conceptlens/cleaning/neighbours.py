@@ -2,7 +2,13 @@
 
 import torch
 
-_CELLS = 2**25  # similarities at a time
+_CELLS = 2**24  # similarities at a time
+
+
+def centre_(vectors: torch.Tensor) -> torch.Tensor:
+    """As unit vectors from their mean. In place, since each copy of a large set takes hundreds of megabytes."""
+    vectors -= vectors.mean(0)
+    return vectors.div_(vectors.norm(dim=1, keepdim=True).clamp(min=1e-12))
 
 
 def nearest(vectors: torch.Tensor, count: int) -> torch.Tensor:

@@ -2,15 +2,17 @@
 
 import torch
 
-OUTLIER_FROM = 4.0  # times the usual distance. Of five sets' own training photos, 4 in 2,038 pass it
+OUTLIER_FROM = 4.0  # times the usual distance, which hardly any of five sets' own training photos reach
 _FOLDS, _SHRINKAGE, _TRUSTED = 5, 3.0, 0.97
+_FITTED_ON = 20_000  # photos
 
 
 def _distances(embeddings: torch.Tensor, folds: torch.Tensor, trusted: torch.Tensor) -> torch.Tensor:
     """Mahalanobis's, squared, from the trusted photos of the other folds."""
     distances = torch.zeros(len(embeddings))
     for fold in folds.unique():
-        others = embeddings[trusted & (folds != fold)]
+        rows = (trusted & (folds != fold)).nonzero()[:, 0]
+        others = embeddings[rows[:: len(rows) // _FITTED_ON + 1]]
         if len(others) > 1:
             variances, axes = torch.linalg.eigh(others.T.cov())
             variances = variances.clamp(min=0) + _SHRINKAGE * variances.mean().clamp(min=1e-9)

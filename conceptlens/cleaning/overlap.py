@@ -26,6 +26,12 @@ class Miniature(NamedTuple):
         small = image.resize((_SIDE, _SIDE), Image.Resampling.BOX)
         return cls(np.array(small.convert("L")), np.array(small.reduce(_SIDE // _COLOURS_SIDE)))
 
+    @classmethod
+    def blank(cls, count: int) -> "Miniature":
+        """Room for so many."""
+        shapes = (count, _SIDE, _SIDE), (count, _COLOURS_SIDE, _COLOURS_SIDE, 3)
+        return cls(*(np.empty(shape, np.uint8) for shape in shapes))
+
     def mirrored(self) -> "Miniature":
         return Miniature(self.grey[:, ::-1], self.colours[:, ::-1])
 

@@ -2,7 +2,8 @@
 
 import torch
 from scipy.optimize import minimize
-from torch.nn.functional import normalize
+
+from conceptlens.cleaning.neighbours import centre_
 
 _FOLDS, _ROUNDS, _DIRECTIONS = 10, 3, 256
 _SHRINKAGE, _RIDGE = 1.0, 0.1
@@ -14,7 +15,7 @@ _LEAD = 1.0  # in log odds: how far another class must lead by the photo alone
 
 
 def _reduced(embeddings: torch.Tensor) -> torch.Tensor:
-    centred = normalize(embeddings - embeddings.mean(0), dim=1)
+    centred = centre_(embeddings)
     return centred @ torch.linalg.eigh(centred.T @ centred).eigenvectors[:, -_DIRECTIONS:]
 
 
@@ -55,7 +56,7 @@ def wrong_labels(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Each label's log odds of being wrong, and the likeliest other class. Photos of a unit share a fold.
 
-    Each round learns less from the photos that the last one doubted.
+    Each round learns less from the photos that the last one doubted. It overwrites the `embeddings`.
     """
     inputs, classes = _reduced(embeddings.float()), int(labels.max()) + 1
     numbers = units.unique(return_inverse=True)[1]

@@ -104,9 +104,14 @@ class PhotoIndex:
                 packed = self._block(at) if rows is None else self._block(at)[inside]
                 yield from map(self.scorer.localizer.unpack, packed.split(_AT_ONCE))
 
-    def embeddings(self, rows: Sequence[int] | None = None) -> Iterator[torch.Tensor]:
+    def embeddings(self, rows: Sequence[int] | None = None) -> torch.Tensor:
+        """(photos, dim). Filled block by block, as small tensors that are kept would pin the memory between them."""
+        count = len(self.samples if rows is None else rows)
+        table, start = torch.empty(count, self.scorer.encoder.backbone.embedding_size), 0
         for features in self._features(rows):
-            yield from features.embedding.cpu().clone()
+            table[start : start + len(features.embedding)] = features.embedding
+            start += len(features.embedding)
+        return table
 
     def unusual(self, rows: Sequence[int] | None = None) -> torch.Tensor:
         """Which photos show nothing everyday."""

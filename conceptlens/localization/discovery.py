@@ -65,7 +65,7 @@ class Discovery:
         assert taxonomy is not None
         words = words.select(taxonomy.of_kinds(tuple(_PRIORS)))
         self.words, self._kinds = words.names, [taxonomy.kinds[word] for word in words.names]
-        embeddings, texts = torch.stack(list(index.embeddings(rows))), words.embeddings.cpu()
+        embeddings, texts = index.embeddings(rows), words.embeddings.cpu()
         self._fits, self._texts = 100 * embeddings @ texts.T, meanings(texts, texts)
         self.probabilities = index.presence(words, rows).masked_fill(self._likenesses(index.unusual(rows)), 0)
 

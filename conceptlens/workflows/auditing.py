@@ -105,7 +105,7 @@ def _say(auditor: Auditor) -> None:
 
 
 def _check_labels(result: Audit, data: Data, index: PhotoIndex, headings: Headings, writes: bool) -> None:
-    embeddings, labels = torch.stack(list(index.embeddings())), [true_labels(each, headings) for each in index.samples]
+    embeddings, labels = index.embeddings(), [true_labels(each, headings) for each in index.samples]
     originals = cached_originals(index.scorer.encoder, index.samples, embeddings)
     result.fill(None, suspects := find_suspects(index.samples, labels, embeddings, originals))
     if writes:
