@@ -48,7 +48,7 @@ def _fitted(kept: np.ndarray, answers: np.ndarray, link: Callable[[np.ndarray], 
 
 
 def contributions(kept: np.ndarray, probabilities: np.ndarray) -> Contributions:
-    """Segments are taken to add up in log odds, which still move near certainty, unless probabilities fit far better."""
+    """Segments add up in log odds, which still move near certainty, unless probabilities fit far better."""
     floor = np.clip(min(probabilities[0], 1 - probabilities[0]) / 10, *_FLOORS)
     odds = logit(probabilities.clip(floor, 1 - floor))
     if not np.ptp(odds):
