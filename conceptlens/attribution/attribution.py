@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from scipy.ndimage import distance_transform_edt
 
 from conceptlens.probing.field_of_view import Box, scaled
 
@@ -28,6 +29,12 @@ def short_name(name: str) -> str:
 def signed(contribution: float) -> str:
     digits = "+.2f" if abs(contribution) >= 0.005 or not contribution else "+.1g"
     return format(contribution, digits)
+
+
+def deepest(mask: np.ndarray) -> tuple[int, int]:
+    """The row and the column farthest inside it. The mean of a ring, or of four corners, would lie outside."""
+    depth = distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1]
+    return divmod(int(depth.argmax()), mask.shape[1])
 
 
 @dataclass
@@ -102,7 +109,7 @@ class Attribution:
         if region.concept:
             return region.concept if region.concept.startswith(("the ", "a ", "an ")) else f"the {region.concept}"
         mask = self._mask(region)
-        row, column = (3 * np.argwhere(mask).mean(0) // len(mask)).astype(int)
+        row, column = (3 * place // len(mask) for place in deepest(mask))
         return f"region {self.regions.index(region) + 1} at the {_PLACES[3 * row + column]}"
 
     @property

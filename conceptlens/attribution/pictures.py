@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
-from scipy.ndimage import distance_transform_edt
 from skimage.segmentation import find_boundaries
 
-from conceptlens.attribution.attribution import Attribution, Region, signed
+from conceptlens.attribution.attribution import Attribution, Region, deepest, signed
 from conceptlens.data.pictures import thumbnail
 
 _FOR, _AGAINST = np.array([232, 89, 12]), np.array([28, 126, 214])
@@ -28,9 +27,7 @@ def overview(photo: Image.Image, found: Attribution, side: int = 420) -> Image.I
     picture = Image.fromarray(pixels.astype(np.uint8))
     draw, font = ImageDraw.Draw(picture), ImageFont.load_default(side // 22)
     for number, mask in masks.items():
-        depth = distance_transform_edt(np.pad(mask, 1))
-        y, x = np.unravel_index(depth.argmax(), depth.shape)
-        draw.text((int(x), int(y)), str(number), "white", font, "mm", stroke_width=2, stroke_fill="black")
+        draw.text(deepest(mask)[::-1], str(number), "white", font, "mm", stroke_width=2, stroke_fill="black")
     return picture
 
 

@@ -104,6 +104,14 @@ def test_a_photo_of_any_shape_is_explained_by_a_classifier_of_that_shape_alone(m
     assert explain(model, classifier, DUCKLING.resize(size)).attribution(0).shape == size[::-1]
 
 
+def test_an_unnamed_region_is_said_to_lie_where_it_does(model):
+    [(_, found)] = explain(model).explained.values()
+    corners = np.zeros((90, 90))
+    corners[:20, 70:] = corners[72:, :18] = 1
+    found.segments_png, found.regions[0].segments, found.regions[0].concept = found.packed(corners), [1], ""
+    assert found.phrase(found.regions[0]) == "region 1 at the top right"
+
+
 def test_bare_labels_are_enough(model, seeing):
     result = explain(model, lambda images: (ducks(images) > 0.5).astype(int), classes="hen,duck", concepts="duck")
     assert result.predictions.sentence[0].startswith("duck, because of the duck (+")
