@@ -67,7 +67,7 @@ def test_a_folder_holds_one_run(table, siglip, tmp_path):
     explain(table[2:4], tmp_path, siglip)
     assert set(contents(tmp_path)) == {"report.html", "scores.csv", LEDGER}
     conceptlens.audit(table.assign(prediction="Jay"), tmp_path, concepts="beak", model=siglip)
-    assert set(contents(tmp_path)) == {"report.html", "findings.csv", "leanings.csv", LEDGER}
+    assert set(contents(tmp_path)) == {"report.html", "findings.csv", "leanings.csv", "suspects.csv", LEDGER}
     with pytest.raises(conceptlens.InputError, match="holds no conceptlens model"):
         conceptlens.push_to_hub(tmp_path, "someone/photos", dry_run=True)
 
