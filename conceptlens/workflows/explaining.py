@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -18,7 +19,6 @@ from conceptlens.localization.explaining import Explainer
 from conceptlens.localization.loading import load_chili
 from conceptlens.localization.selection import concepts_by_label
 from conceptlens.messages import InputError, amount, logger
-from conceptlens.models.classifiers import ClassifierLike, Transform
 from conceptlens.models.resolving import Dtype, ModelLike
 from conceptlens.report.exports import Export, Found, Photo
 from conceptlens.report.folder import check_folder, staged_run
@@ -26,9 +26,11 @@ from conceptlens.report.formats import chosen_exports
 from conceptlens.report.pages import render
 from conceptlens.report.parquet import ParquetExport
 from conceptlens.storage.workspace import workspace
-from conceptlens.workflows.attributing import Question, explain_classifier
 from conceptlens.workflows.explanation import Explanation
 from modeling_localizer.map_methods import checked_method
+
+if TYPE_CHECKING:
+    from conceptlens.models.classifiers import ClassifierLike, Transform
 
 _FROM_CAPTIONS = 20
 
@@ -79,8 +81,8 @@ def explain(
     out: str | Path | None = None,
     *,
     concepts: Concepts | None = None,
-    classifier: ClassifierLike | None = None,
-    transform: Transform | None = None,
+    classifier: "ClassifierLike | None" = None,
+    transform: "Transform | None" = None,
     classes: Classes | None = None,
     target: str | int | None = None,
     split: str | None = None,
@@ -128,6 +130,8 @@ def explain(
     if len(data) == 1:
         data[0].open()  # fail before the model loads
     if classifier is not None:
+        from conceptlens.workflows.attributing import Question, explain_classifier  # its libraries take a second
+
         _refuse({"--export": export, "--max-concepts": max_concepts}, "has no use beside --classifier. Leave it out")
         question = Question(classifier, transform, classes, None if target is None else str(target), concepts)
         chili_on = partial(load_chili, model, dtype=dtype)

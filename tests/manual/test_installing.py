@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import conceptlens
 from tests import tiny
 from tests.manual.conftest import PACKAGES, ROOT
 
@@ -24,6 +25,7 @@ print(*{"datasets", "gradio", "networkx", "pandas", "sklearn", "sentence_transfo
 
 
 def test_a_first_answer_waits_for_no_library_that_it_does_not_use(siglip, tmp_path):
+    conceptlens.load_chili(siglip)  # calibrated, as the default backbone comes
     tiny.noise().save(photo := tmp_path / "photo.png")
     command = [sys.executable, "-c", EXPLAIN, photo, "--model", siglip, "--out", tmp_path / "out"]
     assert subprocess.check_output(command, cwd=ROOT, text=True).splitlines()[-1] == ""
