@@ -10,6 +10,7 @@ from PIL import Image
 from scipy.ndimage import distance_transform_edt
 
 from conceptlens.probing.field_of_view import Box, scaled
+from conceptlens.storage.tables import four_digits
 
 COLUMNS = (
     "image", "prediction", "probability", "class", "class_probability", "region", "concept", "contribution", "share",
@@ -147,13 +148,9 @@ class Attribution:
 
     def rows(self, image: str) -> list[tuple[Any, ...]]:
         """In the order of `COLUMNS`."""
-        answer = self.prediction, _short(self.probability), self.target, _short(self.target_probability)
+        answer = self.prediction, four_digits(self.probability), self.target, four_digits(self.target_probability)
         rows = []
         for number, region in enumerate(self.regions, 1):
-            figures = _short(region.contribution), _short(self._mask(region).mean()), *self.box(region)
+            figures = four_digits(region.contribution), four_digits(self._mask(region).mean()), *self.box(region)
             rows.append((image, *answer, number, region.concept, *figures, region.footing, region.held_out_accuracy))
         return rows
-
-
-def _short(value: float) -> float:
-    return float(f"{value:.4g}")

@@ -1,15 +1,12 @@
 """Groups of like photos that fail, for the errors that no word fits."""
 
-import warnings
-
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 
 from conceptlens.auditing.cases import Evidence
 from conceptlens.auditing.findings import FAILS, GROUP, Finding, strongest_first
 from conceptlens.localization.discovery import spread
 from conceptlens.measures.association import FALSE_ALARMS, compare, discoveries
+from conceptlens.measures.clusters import k_means
 
 _COUNTS = (2, 4, 8, 16)  # of clusters; errors may fill half of a class, or a corner of it
 _PHOTOS_EACH, _FITTED_ON, _MOST_CLASSES = 6, 2000, 50
@@ -22,9 +19,7 @@ def _clusters(embeddings: np.ndarray, scope: np.ndarray, counted: np.ndarray) ->
     members = np.zeros((len(scope), sum(_COUNTS)), bool)
     for start, count in zip(np.cumsum([0, *_COUNTS]), _COUNTS, strict=False):
         if len(rows) >= count * _PHOTOS_EACH:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", ConvergenceWarning)  # photos may be all alike
-                clusters = KMeans(count, n_init=2, random_state=0).fit(embeddings[rows])
+            clusters = k_means(embeddings[rows], count, 2)
             members[np.flatnonzero(scope), start + clusters.predict(embeddings[scope])] = True
     return members
 

@@ -12,6 +12,10 @@ def from_cell(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
+def four_digits(value: float) -> float:
+    return float(f"{value:.4g}")
+
+
 def _as_text(cell: str | float) -> str | float:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 

@@ -34,7 +34,7 @@ from conceptlens.report.exports import Export, Photo
 from conceptlens.report.folder import check_folder, staged_run
 from conceptlens.report.formats import chosen_exports
 from conceptlens.report.pages import render
-from conceptlens.storage.tables import table_text
+from conceptlens.storage.tables import four_digits, table_text
 from conceptlens.storage.workspace import Workspace, workspace
 from conceptlens.workflows.audit_result import Audit
 from modeling_localizer.presence import PRESENT_FROM
@@ -75,7 +75,7 @@ def _photos_to_export(
 
 
 def _short(cell: str | float) -> str | float:
-    return float(f"{cell:.4g}") if isinstance(cell, float) else cell
+    return four_digits(cell) if isinstance(cell, float) else cell
 
 
 def _write(result: Audit, page: str, formats: Sequence[type[Export]] = (), photos: Iterable[Photo] = ()) -> None:

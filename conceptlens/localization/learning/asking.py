@@ -1,10 +1,8 @@
 """Which photos are most worth a person's answers."""
 
-import warnings
-
 import torch
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
+
+from conceptlens.measures.clusters import k_means
 
 _SHORTLIST = 3  # times the wanted number
 
@@ -13,8 +11,7 @@ def varied(descriptors: torch.Tensor, count: int, seed: int) -> list[int]:
     """The rows nearest to the centres of k-means: each is typical of another kind of photo."""
     if count >= len(descriptors):
         return list(range(len(descriptors)))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # copies make fewer clusters
-        centres = KMeans(count, n_init=4, random_state=seed % 2**32).fit(descriptors.numpy()).cluster_centers_
+    centres = k_means(descriptors.numpy(), count, 4, seed).cluster_centers_
     distances, rows = torch.cdist(torch.from_numpy(centres), descriptors), []
     for centre in distances:
         rows.append(int(centre.argmin()))
