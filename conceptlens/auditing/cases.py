@@ -8,9 +8,11 @@ from itertools import compress
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from conceptlens.data import Data, Sample
 from conceptlens.data.class_lists import ClassList
+from conceptlens.data.pictures import thumbnail
 from conceptlens.data.predictions import Answer, Headings, answer, true_labels
 from conceptlens.data.splits import recorded_splits
 from conceptlens.localization.discovery import spread
@@ -18,6 +20,7 @@ from conceptlens.messages import InputError
 from conceptlens.probing.grouping import label_of
 
 FEWEST_PHOTOS = 20
+_EDITED_SIDE = 448
 _TRAINING_PER_CLASS = 200  # enough to tell shares apart
 
 
@@ -29,6 +32,11 @@ class Case:
     label: str
     judged: bool
     answer: Answer = Answer(None)  # noqa: RUF009 (it is immutable)
+
+    def editable(self) -> Image.Image:
+        """The photo at the size at which it is changed. A small one keeps its own, which a function may insist on."""
+        image = self.sample.open()
+        return thumbnail(image, _EDITED_SIDE) if max(image.size) > _EDITED_SIDE else image
 
 
 def require_enough(cases: Sequence[Case], remedy: str = "") -> None:

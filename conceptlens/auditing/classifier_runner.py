@@ -11,7 +11,6 @@ from conceptlens.auditing.cases import Case, labels_of
 from conceptlens.auditing.interpretation import Interpretation, likeliest_labels
 from conceptlens.data import Sample
 from conceptlens.data.class_lists import ClassList
-from conceptlens.data.pictures import thumbnail
 from conceptlens.data.predictions import Answer
 from conceptlens.encoding import PhotoPass, ResumablePass
 from conceptlens.encoding.photos import Results
@@ -26,7 +25,7 @@ from conceptlens.storage.journal import Journal
 from conceptlens.storage.keys import digest
 from conceptlens.storage.tensors import TensorCache
 
-_STEP, _ASKED_AGAIN, _ASKED_AT = 16, 16, 448
+_STEP, _ASKED_AGAIN = 16, 16
 
 
 def _class_list(classifier: Classifier, given: ClassList, cases: Sequence[Case]) -> ClassList:
@@ -58,17 +57,19 @@ class ClassifierRunner:
         self.columns = list(classes.names or classifier.classes or by_number)  # of a row of scores
         self.identity = classifier_identity(classifier, self.columns, journal.processes)
         self._view = cache(partial(field_of_view, classifier))
+        self._asked_at: dict[tuple[int, ...], tuple[int, int]] = {}  # real sizes: it may take no others
 
     def __call__(self, images: list[Image.Image]) -> list[Probabilities]:
         return list(map(self.interpretation.probabilities, self.classifier(images, self.columns)))
 
     def view(self, size: tuple[int, int]) -> Box:
         """What it sees of a photo. A function must be asked, so photos of nearly one size share its answer."""
-        width, height = size if self.classifier.prepare else (max(round(side / _STEP), 1) * _STEP for side in size)
-        return scaled(self._view((width, height)), (width, height), size)
+        step = 1 if self.classifier.prepare else _STEP
+        asked = self._asked_at.setdefault(tuple(round(side / step) for side in size), size)
+        return scaled(self._view(asked), asked, size)
 
     def is_random(self, cases: Sequence[Case]) -> bool:
-        photos = (thumbnail(case.sample.open(), _ASKED_AT) for case in spread(cases, _ASKED_AGAIN))
+        photos = (case.editable() for case in spread(cases, _ASKED_AGAIN))
         return answers_at_random(self.classifier, photos, 1)
 
     def cached(self, keys: Sequence[str], compute: Callable[[list[int]], torch.Tensor]) -> torch.Tensor:

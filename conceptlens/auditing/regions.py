@@ -8,13 +8,12 @@ from PIL import Image
 
 from conceptlens.auditing.cases import Evidence
 from conceptlens.auditing.trials import recognised, spoken
-from conceptlens.data.pictures import thumbnail
 from conceptlens.encoding import PhotoIndex
 from conceptlens.probing.edits import grown
 from conceptlens.probing.field_of_view import Box, Canvas
 from modeling_localizer.presence import PRESENT_FROM
 
-_SIDE, _PERSON = 448, "person"
+_PERSON = "person"
 
 
 class Regions:
@@ -34,8 +33,7 @@ class Regions:
         self.canvas, self._drawing = lru_cache(128)(self._opened), lru_cache(256)(self._drawn)
 
     def _opened(self, row: int) -> Canvas:
-        image = self.evidence.cases[row].sample.open()
-        image = thumbnail(image, _SIDE) if max(image.size) > _SIDE else image
+        image = self.evidence.cases[row].editable()
         return Canvas(image, self._view(image.size))
 
     def seen(self, row: int) -> Image.Image:

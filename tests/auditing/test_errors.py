@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import conceptlens
 from conceptlens.auditing.associations import earns_its_word, failures
@@ -160,3 +161,17 @@ def test_a_classifier_that_answers_at_random_is_told(farm, model, seeing):
     draw = np.random.default_rng(0)
     result = conceptlens.audit(farm[0], classifier=lambda i: draw.random((len(i), 2)), model=model, concepts="sea")
     assert sum("at random" in note for note in result.notes) == 2 and result.leanings.empty
+
+
+def test_a_function_gets_small_photos_at_their_own_size_alone(farm, model, seeing, tmp_path):
+    table, sizes = farm[1][farm[1].split == "test"].copy(), set()
+    for row, source in table.image.items():
+        Image.open(source).resize((70, 70), Image.Resampling.NEAREST).save(tmp_path / f"{row}.png")
+        table.loc[row, "image"] = str(tmp_path / f"{row}.png")
+
+    def classifier(images):
+        sizes.update(image.size for image in images)
+        return by_background(images)
+
+    result = conceptlens.audit(table, classifier=classifier, model=model, concepts="sea")
+    assert len(result.leanings) and sizes == {(70, 70)}
