@@ -75,7 +75,7 @@ def save_result(name: str, figures: Mapping[str, Any]) -> None:
     """Print the figures and keep them in `NAME.json`, with any suffix. They name their "backbone" if they have one."""
     machine = {"cores": os.cpu_count(), "processor": f"{platform.machine()} {processor_kind()}"}
     machine["preloaded"] = Path(os.environ.get("LD_PRELOAD", "")).name or None  # such as the manual's mend for MKL
-    libraries = {library: version(library) for library in ("torch", "transformers")}
+    libraries = {library: version(library) for library in ("torch", "transformers", "openvino")}
     # Every benchmark uses seed 0, but for rows that name another.
     origin = {"commit": _COMMIT, "seed": 0, **machine, "python": platform.python_version(), **libraries}
     text = json.dumps({"backbone": None, **figures, "measured_on": origin}, indent=1)
@@ -88,17 +88,15 @@ def processor_kind() -> str:
     """As far as it decides the speed of `--dtype fast`."""
     import torch
 
-    from modeling_common.precision import largest_weight
+    from conceptlens.models.openvino import has_bfloat16
 
     kind = torch.backends.cpu.get_cpu_capability().lower()
-    return f"{kind}_vnni" if kind.startswith("avx") and largest_weight() == 127 else kind
+    return f"{kind}_vnni" if has_bfloat16() else kind  # every processor with the one has the other
 
 
 def fast_precision(model: Any) -> str:
     """What `fast` chose for a loaded model. Float32 beside itself would pass for a result, so it ends the run."""
-    from modeling_common.precision import precision_of
-
-    if (chosen := str(precision_of(model.backbone.model))) == "torch.float32":
+    if (chosen := str(model.backbone.precision)) == "torch.float32":
         raise SystemExit("Here `fast` stays in float32. To try it anew, set CONCEPTLENS_CACHE to an empty folder.")
     return chosen
 

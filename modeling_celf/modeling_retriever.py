@@ -93,10 +93,15 @@ class CelfRetriever(ConceptModel):
             final = self.backbone.finish(hidden, layer)
         return self.backbone.pool(final), self.backbone.embed_patches(final)
 
+    def encode_pixels(self, pixel_values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """`encode` from the start. The layers below the updates run apart, which a runtime can make faster."""
+        lowest = min((int(name.split(".")[1]) for name in self.updates.targets), default=self.backbone.depth)
+        return self.encode(self.backbone.activations(pixel_values, lowest), lowest)
+
     def decide(self, embeddings: torch.Tensor, patches: torch.Tensor) -> RetrieverOutput:
         logits, attention = self.head(embeddings, patches)
         maps = attention.unflatten(-1, (self.config.grid, self.config.grid))
         return RetrieverOutput(finite(logits), logits.sigmoid(), logits >= self.thresholds, maps)
 
     def forward(self, pixel_values: torch.Tensor) -> RetrieverOutput:
-        return self.decide(*self.encode(self.backbone.activations(pixel_values, 0), 0))
+        return self.decide(*self.encode_pixels(pixel_values))

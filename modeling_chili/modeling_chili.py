@@ -15,7 +15,7 @@ from modeling_common.images import open_image
 from modeling_localizer.image_features import ImageFeatures
 from modeling_localizer.localizing_model import LocalizingModel
 from modeling_localizer.map_methods import BEST_METHOD, QUICK_METHOD, Drawing, Maps
-from modeling_localizer.presence import PRESENT_FROM
+from modeling_localizer.presence import PRESENT_FROM, Features
 
 PARTS = ("score", "object", "context", "register", "remainder")
 
@@ -57,7 +57,7 @@ class ChiliModel(LocalizingModel):
         """Split the scores of traced images."""
         return decompose(trace, concepts, self.localizer.head_weights, output_head_maps)
 
-    def score(self, images: ImageFeatures, concepts: EncodedConcepts, output_head_maps: bool = False) -> ChiliOutput:
+    def score(self, images: Features, concepts: EncodedConcepts, output_head_maps: bool = False) -> ChiliOutput:
         """The split scores, with presence."""
         output = self.decompose(images.trace, concepts, output_head_maps)
         output.probability, output.reason = self.localizer.judge(images, concepts)

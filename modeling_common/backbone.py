@@ -1,8 +1,9 @@
 """The interface through which the rest of the code sees an image-text model."""
 
+import copy
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,7 +15,11 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from modeling_common.errors import NumericalError
 from modeling_common.hooks import hooked, observed
-from modeling_common.precision import in_precision
+from modeling_common.runtime import Pass, Runtime, Tensors
+
+_TUNED_LAYERS = 2  # of the image encoder, from its top
+_BLOCKED = -(2.0**15)  # an attention logit that every precision holds
+FreeInput = tuple[torch.Tensor, Sequence[int]]  # with the axes whose length varies, beside the first
 
 
 @dataclass
@@ -42,16 +47,17 @@ class ImageTrace:
 
 @dataclass
 class PatchViews:
-    """Three views of every patch, each (images, patches, features)."""
+    """Three views of every patch, each (images, patches, features), and the tokens that tuning starts from."""
 
     appearance: torch.Tensor  # from the middle of the encoder, where tokens still describe their own patch
     patches: torch.Tensor  # in the text's space
     regions: torch.Tensor  # the embedding that the patch's surroundings would have on their own
+    activations: torch.Tensor  # `Backbone.activations` at its `tuned_layer`
 
 
 def finite(values: torch.Tensor) -> torch.Tensor:
     """The values, unless one overflowed. NaN would otherwise pass for "absent", or for the first class."""
-    if not values.isfinite().all():
+    if values.numel() and not torch.stack(values.detach().aminmax()).isfinite().all():
         raise NumericalError(
             "The model gave scores that are not numbers, as float16 does when it overflows. Use --dtype float32 or "
             "bfloat16. If that does not help, its weights are damaged."
@@ -79,9 +85,11 @@ class Backbone(nn.Module, ABC):
         self.tokenizer = tokenizer
         self.image_settings = image_settings
         self.identity = identity
+        self.runtime = Runtime()
         vision = model.config.vision_config
         self.grid: int = vision.image_size // vision.patch_size
         self.depth: int = vision.num_hidden_layers
+        self.tuned_layer = max(self.depth - _TUNED_LAYERS, 0)
         self.heads: int = vision.num_attention_heads
         self.width: int = vision.hidden_size
         self.text_depth: int = model.config.text_config.num_hidden_layers
@@ -97,13 +105,28 @@ class Backbone(nn.Module, ABC):
         """The weights as they were loaded, which `in_precision` may have rounded. These are what is saved and tuned."""
         return vars(self).get("_unrounded", self.model)
 
-    def in_precision(self, dtype: torch.dtype) -> "Backbone":
-        """A frozen copy. This one stays as it is."""
-        weights = in_precision(self.exact_model, dtype).to(self.device)
+    @property
+    def precision(self) -> torch.dtype:
+        """Its weights' type, or `torch.int8` where its runtime rounds them."""
+        return self.runtime.precision(self.model)
+
+    def in_precision(self, dtype: torch.dtype, runtime: Runtime | None = None) -> "Backbone":
+        """A frozen copy, which shares the weights' memory where their type stays the same. This one stays as it is."""
+        exact = self.exact_model
+        shared = {id(weight): nn.Parameter(weight.data, requires_grad=False) for weight in exact.parameters()}
+        weights = copy.deepcopy(exact, shared).to(self.device, dtype)
         twin = type(self)(weights, self.tokenizer, self.image_settings, replace(self.identity))
+        twin.runtime = runtime or twin.runtime
         if weights.dtype != torch.float32:
             vars(twin)["_unrounded"] = self.exact_model  # not as a sub-module, which would be rounded with the rest
         return twin.eval()
+
+    def _run(
+        self, name: str, function: Callable[..., Tensors], parts: Sequence[nn.Module], *inputs: FreeInput
+    ) -> Tensors:
+        tensors, free_axes = zip(*inputs, strict=True)
+        work = Pass(f"{self.identity.fingerprint} {name}", function, self.model, parts, free_axes)
+        return self.runtime.run(work, *tensors)
 
     @property
     @abstractmethod
@@ -130,11 +153,24 @@ class Backbone(nn.Module, ABC):
     def _pooled_position(self, lengths: torch.Tensor) -> torch.Tensor: ...
 
     @abstractmethod
+    def _lengths(self, input_ids: torch.Tensor) -> torch.Tensor:
+        """Of padded texts, as far as the text encoder reads them."""
+
+    @abstractmethod
+    def _trace(self, pixel_values: torch.Tensor) -> Tensors:
+        """The fields of an `ImageTrace`."""
+
+    @property
+    def _image_parts(self) -> list[nn.Module]:
+        return [module for name, module in self.model.named_children() if not name.startswith("text")]
+
     def trace(self, pixel_values: torch.Tensor) -> ImageTrace:
         """Encode images and keep each patch's direct contribution (CHILI, equation 2)."""
+        pixels = pixel_values.to(self.device, self.model.dtype)
+        return ImageTrace(*self._run(f"trace {pixels.shape[1:]}", self._trace, self._image_parts, (pixels, [])))
 
     @contextmanager
-    def watching(self, layer: int) -> Iterator[list[torch.Tensor]]:
+    def _watching(self, layer: int) -> Iterator[list[torch.Tensor]]:
         """A list to which each pass adds its `activations(..., layer)`."""
         seen: list[torch.Tensor] = []
         entry = self.model.vision_model.encoder.layers[layer].layer_norm1
@@ -148,17 +184,23 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def _read_patches(self, outputs: list[torch.Tensor], window: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]: ...
 
-    def trace_patches(self, pixel_values: torch.Tensor, window: torch.Tensor) -> tuple[ImageTrace, PatchViews]:
-        """`trace` and the patches' views in one pass. Row i of `window` weights the surroundings of patch i."""
+    def _trace_patches(self, pixel_values: torch.Tensor, windows: torch.Tensor) -> Tensors:
         outputs: list[torch.Tensor] = []
         with (
             observed(dict.fromkeys(self._patch_sources(), outputs.append)),
-            self.watching(self.depth * 5 // 12) as seen,
+            self._watching(self.depth * 5 // 12) as middle,
+            self._watching(self.tuned_layer) as activations,
         ):
-            trace = self.trace(pixel_values)
-        middle = seen[0]
-        patches, regions = self._read_patches(outputs, window.to(middle.dtype))
-        return trace, PatchViews(middle[:, -len(window) :].float(), patches.float(), regions.float())
+            trace = self._trace(pixel_values)
+        views = middle[0][:, -(self.grid**2) :], *self._read_patches(outputs, windows)
+        return *trace, *(view.float() for view in views), activations[0]
+
+    def trace_patches(self, pixel_values: torch.Tensor, window: torch.Tensor) -> tuple[ImageTrace, PatchViews]:
+        """`trace` and the patches' views in one pass. Row i of `window` weights the surroundings of patch i."""
+        pixels = pixel_values.to(self.device, self.model.dtype)
+        inputs = (pixels, []), (window.to(pixels).expand(len(pixels), -1, -1), [])
+        outputs = self._run(f"patches {pixels.shape[1:]}", self._trace_patches, self._image_parts, *inputs)
+        return ImageTrace(*outputs[:2]), PatchViews(*outputs[2:])
 
     @abstractmethod
     def head_directions(self, text: torch.Tensor) -> torch.Tensor:
@@ -171,15 +213,30 @@ class Backbone(nn.Module, ABC):
 
     def activations(self, pixel_values: torch.Tensor, layer: int) -> torch.Tensor:
         """The residual stream after `layer` encoder layers, (images, tokens, width), in the model's precision."""
-        return self._layers(self._stem(pixel_values.to(self.device, self.model.dtype)), 0, layer)
+        pixels, vision = pixel_values.to(self.device, self.model.dtype), self.model.vision_model
+        if not layer:
+            return self._stem(pixels)
+
+        def below(pixels: torch.Tensor) -> Tensors:
+            return (self._layers(self._stem(pixels), 0, layer),)
+
+        parts = [*(part for part in vision.children() if part is not vision.encoder), *vision.encoder.layers[:layer]]
+        return self._run(f"below {layer} {pixels.shape[1:]}", below, parts, (pixels, []))[0]
 
     def finish(self, hidden: torch.Tensor, layer: int, registers: torch.Tensor | None = None) -> torch.Tensor:
         """Run the layers above `activations(..., layer)`. Register tokens take part in them and are then dropped."""
         hidden = hidden.to(self.device, self.model.dtype)
         tokens = hidden.shape[1]
+        if layer == self.depth:
+            return hidden
         if registers is not None:
             hidden = torch.cat([hidden, registers.to(hidden.dtype).expand(len(hidden), -1, -1)], 1)
-        return self._layers(hidden, layer, self.depth)[:, :tokens]
+
+        def above(hidden: torch.Tensor) -> Tensors:
+            return (self._layers(hidden, layer, self.depth),)
+
+        parts = list(self.model.vision_model.encoder.layers[layer:])
+        return self._run(f"above {layer}", above, parts, (hidden, [1]))[0][:, :tokens]
 
     def embed_activations(self, hidden: torch.Tensor, layer: int) -> torch.Tensor:
         """Unit image embeddings, (images, dim), from `activations(..., layer)`."""
@@ -226,6 +283,12 @@ class Backbone(nn.Module, ABC):
         """The tokens that bear on each text's embedding."""
         return torch.arange(length, device=self.device) <= self._pooled_position(lengths)[:, None]
 
+    def _text_layers(self, hidden: torch.Tensor, mask: torch.Tensor) -> Tensors:
+        text = self.model.text_model
+        for layer in text.encoder.layers:
+            hidden = layer(hidden, mask)
+        return (text.final_layer_norm(hidden),)
+
     def read_text(
         self, input_ids: torch.Tensor, lengths: torch.Tensor, visible: torch.Tensor | None = None
     ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -237,12 +300,11 @@ class Backbone(nn.Module, ABC):
         hidden = text.embeddings(input_ids=input_ids)
         allowed = self._allowed(lengths, input_ids.shape[1])
         allowed = (allowed if visible is None else allowed & visible.to(self.device))[:, None]
-        mask = hidden.new_zeros(allowed.shape).masked_fill(~allowed, torch.finfo(hidden.dtype).min)
-        for layer in text.encoder.layers:
-            hidden = layer(hidden, mask)
-        rows = text.final_layer_norm(hidden).flatten(0, 1)  # plain rows stay out of int8, as in `embed_tokens`
-        tokens = finite(self._project_text(rows).float()).unflatten(0, input_ids.shape)
-        pooled = tokens[torch.arange(len(tokens)), self._pooled_position(lengths)]
+        mask = hidden.new_zeros(allowed.shape).masked_fill(~allowed, _BLOCKED)
+        inputs = (hidden, [1]), (mask.expand(len(hidden), -1, -1, -1), [2, 3])
+        [final] = self._run("text", self._text_layers, [text.encoder, text.final_layer_norm], *inputs)
+        tokens = finite(self._project_text(final).float())
+        pooled = tokens[torch.arange(len(tokens)), self._pooled_position(lengths).clamp(max=tokens.shape[1] - 1)]
         return tokens, nn.functional.normalize(pooled, dim=-1)
 
     def text_attention(self, input_ids: torch.Tensor, lengths: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -259,7 +321,8 @@ class Backbone(nn.Module, ABC):
             seen[name] = output.float().unflatten(-1, (heads, -1)).transpose(1, 2)
             if len(seen) == 2:
                 queries, keys = seen.pop("q_proj"), seen.pop("k_proj")
-                logits = queries @ keys.mT / keys.shape[-1] ** 0.5
+                with torch.autocast("cpu", enabled=False):
+                    logits = queries @ keys.mT / keys.shape[-1] ** 0.5
                 layers.append(logits.masked_fill(blocked, -torch.inf).softmax(-1).sum(1))
 
         blocks = [layer.self_attn for layer in self.model.text_model.encoder.layers]
@@ -271,9 +334,9 @@ class Backbone(nn.Module, ABC):
         return torch.stack(layers, 1) * counted[:, None, :, None], embeddings
 
     def embed_tokens(self, input_ids: torch.Tensor) -> torch.Tensor:
-        """Unit text embeddings, (texts, dim). Neither family masks padding: SigLIP reads it, CLIP stops before it."""
-        features = self.model.get_text_features(input_ids=input_ids.to(self.device)).pooler_output
-        return nn.functional.normalize(finite(features.float()), dim=-1)
+        """Unit text embeddings, (texts, dim)."""
+        input_ids = input_ids.to(self.device)
+        return self.read_text(input_ids, self._lengths(input_ids))[1]
 
     @staticmethod
     @abstractmethod

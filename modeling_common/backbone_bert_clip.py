@@ -80,6 +80,5 @@ class BertClipBackbone(ClipBackbone):
             visible[:, :, 0], visible[:, 0] = False, True
         return super().read_text(input_ids, lengths, visible)
 
-    def embed_tokens(self, input_ids: torch.Tensor) -> torch.Tensor:
-        input_ids = input_ids.to(self.device)
-        return self.read_text(input_ids, (input_ids != self.tokenizer.pad_token_id).sum(1))[1]
+    def _lengths(self, input_ids: torch.Tensor) -> torch.Tensor:
+        return (input_ids != self.tokenizer.pad_token_id).sum(1)

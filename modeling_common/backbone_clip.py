@@ -6,8 +6,9 @@ from functools import partial
 import torch
 from torch import nn
 
-from modeling_common.backbone import Backbone, ImageTrace
+from modeling_common.backbone import Backbone
 from modeling_common.hooks import observed
+from modeling_common.runtime import Tensors
 
 
 class ClipBackbone(Backbone):
@@ -51,36 +52,38 @@ class ClipBackbone(Backbone):
     def _pooled_position(self, lengths: torch.Tensor) -> torch.Tensor:
         return lengths - 1
 
-    def trace(self, pixel_values: torch.Tensor) -> ImageTrace:
+    def _lengths(self, input_ids: torch.Tensor) -> torch.Tensor:
+        return (input_ids == self.special_tokens[1][-1]).int().argmax(1) + 1
+
+    def _trace(self, pixel_values: torch.Tensor) -> Tensors:
         vision = self.model.vision_model
         head_dim = vision.config.hidden_size // self.heads
-        messages = torch.empty(len(pixel_values), self.depth, self.heads, self.grid**2, head_dim, device=self.device)
+        messages: list[torch.Tensor] = []
         seen: dict[str, torch.Tensor] = {}
 
-        def record(layer: int, name: str, output: torch.Tensor) -> None:
+        def record(name: str, output: torch.Tensor) -> None:
             seen[name] = output.unflatten(-1, (self.heads, head_dim))
             if len(seen) == 3:
                 query, keys, values = seen.pop("q_proj")[:, :1], seen.pop("k_proj"), seen.pop("v_proj")
                 attention = ((query.float() * keys).sum(-1) / head_dim**0.5).softmax(1)
                 # The class token's attention to itself has no place in the image and stays in the remainder.
-                messages[:, layer] = (values[:, 1:] * attention[:, 1:, :, None]).transpose(1, 2)
+                messages.append((values[:, 1:] * attention[:, 1:, :, None]).transpose(1, 2))
 
         observers: dict[nn.Module, Callable[[torch.Tensor], None]] = {
-            getattr(layer.self_attn, name): partial(record, index, name)
-            for index, layer in enumerate(vision.encoder.layers)
+            getattr(layer.self_attn, name): partial(record, name)
+            for layer in vision.encoder.layers
             for name in ("q_proj", "k_proj", "v_proj")
         }
         with observed(observers):
-            hidden = self.activations(pixel_values, self.depth - 1)
+            hidden = self._layers(self._stem(pixel_values), 0, self.depth - 1)
             last = vision.encoder.layers[-1]
             hidden = (hidden + last.self_attn(last.layer_norm1(hidden))[0])[:, :1]
         hidden = hidden + last.mlp(last.layer_norm2(hidden))  # of the last layer, only the class token is read
         embedding = self._pool(hidden).float()
         length = embedding.norm(dim=-1)
         # The final LayerNorm's scale depends on the image; its centring and gain are in `head_directions`.
-        deviation = (hidden[:, 0].float().var(-1, correction=0) + vision.post_layernorm.eps).sqrt()
-        messages /= (length * deviation).view(-1, 1, 1, 1, 1)
-        return ImageTrace(embedding / length[:, None], messages.flatten(1, 2))
+        deviation = (hidden[:, 0].float().var(-1, unbiased=False) + vision.post_layernorm.eps).sqrt()
+        return embedding / length[:, None], torch.cat(messages, 1).div_((length * deviation).view(-1, 1, 1, 1))
 
     def head_directions(self, text: torch.Tensor) -> torch.Tensor:
         vision = self.model.vision_model

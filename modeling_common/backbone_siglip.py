@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from modeling_common.backbone import Backbone, ImageTrace
+from modeling_common.backbone import Backbone
+from modeling_common.runtime import Tensors
 
 
 class SiglipBackbone(Backbone):
@@ -54,9 +55,12 @@ class SiglipBackbone(Backbone):
     def _pooled_position(self, lengths: torch.Tensor) -> torch.Tensor:
         return torch.full_like(lengths, self.window - 1)
 
-    def trace(self, pixel_values: torch.Tensor) -> ImageTrace:
+    def _lengths(self, input_ids: torch.Tensor) -> torch.Tensor:
+        return input_ids.new_full(input_ids.shape[:1], input_ids.shape[1])  # it was trained to read the padding
+
+    def _trace(self, pixel_values: torch.Tensor) -> Tensors:
         vision = self.model.vision_model
-        tokens = vision.post_layernorm(self.activations(pixel_values, self.depth))
+        tokens = vision.post_layernorm(self._layers(self._stem(pixel_values), 0, self.depth))
         embedding = vision.head(tokens).float()
 
         tokens = tokens.float()
@@ -65,10 +69,10 @@ class SiglipBackbone(Backbone):
         query = (w_query @ vision.head.probe.float().flatten() + b_query).view(self.heads, -1)
         # The one query is folded into the key projection; the key bias is constant and drops out of the softmax.
         probes = torch.einsum("hd,hdw->hw", query, w_key.unflatten(0, (self.heads, -1))) / query.shape[1] ** 0.5
-        attention = (probes @ tokens.mT).softmax(-1)
+        attention = (probes @ tokens.transpose(1, 2)).softmax(-1)
         values = nn.functional.linear(tokens, w_value, b_value).unflatten(-1, (self.heads, -1)).transpose(1, 2)
         length = embedding.norm(dim=-1, keepdim=True)
-        return ImageTrace(embedding / length, values * (attention / length[..., None])[..., None])
+        return embedding / length, values * (attention / length[..., None])[..., None]
 
     def head_directions(self, text: torch.Tensor) -> torch.Tensor:
         w_out = self.model.vision_model.head.attention.out_proj.weight.float()

@@ -211,12 +211,15 @@ def _to_rgb(image: Image.Image, is_tiff: bool) -> Image.Image:
     return image
 
 
-def open_image(source: Any, warn: Callable[[str], object] = warnings.warn) -> Image.Image:
+def open_image(source: Any, warn: Callable[[str], object] = warnings.warn, least_side: int = 0) -> Image.Image:
     """Return the upright sRGB image of a path, encoded bytes, a PIL image, an array or a tensor.
 
-    `warn` is told of anything in the file that is left unread.
+    `warn` is told of anything in the file that is left unread. With `least_side`, a large JPEG is decoded at a half,
+    a quarter or an eighth of its size, as long as its sides keep so many pixels.
     """
     with _opened(source, warn) as image:
+        if least_side and image is not source:  # the caller's own image stays as it is
+            image.draft(None, (least_side, least_side))
         return _to_rgb(_upright(image), image.format == "TIFF")
 
 
@@ -268,9 +271,9 @@ class ImagePreparation:
         """Normalised pixels, (3, size, size)."""
         import torch
 
-        values = np.asarray(self._square(image, self.resample), dtype=np.float32) / 255
-        values = (values - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
-        return torch.from_numpy(np.ascontiguousarray(values.transpose(2, 0, 1)))
+        values = np.asarray(self._square(image, self.resample)).transpose(2, 0, 1).astype(np.float32, order="C")
+        mean, std = np.array([self.mean, self.std], np.float32)[..., None, None]
+        return torch.from_numpy((values / 255 - mean) / std)
 
     def coverage(self, mask: np.ndarray) -> "torch.Tensor":
         """The share of each prepared pixel that a mask of the whole image covers, (size, size)."""

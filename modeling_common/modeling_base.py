@@ -23,7 +23,6 @@ from modeling_common.model_card import model_card
 from modeling_common.model_upload import LOCAL_BACKBONE, model_upload
 from modeling_common.offline import NO_HUB_KERNELS
 from modeling_common.ownership import MODEL_OWNER, set_aside_unlisted
-from modeling_common.precision import precision_of
 from modeling_common.staging import staged
 
 Model = TypeVar("Model", bound="ConceptModel")
@@ -121,7 +120,7 @@ class ConceptModel(PreTrainedModel):
         if not isinstance(old, Backbone):  # AutoModel's classes are copies of ours, and may be older
             adapter, identity = ADAPTERS[old.model.config.model_type], BackboneIdentity(**vars(old.identity))
             backbone = adapter(old.model, old.tokenizer, old.image_settings, identity)
-        new = cls(config, backbone if dtype in (None, precision_of(old.model)) else backbone.in_precision(dtype))
+        new = cls(config, backbone if dtype in (None, backbone.precision) else backbone.in_precision(dtype))
         own = {name: weight for name, weight in model.state_dict().items() if not name.startswith("backbone.")}
         new.load_state_dict({migrated_name(name): weight for name, weight in own.items()}, strict=False)
         with tempfile.TemporaryDirectory() as extras:

@@ -28,7 +28,7 @@ _SIDE, _OFF_COLOUR = 112, 0.05  # a colour's map has this side, and keeps this s
 
 def colour_shares(rgb: torch.Tensor, grid: int, colours: Sequence[str] = BASIC_COLOURS) -> torch.Tensor:
     """The share of each patch that has each colour: (images, patches, colours), from (images, 3, rows, columns)."""
-    rgb = adaptive_avg_pool2d(rgb.float().cpu(), 8 * grid).clamp(0, 1)
+    rgb = adaptive_avg_pool2d(rgb.float(), 8 * grid).clamp(0, 1)
     red, green, blue = rgb.unbind(1)
     value = rgb.amax(1)
     chroma = value - rgb.amin(1)
@@ -46,7 +46,7 @@ def colour_shares(rgb: torch.Tensor, grid: int, colours: Sequence[str] = BASIC_C
 def kept_to_colours(heat: torch.Tensor, rgb: torch.Tensor, colours: Sequence[str]) -> torch.Tensor:
     """A square map, moved to the pixels that have any of the colours, if there are some. Its peak stays as high."""
     colours = [*colours, "magenta"] if "pink" in colours else colours
-    fitting = colour_shares(rgb, _SIDE, colours)[0].sum(1).clamp(max=1).view(_SIDE, _SIDE)
+    fitting = colour_shares(rgb.cpu(), _SIDE, colours)[0].sum(1).clamp(max=1).view(_SIDE, _SIDE)
     if fitting.max() < 0.5:
         return heat
     heat = interpolate(heat[None, None], _SIDE, mode="bilinear", antialias=True)[0, 0]

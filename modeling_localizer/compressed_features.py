@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch.nn.functional import avg_pool2d, normalize
 
+from modeling_common.backbone import ImageTrace
 from modeling_common.lexicon import BASIC_COLOURS
 from modeling_localizer.image_features import ImageFeatures
 from modeling_localizer.patch_grids import as_squares
@@ -14,6 +15,7 @@ from modeling_localizer.word_space import WordSpace
 
 _SOFTNESS = 0.5  # of a maximum over words, in z-scores
 _CONTRAST = 1.6  # restores what halving the regions takes from the differences between attributes
+_COARSE, _FINE = (torch.half, torch.int8), (torch.float32, torch.int16)
 _EVERYDAY, _FORMLESS = ("thing", "place"), ("material", "picture")
 
 
@@ -47,6 +49,7 @@ class CompressedFeatures:
     levels: torch.Tensor  # (images, regions): the z-score that the best built-in words reach
     everydayness: torch.Tensor  # (images,): by how much things and places suit it better than materials and styles
     read_colours: Callable[[], torch.Tensor]  # few concepts need them
+    messages: torch.Tensor | None = None  # the trace's, where scores are wanted too
 
     @classmethod
     def of(cls, features: ImageFeatures, space: WordSpace, taxonomy: Taxonomy) -> "CompressedFeatures":
@@ -63,25 +66,33 @@ class CompressedFeatures:
         numbers = spreads[..., 0], _soft_maximum(matches[:, 1:]), (of_whole[:, 0] + of_regions.amax(1)) / 2
         return cls(features.embedding, whole, patches, regions, *numbers, lambda: features.colours)
 
-    def packed(self) -> torch.Tensor:
-        """A row of bytes for each photo."""
+    def packed(self, fine: bool = False) -> torch.Tensor:
+        """A row of bytes for each photo. A `fine` one is twice as long, and moves no probability by 0.0001."""
+        floats, integers = _FINE if fine else _COARSE
         vectors = torch.cat([self.whole[:, None], self.patches, self.regions], 1)
-        steps = vectors.abs().amax(-1, keepdim=True).clamp(min=1e-12) / 127
+        steps = vectors.abs().amax(-1, keepdim=True).clamp(min=1e-12) / torch.iinfo(integers).max
         numbers = self.embedding, steps, self.spreads, self.levels, self.everydayness[:, None], self.read_colours()
-        halves = torch.cat([part.flatten(1).half().cpu() for part in numbers], 1)
-        return torch.cat([halves.view(torch.int8), (vectors / steps).round().flatten(1).to(torch.int8).cpu()], 1)
+        parts = torch.cat([part.flatten(1).to(floats) for part in numbers], 1), (vectors / steps).round().to(integers)
+        return torch.cat([part.flatten(1).view(torch.int8) for part in parts], 1).cpu()
 
     @classmethod
-    def unpacked(cls, rows: torch.Tensor, grid: int, space: WordSpace) -> "CompressedFeatures":
+    def unpacked(cls, rows: torch.Tensor, grid: int, space: WordSpace, fine: bool = False) -> "CompressedFeatures":
+        floats, integers = _FINE if fine else _COARSE
         dim, axes = space.axes.shape
         counts = [1, grid**2, _region_grid(grid) ** 2]
         sizes = [dim, sum(counts), counts[2], counts[2], 1, counts[1] * len(BASIC_COLOURS)]
-        halves, rounded = rows.split([2 * sum(sizes), sum(counts) * axes], 1)
-        numbers = halves.contiguous().view(torch.half).float().split(sizes, 1)
-        embedding, steps, spreads, levels, everydayness, colours = numbers
-        whole, patches, regions = rounded.unflatten(1, (-1, axes)).float().mul_(steps[..., None]).split(counts, 1)
+        numbers, rounded = rows.tensor_split([floats.itemsize * sum(sizes)], 1)
+        numbers = numbers.flatten().view(floats).float().view(len(rows), -1)
+        embedding, steps, spreads, levels, everydayness, colours = numbers.split(sizes, 1)
+        vectors = rounded.view(integers).unflatten(1, (-1, axes)).float().mul_(steps[..., None])
+        whole, patches, regions = vectors.split(counts, 1)
         shares = colours.unflatten(1, (counts[1], -1))
         return cls(embedding, whole[:, 0], patches, regions, spreads, levels, everydayness[:, 0], lambda: shares)
+
+    @property
+    def trace(self) -> ImageTrace:
+        assert self.messages is not None
+        return ImageTrace(self.embedding, self.messages)
 
     @property
     def colours(self) -> torch.Tensor:

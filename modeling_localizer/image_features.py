@@ -24,6 +24,7 @@ class ImageFeatures:
     rgb: torch.Tensor  # (images, 3, size, size): the pixels, from 0 to 1
     # A patch encoder's features, (images, patches, dim), by its fingerprint and their grid. Added on first use.
     dense: dict[tuple[str, int], torch.Tensor] = field(default_factory=dict, repr=False)
+    activations: torch.Tensor | None = field(default=None, repr=False)  # of a fresh pass, for tuning to start from
 
     def __getitem__(self, row: int) -> "ImageFeatures":
         """A batch of one of the images."""
@@ -44,7 +45,8 @@ class ImageFeatures:
 
     @cached_property
     def colours(self) -> torch.Tensor:
-        return colour_shares(self.rgb, self.grid)
+        # MPS pools only to sizes that divide the input's.
+        return colour_shares(self.rgb.cpu() if self.rgb.is_mps else self.rgb, self.grid).to(self.rgb.device)
 
     def pooled(self, weights: torch.Tensor) -> torch.Tensor:
         """The unit embeddings of some weighted patches' surroundings."""
@@ -56,6 +58,7 @@ class ImageFeatures:
 
 
 def encode_images(backbone: Backbone, pixel_values: torch.Tensor) -> ImageFeatures:
+    pixel_values = pixel_values.to(backbone.device)
     trace, views = backbone.trace_patches(pixel_values, blur(backbone.grid, 0.8, backbone.device))
     appearance = normalize(layer_norm(views.appearance, views.appearance.shape[-1:]), dim=-1)
     usual = appearance.mean(1, keepdim=True)
@@ -64,4 +67,5 @@ def encode_images(backbone: Backbone, pixel_values: torch.Tensor) -> ImageFeatur
     plainness = standardised((appearance * usual).sum(-1))
     mean, std = (pixel_values.new_tensor(backbone.image_settings[name])[:, None, None] for name in ("mean", "std"))
     rgb = (pixel_values * std + mean).float()
-    return ImageFeatures(trace, views.patches, normalize(views.regions, dim=-1), affinity, plainness, rgb)
+    regions = normalize(views.regions, dim=-1)
+    return ImageFeatures(trace, views.patches, regions, affinity, plainness, rgb, activations=views.activations)

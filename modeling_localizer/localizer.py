@@ -16,7 +16,6 @@ from modeling_common.errors import InputError, ResourceError
 from modeling_common.hub_upload import logger
 from modeling_common.images import ImagePreparation
 from modeling_common.limits import checked_concepts
-from modeling_common.precision import precision_of
 from modeling_localizer.background_vocabulary import NEUTRAL_CONCEPTS, BackgroundVocabulary
 from modeling_localizer.compressed_features import CompressedFeatures
 from modeling_localizer.concept_parser import Embed, ParsedConcepts, modifiers
@@ -198,9 +197,9 @@ class ConceptLocalizer(nn.Module):
     def compress(self, features: ImageFeatures) -> CompressedFeatures:
         return CompressedFeatures.of(features, *self._built_in())
 
-    def unpack(self, rows: torch.Tensor) -> CompressedFeatures:
+    def unpack(self, rows: torch.Tensor, fine: bool = False) -> CompressedFeatures:
         """From the bytes that `CompressedFeatures.packed` gave."""
-        return CompressedFeatures.unpacked(rows.to(self.backbone.device), self.backbone.grid, self._built_in()[0])
+        return CompressedFeatures.unpacked(rows.to(self.backbone.device), self.backbone.grid, self._built_in()[0], fine)
 
     @property
     def patch_encoder(self) -> PatchEncoder:
@@ -214,7 +213,7 @@ class ConceptLocalizer(nn.Module):
         size = self.patch_encoder.preparation(grid).size
         if rgb.shape[-1] != size:
             rgb = interpolate(rgb.cpu(), size, mode="bilinear", antialias=True)
-        return self.patch_encoder.features(rgb, self.backbone.device, precision_of(self.backbone.model))
+        return self.patch_encoder.features(rgb, self.backbone)
 
     def dense_key(self, grid: int = PRESENCE_GRID) -> tuple[str, int]:
         return self.patch_encoder.identity.fingerprint, grid

@@ -3,7 +3,7 @@
 import os
 import warnings
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,12 @@ from torch.nn.functional import interpolate, normalize
 from transformers import AutoModel, PreTrainedModel
 from transformers.utils import cached_file
 
-from modeling_common.backbone import BackboneIdentity, finite
+from modeling_common.backbone import Backbone, BackboneIdentity, finite
 from modeling_common.backbone_loading import fingerprint
 from modeling_common.errors import InputError, ResourceError
 from modeling_common.images import ImagePreparation
 from modeling_common.offline import NO_HUB_KERNELS, how_to_get, one_download, reachable_copy
-from modeling_common.precision import in_precision
+from modeling_common.runtime import Pass, Runtime, Tensors
 
 DEFAULT_PATCH_ENCODER = "facebook/dinov2-small"
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -41,32 +41,37 @@ class PatchEncoder:
         """For `grid` patches a side, with values from 0 to 1."""
         return ImagePreparation(grid * self.model.config.patch_size, (0, 0, 0), (1, 1, 1))
 
-    @cached_property
-    def _in_integers(self) -> PreTrainedModel:
-        return in_precision(self.model, torch.int8)
+    def _layers(self, tokens: torch.Tensor) -> Tensors:
+        for layer in self.model.encoder.layer:
+            tokens = layer(tokens)
+        return (self.model.layernorm(tokens),)
 
-    def _features(self, rgb: torch.Tensor, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+    def _features(self, rgb: torch.Tensor, device: torch.device, dtype: torch.dtype, runtime: Runtime) -> torch.Tensor:
         mean, std = torch.tensor([_MEAN, _STD], device=device)[..., None, None]
-        model, halved = self._in_integers if dtype == torch.int8 else self.model, dtype.itemsize == 2
+        model, halved = self.model.to(device), dtype.itemsize == 2
+        work = Pass(self.identity.fingerprint, self._layers, model, [model.encoder, model.layernorm], [[1]])
         with torch.autocast(device.type, dtype if halved else None, enabled=halved):
-            tokens = model.to(device)((rgb.to(device) - mean) / std).last_hidden_state
+            [tokens] = runtime.run(work, model.embeddings((rgb.to(device) - mean) / std))
         return normalize(tokens[:, 1:].float(), dim=-1)
 
-    def _is_faithful(self, device: torch.device, dtype: torch.dtype) -> bool:
+    def _is_faithful(self, backbone: Backbone) -> bool:
         """Tried on fixed blots of colour, so that the answer does not depend on which photo comes first."""
         colours = torch.rand(1, 3, 5, 5, generator=torch.Generator().manual_seed(0))
         blots = interpolate(colours, self.preparation(_TRIAL_GRID).size, mode="bilinear")
-        ours, exact = (self._features(blots, device, each) for each in (dtype, torch.float32))
+        ours = self._features(blots, backbone.device, backbone.precision, backbone.runtime)
+        exact = self._features(blots, backbone.device, torch.float32, Runtime())
         if not (faithful := bool((ours * exact).sum(-1).mean() >= _LEAST_COSINE)):
-            warnings.warn(f"{dtype} changes '{self.identity.id}' too much, so it runs in float32.", stacklevel=2)
+            message = f"{backbone.precision} changes '{self.identity.id}' too much, so it runs in float32."
+            warnings.warn(message, stacklevel=2)
         return faithful
 
     @torch.no_grad()
-    def features(self, rgb: torch.Tensor, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
-        """Unit features, (images, patches, dim), of (images, 3, size, size) from 0 to 1."""
-        if dtype not in self._faithful:
-            self._faithful[dtype] = self._is_faithful(device, dtype)
-        return finite(self._features(rgb, device, dtype if self._faithful[dtype] else torch.float32))
+    def features(self, rgb: torch.Tensor, backbone: Backbone) -> torch.Tensor:
+        """Unit features, (images, patches, dim), of (images, 3, size, size) from 0 to 1. It runs as `backbone` does."""
+        if (dtype := backbone.precision) not in self._faithful:
+            self._faithful[dtype] = self._is_faithful(backbone)
+        dtype, runtime = (dtype, backbone.runtime) if self._faithful[dtype] else (torch.float32, Runtime())
+        return finite(self._features(rgb, backbone.device, dtype, runtime))
 
 
 @one_download()

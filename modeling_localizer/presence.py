@@ -46,7 +46,7 @@ def _attributes_fit(features: Features, concepts: ParsedConcepts, places: ByThin
         logits = _MARGIN_WEIGHT * (scores[:, things, words] - competing.logsumexp(-1)) + _BIAS
         if family is BASIC_COLOURS:
             # The backbone knows what colour things usually have, and would see that in a grey photo too.
-            shares = (weights @ features.colours.to(fits.device))[:, things, words] / _LEAST_SHARE
+            shares = (weights @ features.colours)[:, things, words] / _LEAST_SHARE
             probabilities = shares.clamp(max=1) * (logits + _PIXEL_WEIGHT * shares.log1p()).sigmoid()
         else:
             probabilities = logits.sigmoid()

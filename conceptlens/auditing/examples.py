@@ -91,7 +91,7 @@ def examples_of(findings: Sequence[Finding], auditor: Auditor) -> dict[int, list
         case, concept = auditor.everything.cases[row], finding.concept
         has_it = bool(concept) and meets != (finding.condition == ABSENT)
         is_mapped = has_it and kind_of(concept) != "picture"
-        picture = cards.pictures(case.sample, [concept])[0] if is_mapped else Picture(thumbnail(case.sample.open()))
+        picture = cards.pictures(case.sample, [concept])[0] if is_mapped else Picture(thumbnail(case.sample.preview()))
         about = f"{'with' if has_it else 'without'} {concept} · " if concept else ""
         return Example(picture, case.sample.shown_name, about + _caption(case))
 

@@ -73,7 +73,10 @@ def explained_answers(
         features, output = classified(model, scorer, [sample])
         said = [name for name, applies in zip(classes, output.predicted[0], strict=True) if applies]
         attribution = attribute(model, output.concept_scores[0], label, _REASONS)
-        image, columns = thumbnail(sample.open()) if pictures else None, [each.column for each in attribution.reasons]
+        image, columns = (
+            thumbnail(sample.preview()) if pictures else None,
+            [each.column for each in attribution.reasons],
+        )
         drawn = _pictures(model, scorer, sample, features, columns, image) if image else [None] * len(columns)
         cards = list(zip(attribution.reasons, drawn, strict=True))
         scale = max([1e-9, *(abs(reason.contribution) for reason in attribution.reasons)])

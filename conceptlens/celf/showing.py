@@ -37,7 +37,7 @@ def read_captions(data: Data, extractor: CelfExtractor) -> list[dict[str, Any]]:
 def retrieved_photos(data: Data, retriever: CelfRetriever, pictures: bool) -> list[dict[str, Any]]:
     test, features, shown = [s for s in data if s.split == "test"], TunedFeatures(retriever), []
     for sample in test[:: max(len(test) // _PHOTOS, 1)][:_PHOTOS]:
-        output, image = retriever.decide(*features([sample])), thumbnail(sample.open()) if pictures else None
+        output, image = retriever.decide(*features([sample])), thumbnail(sample.preview()) if pictures else None
         lay_over = retriever.config.preparation.lay_over
         cards = [
             {

@@ -25,7 +25,8 @@ _OF_ALL, _OF_A_CLASS = 0.1, 0.5
 def _miniatures(samples: Sequence[Sample]) -> Miniature:
     """All in two arrays, whose memory goes back to the system afterwards."""
     stacked = Miniature.blank(len(samples))
-    for batch in PhotoPass(64, strict=True).loop(samples, lambda each: Miniature.of(each.open()), "Comparing photos"):
+    photos = PhotoPass(64, strict=True)
+    for batch in photos.loop(samples, lambda each: Miniature.of(each.preview()), "Comparing photos"):
         for row, small in batch.values.items():
             stacked.grey[row], stacked.colours[row] = small
     return stacked

@@ -89,7 +89,7 @@ def shown_suspects(suspects: Sequence[Suspect], photos: bool = True) -> dict[str
     """What `suspects.html` shows: the first of each kind, each with its photo and with the one that it repeats."""
 
     def pictures(suspect: Suspect) -> list[Picture]:
-        return [Picture(thumbnail(each.open())) for each in (suspect.sample, suspect.original) if each and photos]
+        return [Picture(thumbnail(each.preview())) for each in (suspect.sample, suspect.original) if each and photos]
 
     firsts = {kind: [each for each in suspects if each.kind == kind][:most] for kind, most in _SHOWN.items()}
     cards = {kind: [(each, pictures(each)) for each in own] for kind, own in firsts.items() if own}

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
@@ -16,12 +16,16 @@ from PIL import Image
 from conceptlens.data.marks import Mark
 from conceptlens.messages import InputError, logger
 from dataset_scripts.coco import same_shape
-from modeling_common.images import UnreadableImageError, open_image, stored_turn
+from modeling_common.images import ImagePreparation, UnreadableImageError, open_image, stored_turn
+
+if TYPE_CHECKING:
+    import torch
 
 _SPLITS = {
     "train": "train", "training": "train", "val": "validation", "valid": "validation", "validation": "validation",
     "dev": "validation", "test": "test", "testing": "test", "trainval": "train", "restval": "train",
 }  # fmt: skip
+_PREVIEW_SIDE = 448
 _SETTLED_NS = 2 * 10**9  # the coarsest step of a file system's clock
 
 
@@ -93,6 +97,14 @@ class Sample:
 
     def open(self) -> Image.Image:
         return open_image(self._resolved(), self._warn_once)
+
+    def preview(self, least_side: int = _PREVIEW_SIDE) -> Image.Image:
+        """For what is shown or compared small. A large JPEG comes reduced, which takes a fraction of the time."""
+        return open_image(self._resolved(), self._warn_once, least_side)
+
+    def pixels(self, preparation: ImagePreparation) -> "torch.Tensor":
+        """Decoded at twice their size or more, so that the preparation's own filter decides how they look."""
+        return preparation.pixels(self.preview(max(2 * preparation.size, _PREVIEW_SIDE)))
 
     def _warn_once(self, message: str) -> None:
         if not self._warned:

@@ -1,13 +1,15 @@
 """Photos' compressed features, through the cache."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 
 import torch
 
 from conceptlens.data import Sample
-from conceptlens.encoding.identity import tensors_digest
 from conceptlens.encoding.scores import Scorer
-from conceptlens.storage.keys import digest
+from conceptlens.storage.keys import digest, tensors_digest
+from modeling_localizer.compressed_features import CompressedFeatures
 from modeling_localizer.image_features import ImageFeatures
 
 
@@ -19,6 +21,22 @@ class Compressor:
         space = self.localizer.word_space
         words = digest(scorer.model.config.built_in_words, tensors_digest([space.axes] if space else []))
         self.kind = f"compressed {words}"
+        self.fine_kind = f"fine {words}"
+
+    def has_room_for_scoring(self, photos: int) -> bool:
+        """For what `for_scoring` keeps: the messages, and a byte and two for each of the compressed numbers."""
+        if (space := self.localizer.word_space) is None:
+            return False
+        numbers = 1.3 * self.encoder.backbone.grid**2 * space.axes.shape[1]  # of patches, regions and colours
+        return self.encoder.has_room_for(photos, self.encoder.message_bytes + round(3 * numbers))
+
+    def for_scoring(self, samples: Sequence[Sample], pixels: torch.Tensor | None) -> CompressedFeatures:
+        """All that scores and untaught concepts are read from, in a third of the whole features' room."""
+        whole = cache(lambda: self.encoder.whole(samples, pixels, keep=False))
+        compressed = cache(lambda: self.localizer.compress(whole()))
+        self.encoder.cached(self.kind, samples, lambda rows: compressed().packed()[rows])
+        fine = self.encoder.cached(self.fine_kind, samples, lambda rows: compressed().packed(fine=True)[rows])
+        return replace(self.localizer.unpack(fine, fine=True), messages=self.encoder.messages(samples, whole))
 
     def keep(self, samples: Sequence[Sample], features: ImageFeatures) -> None:
         """Of photos that are encoded anyway."""

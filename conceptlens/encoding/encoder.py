@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 from itertools import dropwhile, repeat
 
 import torch
@@ -18,25 +17,29 @@ from modeling_common.backbone import Backbone, ImageTrace, finite
 from modeling_common.images import ImagePreparation
 from modeling_localizer.image_features import ImageFeatures, encode_images
 
-TUNED_LAYERS = 2  # activations are kept this far below the top of the image encoder
 _MESSAGE_SCALE = 256.0  # they are tiny, and would lose their digits at the bottom of fp16's range
+_LARGEST_HALF = 65000
 _TEXT_BATCH = 32
 _ROOM = 0.8  # of the cache, for the whole encodings of one set of photos
 
 
-def _rounded(values: torch.Tensor) -> torch.Tensor:
-    return values.half() if finite(values).abs().max() < 65000 else values.float()
+def compact(rows: torch.Tensor) -> torch.Tensor:
+    """As stored: in fp16 where that holds a row. Rounding at once makes a first run and a cached one agree."""
+    if torch.stack(rows.aminmax()).abs().max() < _LARGEST_HALF:
+        return rows.half()
+    fits = finite(rows).abs().reshape(len(rows), -1).amax(1) < _LARGEST_HALF
+    return torch.where(fits.view(-1, *[1] * (rows.dim() - 1)), rows.half().float(), rows.float())
 
 
-def compact(values: torch.Tensor) -> torch.Tensor:
-    """As stored: in fp16 where that holds them. Rounding at once makes a first run and a cached one agree."""
-    return _rounded(values).cpu()
-
-
-def _packed(images: ImageFeatures) -> torch.Tensor:
-    """The views of each photo as one row."""
+def _stored(images: ImageFeatures) -> dict[str, torch.Tensor]:
+    """Each kind's rows. A photo's views are one row."""
+    assert images.activations is not None
     views = images.trace.embedding, images.patches, images.regions, images.affinity, images.plainness, images.rgb
-    return torch.cat([view.flatten(1).to(images.patches.device) for view in views], 1)
+    return {
+        "views": torch.cat([compact(view).flatten(1) for view in views], 1),
+        "messages": compact(images.trace.messages * _MESSAGE_SCALE),
+        "activations": compact(images.activations),
+    }
 
 
 class Encoder:
@@ -45,7 +48,7 @@ class Encoder:
     def __init__(self, backbone: Backbone, preparation: ImagePreparation | None = None, batch_size: int = 8) -> None:
         self.backbone, self.preparation = backbone, preparation or ImagePreparation.of(backbone.image_settings)
         self.identity = encoder_identity(backbone, self.preparation)
-        self.layer = max(backbone.depth - TUNED_LAYERS, 0)
+        self.layer = backbone.tuned_layer
         self.photos, self.cache = PhotoPass(batch_size, strict=True), TensorCache()
 
     def _key(self, kind: str, item: Sample | str) -> str:
@@ -88,12 +91,12 @@ class Encoder:
 
     def pixels(self, samples: Sequence[Sample], rows: Iterable[int] | None = None) -> torch.Tensor:
         chosen = samples if rows is None else [samples[row] for row in rows]
-        return torch.stack([self.preparation.pixels(sample.open()) for sample in chosen])
+        return torch.stack([sample.pixels(self.preparation) for sample in chosen])
 
-    def unless_cached(self, kind: str, sample: Sample) -> torch.Tensor | None:
-        """A photo's pixels, unless its `kind` is cached or can be had from its views."""
-        known = self.has(kind, sample) or self.has("views", sample)
-        return None if known else self.preparation.pixels(sample.open())
+    def unless_cached(self, kinds: Sequence[str], sample: Sample) -> torch.Tensor | None:
+        """A photo's pixels, unless one of the `kinds` is cached or can be had from its views."""
+        known = any(self.has(kind, sample) for kind in (*kinds, "views"))
+        return None if known else sample.pixels(self.preparation)
 
     @staticmethod
     def stacked(pixels: Sequence[torch.Tensor | None]) -> torch.Tensor | None:
@@ -104,9 +107,9 @@ class Encoder:
     def activations(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None) -> torch.Tensor:
         """The residual stream after `layer` encoder layers, (photos, tokens, width)."""
 
-        def compute(rows: list[int]) -> Iterable[torch.Tensor]:
+        def compute(rows: list[int]) -> torch.Tensor:
             prepared = self.pixels(samples, rows) if pixels is None else pixels[rows]
-            return map(compact, self.backbone.activations(prepared, self.layer))
+            return compact(self.backbone.activations(prepared, self.layer))
 
         return self.cached("activations", samples, compute)
 
@@ -124,34 +127,48 @@ class Encoder:
         """Unit image embeddings of any number of photos, (photos, dim)."""
         return torch.cat([self._embeddings(batch) for batch in self.batches(samples, "Encoding images")])
 
-    def _encode(self, samples: Sequence[Sample], pixels: torch.Tensor) -> ImageFeatures:
-        """What the pass yields beside the views is kept at once, so that no other pass follows."""
-        with self.backbone.watching(self.layer) as hidden:
-            images = encode_images(self.backbone, pixels)
-        self.cached("activations", samples, lambda rows: map(compact, hidden[0][rows]))
-        self.cached("messages", samples, lambda rows: map(compact, images.trace.messages[rows] * _MESSAGE_SCALE))
-        return images
+    def _read(
+        self, kinds: Sequence[str], samples: Sequence[Sample], pixels: torch.Tensor | None, keep: bool
+    ) -> list[torch.Tensor]:
+        """Some of the `_stored` kinds. With `keep`, a pass stores them all, so that no other pass follows."""
+        kept = [[self.cache.get(self._key(kind, sample)) for sample in samples] for kind in kinds]
+        found = [{row: each for row, each in enumerate(rows) if each is not None} for rows in kept]
+        if missing := [row for row in range(len(samples)) if any(row not in rows for rows in found)]:
+            prepared = self.pixels(samples, missing) if pixels is None else pixels[missing]
+            with torch.no_grad():
+                made = _stored(encode_images(self.backbone, prepared))
+            for kind, rows in made.items() if keep else ():
+                self.cache.put_all(dict(zip((self._key(kind, samples[at]) for at in missing), rows.cpu(), strict=True)))
+            if len(missing) == len(samples):
+                return [made[kind] for kind in kinds]
+            for kind, rows_found in zip(kinds, found, strict=True):
+                rows_found.update(zip(missing, made[kind].cpu(), strict=True))
+        return [torch.stack([rows[row] for row in range(len(samples))]).to(self.backbone.device) for rows in found]
 
     def _unpacked(self, rows: torch.Tensor) -> ImageFeatures:
         shapes = self._view_shapes
-        parts = rows.to(self.backbone.device).float().split(list(map(math.prod, shapes)), 1)
+        parts = (part.float() for part in rows.split(list(map(math.prod, shapes)), 1))
         embedding, patches, regions, affinity, plainness, rgb = map(torch.unflatten, parts, repeat(1), shapes)
         return ImageFeatures(ImageTrace(embedding, embedding[:, :0]), patches, regions, affinity, plainness, rgb)
 
     def views(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None) -> ImageFeatures:
         """All that presence is read from. Its trace has the embeddings, but no messages."""
+        return self._unpacked(*self._read(["views"], samples, pixels, keep=True))
 
-        def compute(rows: list[int]) -> Iterable[torch.Tensor]:
-            prepared = self.pixels(samples, rows) if pixels is None else pixels[rows]
-            return map(compact, _packed(self._encode([samples[row] for row in rows], prepared)))
+    def messages(self, samples: Sequence[Sample], encoded: Callable[[], ImageFeatures]) -> torch.Tensor:
+        """Kept without the views. `encoded` gives the photos' `whole` features, if any is missing."""
+        rows = self.cached("messages", samples, lambda rows: compact(encoded().trace.messages[rows] * _MESSAGE_SCALE))
+        return rows.to(self.backbone.device).float() / _MESSAGE_SCALE
 
-        return self._unpacked(self.cached("views", samples, compute))
+    @property
+    def message_bytes(self) -> int:
+        return 2 * self.backbone.grid**2 * self.backbone.width * self.backbone.traced_layers
 
     @property
     def photo_bytes(self) -> int:
         """What `whole` keeps of a photo."""
-        layer = self.backbone.grid**2 * self.backbone.width
-        return 2 * (sum(map(math.prod, self._view_shapes)) + layer * (1 + self.backbone.traced_layers))
+        activations = self.backbone.grid**2 * self.backbone.width
+        return 2 * (sum(map(math.prod, self._view_shapes)) + activations) + self.message_bytes
 
     def has_room_for(self, photos: int, bytes_each: int | None = None) -> bool:
         """A pass over more would push out what it had just stored, and all else with it."""
@@ -159,22 +176,9 @@ class Encoder:
 
     def whole(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None, keep: bool = True) -> ImageFeatures:
         """The views with their messages: all that scores and maps are read from. `keep` does not change the numbers."""
-
-        @cache  # one pass gives both, even if the cache keeps nothing
-        def passed(*rows: int) -> ImageFeatures:
-            prepared = self.pixels(samples, rows) if pixels is None else pixels[list(rows)]
-            if keep:
-                return self._encode([samples[row] for row in rows], prepared)
-            return encode_images(self.backbone, prepared)
-
-        def read(kind: str, part: Callable[[ImageFeatures], torch.Tensor]) -> torch.Tensor:
-            if keep or all(self.has(kind, sample) for sample in samples):
-                return self.cached(kind, samples, lambda rows: map(compact, part(passed(*rows))))
-            return _rounded(part(passed(*range(len(samples)))))
-
-        images = self._unpacked(read("views", _packed))
-        messages = read("messages", lambda encoded: encoded.trace.messages * _MESSAGE_SCALE)
-        images.trace = ImageTrace(images.trace.embedding, messages.to(self.backbone.device).float() / _MESSAGE_SCALE)
+        views, messages = self._read(["views", "messages"], samples, pixels, keep)
+        images = self._unpacked(views)
+        images.trace = ImageTrace(images.embedding, messages.to(torch.float32, copy=True).div_(_MESSAGE_SCALE))
         return images
 
     @property
@@ -198,6 +202,7 @@ class Encoder:
 
     def fill(self, traced: Sequence[Sample], embedded: Sequence[Sample]) -> None:
         """Encode photos ahead of their use, decoding each batch while the one before is encoded."""
-        for samples, encode in ((traced, self.views), (embedded, self._embeddings)):
-            for batch, pixels in self.photos.pixels(samples, self.preparation, "Encoding images"):
-                encode(batch, pixels)
+        with self.cache.writing_behind():
+            for samples, encode in ((traced, self.views), (embedded, self._embeddings)):
+                for batch, pixels in self.photos.pixels(samples, self.preparation, "Encoding images"):
+                    encode(batch, pixels)

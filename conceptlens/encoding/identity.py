@@ -1,41 +1,40 @@
 """All that decides a model's numbers, as one hash. Every key of a cache, a journal or a stage starts from one."""
 
 import hashlib
-from collections.abc import Iterable
+from weakref import WeakKeyDictionary
 
-import torch
 from transformers import PreTrainedTokenizerBase
 
-from conceptlens.storage.keys import code_version, digest
+from conceptlens.storage.keys import code_version, digest, tensors_digest, weights_sample
 from modeling_common.backbone import Backbone
 from modeling_common.images import ImagePreparation
 from modeling_common.modeling_base import ConceptModel
-from modeling_common.precision import largest_weight, precision_of
 
 _INCIDENTAL = {"_name_or_path", "architectures", "dtype", "transformers_version"}
+_vocabularies = WeakKeyDictionary[PreTrainedTokenizerBase, str]()
 
 
-def tensors_digest(tensors: Iterable[torch.Tensor]) -> str:
-    contents = (tensor.detach().cpu().double().numpy().tobytes() for tensor in tensors)
-    return digest([hashlib.sha256(content).hexdigest() for content in contents])
+def _vocabulary(tokenizer: PreTrainedTokenizerBase) -> str:
+    """Remembered, as a large one takes a third of a second. Tokens that are added later are not part of it."""
+    if tokenizer not in _vocabularies:
+        backend = getattr(tokenizer, "backend_tokenizer", None)
+        text = backend.model.__getstate__() if backend else repr(sorted(tokenizer.get_vocab().items())).encode()
+        _vocabularies[tokenizer] = hashlib.sha256(text).hexdigest()
+    return _vocabularies[tokenizer]
 
 
 def _tokenizer_rules(tokenizer: PreTrainedTokenizerBase) -> list[object]:
+    rules = [type(tokenizer).__name__, _vocabulary(tokenizer), sorted(tokenizer.added_tokens_decoder.items())]
     if backend := getattr(tokenizer, "backend_tokenizer", None):
-        # Parsing a large vocabulary takes seconds. What comes first is truncation and padding, which each call sets.
-        text = backend.to_str()
-        rules = hashlib.sha256(text[text.index('"added_tokens"') :].encode()).hexdigest()
-    else:
-        rules = digest(sorted(tokenizer.get_vocab().items()), getattr(tokenizer, "do_lower_case", None))
-    return [type(tokenizer).__name__, rules, tokenizer.pad_token_id, tokenizer.all_special_ids]
+        steps = backend.normalizer, backend.pre_tokenizer, backend.post_processor
+        rules += [step.__getstate__() for step in steps if step is not None]
+    return [*rules, getattr(tokenizer, "do_lower_case", None), tokenizer.pad_token_id, tokenizer.all_special_ids]
 
 
 def encoder_identity(backbone: Backbone, preparation: ImagePreparation) -> str:
     """The weights and their architecture, the tokenizer, the preparation, the precision and the encoding code."""
     model = backbone.model
-    # The fingerprint dates from loading. A sample of each weight shows whether they were rounded or tuned since.
-    sampled = tensors_digest(weight.flatten()[:: weight.numel() // 61 + 1] for weight in model.parameters())
-    precision = largest_weight() if (dtype := precision_of(model)) == torch.int8 else dtype
+    sampled, precision = weights_sample(model.parameters()), backbone.runtime.identity(model)
     towers = [model.config.vision_config.to_dict(), model.config.text_config.to_dict()]
     return digest(
         [backbone.identity.fingerprint, sampled, precision, model.device.type, preparation],

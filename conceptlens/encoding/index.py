@@ -41,7 +41,9 @@ class PhotoIndex:
                 self._blocks[at] = [sample for place, sample in enumerate(self._blocks[at]) if place not in failures]
 
         self._work = ResumablePass(photos, [sample for at in lacking for sample in self._blocks[at]], journal.another())
-        self._work.work(self._read, self._compress, "Encoding images", scorer.encoder.identity, self._compressor.kind)
+        settings = scorer.encoder.identity, self._compressor.kind
+        with scorer.encoder.cache.writing_behind():
+            self._work.work(self._read, self._compress, "Encoding images", *settings)
         self._batches, count = dict[int, range](), size // photos.batch_size
         for number, at in enumerate(lacking):
             self._batches[at] = range(photos.count(self._work.samples))[number * count : (number + 1) * count]
@@ -56,14 +58,14 @@ class PhotoIndex:
             return None
         for place in (~readable).nonzero().flatten().tolist():
             try:
-                self._blocks[at][place].open()
+                self._blocks[at][place].preview()
                 return None
             except UnreadableImageError as error:
                 failures[place] = str(error)
         return None if failures and self._photos.strict else failures
 
     def _read(self, sample: Sample) -> torch.Tensor | None:
-        return self.scorer.encoder.unless_cached(self._compressor.kind, sample)
+        return self.scorer.encoder.unless_cached([self._compressor.kind], sample)
 
     def _compress(self, places: list[int], pixels: list[torch.Tensor | None]) -> Results:
         samples = [self._work.samples[at] for at in places]
@@ -166,5 +168,5 @@ class PhotoIndex:
             return None, {"presence": encoder.cached(kind, samples, exact)}
 
         work = ResumablePass(PhotoPass(self._photos.batch_size, strict=True), photos, self._journal.another())
-        work.work(partial(encoder.unless_cached, kind), compute, "Finding taught concepts", kind)
+        work.work(partial(encoder.unless_cached, [kind]), compute, "Finding taught concepts", kind)
         return torch.cat([chunk.tensors["presence"] for _, chunk in work])

@@ -94,7 +94,7 @@ class PhotoPass:
     def pixels(
         self, samples: Sequence[Sample], preparation: ImagePreparation, task: str
     ) -> Iterator[tuple[list[Sample], torch.Tensor]]:
-        for batch in self.batches(samples, lambda sample: preparation.pixels(sample.open()), task):
+        for batch in self.batches(samples, lambda sample: sample.pixels(preparation), task):
             yield batch.samples, torch.stack([pixels for _, pixels in batch])
 
 
@@ -102,7 +102,7 @@ def _content(sample: Sample, was_unreadable: bool) -> str | None:
     """The content's hash, or None for an unreadable image. Only one that failed before is decoded."""
     try:
         if was_unreadable:
-            sample.open()
+            sample.preview()
         return sample.content_hash()
     except UnreadableImageError:
         return None
@@ -129,7 +129,7 @@ class ResumablePass:
         """Compute this process's missing batches, and wait for the others'. `settings` are all that `compute` uses."""
 
         def read(sample: Sample) -> torch.Tensor:
-            return model.config.preparation.pixels(sample.open())
+            return sample.pixels(model.config.preparation)
 
         self.work(read, lambda at, pixels: compute(at, torch.stack(pixels)), task, model_identity(model), settings)
 

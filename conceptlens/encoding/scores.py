@@ -1,6 +1,6 @@
 """Concept scores with named axes, and the CHILI model that gives them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -8,9 +8,9 @@ from PIL import Image
 
 from conceptlens.data import Sample
 from conceptlens.encoding.encoder import Encoder, compact
-from conceptlens.encoding.identity import model_identity, tensors_digest
+from conceptlens.encoding.identity import model_identity
 from conceptlens.encoding.photos import PhotoPass
-from conceptlens.storage.keys import code_version, digest
+from conceptlens.storage.keys import code_version, digest, tensors_digest
 from modeling_chili import ChiliModel
 from modeling_chili.decomposition import EncodedConcepts, fold
 from modeling_chili.score_kinds import SCORE_KINDS
@@ -94,8 +94,8 @@ class Scorer:
         localizer, features = self.localizer, features or self.encoder.views(samples)
         key = localizer.dense_key()
 
-        def compute(rows: list[int]) -> Iterable[torch.Tensor]:
-            return map(compact, localizer.encode_patches(features.rgb[rows], key[1]))
+        def compute(rows: list[int]) -> torch.Tensor:
+            return compact(localizer.encode_patches(features.rgb[rows], key[1]))
 
         features.dense[key] = self.encoder.cached(self._kind("dense"), samples, compute).to(features.patches)
         return features
@@ -105,7 +105,7 @@ class Scorer:
 
         def check(sample: Sample) -> None:
             if not self.encoder.has("activations", sample):
-                sample.open()
+                sample.preview()
 
         return [sample for batch in photos.batches(samples, check, "Checking images") for sample in batch.samples]
 
@@ -116,9 +116,9 @@ class Scorer:
         """What detectors learn from, for any number of photos."""
 
         def of_batch(batch: list[Sample]) -> torch.Tensor:
-            def compute(rows: list[int]) -> Iterable[torch.Tensor]:
+            def compute(rows: list[int]) -> torch.Tensor:
                 features = self.with_dense([batch[row] for row in rows])
-                return map(compact, photo_features(features, self.localizer.dense_features(features)))
+                return compact(photo_features(features, self.localizer.dense_features(features)))
 
             return self.encoder.cached(self._kind("photo features"), batch, compute).float()
 

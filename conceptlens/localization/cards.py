@@ -26,7 +26,7 @@ class Cards:
 
     @torch.no_grad()
     def pictures(self, sample: Sample, concepts: Sequence[str]) -> list[Picture]:
-        scorer, image = self.scorer, sample.open()
+        scorer, image = self.scorer, sample.preview(TILED_FROM // 2) if self.many else sample.open()
 
         def compute(rows: list[int]) -> list[torch.Tensor]:
             parsed, features = scorer.parsed([concepts[row] for row in rows]), scorer.encoder.whole([sample])

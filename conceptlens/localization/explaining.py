@@ -22,7 +22,7 @@ from conceptlens.storage.tables import table_text
 from modeling_chili.modeling_chili import PARTS
 from modeling_localizer.concept_grammar import remark
 from modeling_localizer.footing import footings
-from modeling_localizer.presence import verdict
+from modeling_localizer.presence import Features, verdict
 
 _NUMBERS = (*PARTS, "probability")
 _KINDS = (*_NUMBERS, "present", "reason")
@@ -45,23 +45,33 @@ class Explainer:
         blocks = [scorer.encode_concepts(self.names[start : start + _CONCEPT_BLOCK]) for start in starts]
         self.footings = [each for block in blocks for each in footings(block, model.config)]
         kind = f"explained {digest(scorer.model_identity, self.names)}"
+        needs_pixels = any(any(block.needs_pixels) for block in blocks)
+        slim = not self.keeps and not needs_pixels and compressor.has_room_for_scoring(len(self.work.samples))
+
+        def features(samples: list[Sample], pixels: torch.Tensor | None) -> Features:
+            if slim:
+                return compressor.for_scoring(samples, pixels)
+            images = encoder.whole(samples, pixels, self.keeps)
+            if not self.keeps:  # else they can be made when they are needed
+                compressor.keep(samples, images)
+            return images
 
         def compute(places: list[int], pixels: list[torch.Tensor | None]) -> Results:
             samples = [self.work.samples[at] for at in places]
 
             def scored(rows: list[int]) -> torch.Tensor:
-                images = encoder.whole(samples, encoder.stacked(pixels), self.keeps)
-                if not self.keeps:  # else they can be made when they are needed
-                    compressor.keep(samples, images)
+                images = features(samples, encoder.stacked(pixels))
                 outputs = (model.score(images, concepts) for concepts in blocks)
                 scores = [torch.stack([output[name].float() for name in _KINDS], -1).flatten(1) for output in outputs]
-                return torch.cat([*scores, images.trace.embedding], 1)[rows].cpu()
+                return torch.cat([*scores, images.embedding], 1)[rows].cpu()
 
             table = encoder.cached(kind, samples, scored)
             scores, embeddings = table.tensor_split([len(self.names) * len(_KINDS)], 1)
             return None, {"scores": scores.unflatten(1, (-1, len(_KINDS))).clone(), "embeddings": embeddings.half()}
 
-        self.work.work(partial(encoder.unless_cached, kind), compute, "Explaining", kind, self.method)
+        read = partial(encoder.unless_cached, [kind, compressor.fine_kind] if slim else [kind])
+        with encoder.cache.writing_behind():
+            self.work.work(read, compute, "Explaining", kind, self.method)
 
     def _scores(self, places: list[int], chunk: Chunk) -> ConceptScores:
         return ConceptScores([self.work.samples[at] for at in places], self.names, _KINDS, chunk.tensors["scores"])

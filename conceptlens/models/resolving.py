@@ -21,7 +21,6 @@ from modeling_common.backbone import Backbone
 from modeling_common.backbone_loading import DEFAULT_BACKBONE
 from modeling_common.modeling_base import ConceptModel, as_dtype
 from modeling_common.offline import reachable_copy
-from modeling_common.precision import precision_of
 from modeling_common.staging import sweep
 
 ModelLike: TypeAlias = str | os.PathLike[str] | ConceptModel
@@ -141,7 +140,7 @@ class Models:
 
     def _opened(self, kind: type[ConceptModel], source: str | ConceptModel, config: dict[str, Any]) -> ConceptModel:
         if not isinstance(source, str):  # AutoModel's classes are copies of ours, and may be older
-            fits = isinstance(source, kind) and self.dtype in (None, precision_of(source.backbone.model))
+            fits = isinstance(source, kind) and self.dtype in (None, source.backbone.precision)
             model = source if fits else kind.from_model(source, self.dtype)
             return model.to(self.device) if self._device_named else model
         if config.get("model_type") not in _CLASSES:

@@ -3,9 +3,9 @@
 import uuid
 from collections.abc import Sequence
 
-from conceptlens.encoding.identity import model_identity, tensors_digest
+from conceptlens.encoding.identity import model_identity
 from conceptlens.models.classifiers import Classifier
-from conceptlens.storage.keys import code_version, digest
+from conceptlens.storage.keys import code_version, digest, tensors_digest
 from conceptlens.storage.processes import Processes
 from modeling_common.modeling_base import ConceptModel
 

@@ -2,12 +2,17 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from conceptlens.version import __version__
 from modeling_common.ownership import file_digest
+
+if TYPE_CHECKING:
+    import torch
 
 _ROOT = Path(__file__).parents[2]  # the checkout, or where the wheel is installed
 _SOURCES = (".py", ".txt", ".csv")  # word lists decide results too
@@ -23,6 +28,16 @@ _COMPUTING = (
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:16]
+
+
+def tensors_digest(tensors: Iterable["torch.Tensor"]) -> str:
+    contents = (tensor.detach().cpu().double().numpy().tobytes() for tensor in tensors)
+    return digest([hashlib.sha256(content).hexdigest() for content in contents])
+
+
+def weights_sample(weights: Iterable["torch.Tensor"]) -> str:
+    """A fingerprint dates from loading. A few numbers of each weight show whether they were rounded or tuned since."""
+    return tensors_digest(weight.flatten()[:: weight.numel() // 61 + 1] for weight in weights)
 
 
 @cache

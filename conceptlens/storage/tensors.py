@@ -1,8 +1,12 @@
 """Cached tensors. diskcache keeps the cap and lets runs share the folder."""
 
+import io
 import shutil
 import sqlite3
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 import diskcache
@@ -16,6 +20,7 @@ T = TypeVar("T")
 
 # A write-ahead log fails on network disks, and mapped pages would count as our memory. Checksums stand in for syncing.
 _SQLITE = {"sqlite_journal_mode": "truncate", "sqlite_mmap_size": 0, "sqlite_synchronous": 0}
+_WRITERS = 4
 
 
 class _BytesOnly(diskcache.Disk):
@@ -33,6 +38,8 @@ class TensorCache:
         self.folder, self.cap = cache_folder() / FEATURES, cache_cap()
         self._store: diskcache.Cache | None = None
         self._warned = False
+        self._writers: ThreadPoolExecutor | None = None
+        self._writes, self._unwritten = deque[Future[None]](), dict[str, torch.Tensor]()
 
     def _try(self, use: Callable[[diskcache.Cache], T]) -> T | None:
         try:
@@ -50,16 +57,48 @@ class TensorCache:
             return None
 
     def __contains__(self, key: str) -> bool:
-        return bool(self._try(lambda store: key in store))
+        return key in self._unwritten or bool(self._try(lambda store: key in store))
 
     def get(self, key: str) -> torch.Tensor | None:
+        if (waiting := self._unwritten.get(key)) is not None:
+            return waiting
         found = unseal(self._try(lambda store: store.get(key)) or b"")
         return None if found is None else found[0]["tensor"]
 
+    def _write(self, entries: Mapping[str, torch.Tensor]) -> None:
+        def write(store: diskcache.Cache) -> None:
+            for key, tensor in entries.items():
+                if len(content := seal({"tensor": tensor})) <= self.cap:
+                    is_a_file = len(content) >= store.disk_min_file_size  # given bytes, it writes line by line
+                    store.set(key, io.BytesIO(content) if is_a_file else content, read=is_a_file)
+            store.cull()
+
+        self._try(write)
+        for key in entries:
+            self._unwritten.pop(key, None)
+
+    def put_all(self, entries: Mapping[str, torch.Tensor]) -> None:
+        if self._writers is None:
+            self._write(entries)
+            return
+        while len(self._writes) >= 2 * _WRITERS:  # a slow disk must not fill the memory
+            self._writes.popleft().result()
+        self._unwritten.update(entries)
+        self._writes.append(self._writers.submit(self._write, entries))
+
     def put(self, key: str, tensor: torch.Tensor) -> None:
-        content = seal({"tensor": tensor})
-        if len(content) <= self.cap:
-            self._try(lambda store: store.set(key, content) and store.cull())
+        self.put_all({key: tensor})
+
+    @contextmanager
+    def writing_behind(self) -> Iterator[None]:
+        """Within, entries are written beside the caller's work. At the end they are all on disk."""
+        with ThreadPoolExecutor(min(torch.get_num_threads(), _WRITERS)) as self._writers:
+            try:
+                yield
+            finally:
+                self._writers = None
+        while self._writes:
+            self._writes.popleft().result()
 
     def drop(self, key: str) -> None:
         self._try(lambda store: store.delete(key))
@@ -79,7 +118,8 @@ class TensorCache:
         found = {place: tensor for place, key in enumerate(keys) if (tensor := self.get(key)) is not None}
         if missing := [place for place in range(len(keys)) if place not in found]:
             with torch.no_grad():
-                for place, tensor in zip(missing, compute(missing), strict=True):
-                    found[place] = tensor.cpu()
-                    self.put(keys[place], found[place])
+                made = compute(missing)
+                rows = made.cpu() if isinstance(made, torch.Tensor) else [tensor.cpu() for tensor in made]
+            found.update(zip(missing, rows, strict=True))
+            self.put_all({keys[place]: found[place] for place in missing})
         return torch.stack([found[place] for place in range(len(keys))])

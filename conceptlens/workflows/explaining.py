@@ -46,8 +46,8 @@ def _export(explainer: Explainer, exports: list[Export], headings: Headings) -> 
             export.photo(Photo(sample, image, probabilities.tolist(), present.tolist(), embedding.tolist(), *said))
         if not (found := present.nonzero().flatten().tolist() if draws else []):
             continue
-        # Not from the cache, whose rounding would move a few pixels from where the pipeline has them.
-        drawings = scorer.heatmaps(image, [explainer.names[at] for at in found], method.name)
+        features = scorer.encoder.whole([sample], keep=explainer.keeps)
+        drawings = scorer.heatmaps(image, [explainer.names[at] for at in found], method.name, features)
         for at, (heatmap, mask) in zip(found, drawings, strict=True):
             heatmap = method.to_unit_range(heatmap)
             for export in exports if mask.any() else ():
@@ -128,7 +128,7 @@ def explain(
         checked_method(method)
     images, data = PhotoPass(batch_size, strict), read_data(data).with_images().split(split)
     if len(data) == 1:
-        data[0].open()  # fail before the model loads
+        data[0].preview()  # fail before the model loads
     if classifier is not None:
         from conceptlens.workflows.attributing import Question, explain_classifier  # its libraries take a second
 

@@ -114,11 +114,29 @@ def test_a_set_too_large_for_whole_encodings_keeps_its_scores_and_compressed_fea
     expected = conceptlens.explain(farm[0], **options).scores
     conceptlens.clear_cache()
     monkeypatch.setenv("CONCEPTLENS_CACHE_GB", str(96 * Scorer(model).encoder.photo_bytes / 1e9))
-    assert conceptlens.explain(farm[0], **options).scores.equals(expected)
+    first = conceptlens.explain(farm[0], **options).scores
+    pd.testing.assert_frame_equal(first, expected, atol=1e-4, rtol=0)
     encoded.clear()
-    assert conceptlens.explain(farm[0], **options).scores.equals(expected)
+    assert conceptlens.explain(farm[0], **options).scores.equals(first)
     assert len(conceptlens.search(farm[0], "hen", model=model)) == 96
     assert not encoded
+
+
+def test_such_a_set_is_not_encoded_again_for_other_concepts(farm, model, encoded, monkeypatch):
+    options = {"concepts": "hen, red duck", "model": model, "method": "raw"}
+    expected = conceptlens.explain(farm[0], **options).scores
+    conceptlens.clear_cache()
+    monkeypatch.setenv("CONCEPTLENS_CACHE_GB", str(96 * Scorer(model).encoder.photo_bytes / 1e9))
+    conceptlens.explain(farm[0], **options | {"concepts": "duck"})
+    encoded.clear()
+    pd.testing.assert_frame_equal(conceptlens.explain(farm[0], **options).scores, expected, atol=1e-4, rtol=0)
+    assert sum(encoded) <= 2 * PHOTOS_PER_CONCEPT  # those that the report newly draws
+
+
+def test_exports_and_maps_encode_no_photo_again(farm, model, encoded, tmp_path):
+    result = conceptlens.explain(farm[0], tmp_path, concepts="duck, hen", model=model, export="coco", method="refined")
+    result.heatmap(5, "duck")
+    assert result.scores.present.any() and sum(encoded) == 96
 
 
 def test_a_set_whose_compressed_features_fit_only_once_is_kept_once(farm, model, encoded, monkeypatch):
@@ -135,7 +153,7 @@ def test_a_set_whose_compressed_features_fit_only_once_is_kept_once(farm, model,
 
 def test_a_second_search_opens_only_what_was_unreadable_and_sees_every_change(photos, model, encoded, monkeypatch):
     first, opened, open_image = search(photos, model), [], samples.open_image
-    monkeypatch.setattr(samples, "open_image", lambda path, warn: opened.append(path.name) or open_image(path, warn))
+    monkeypatch.setattr(samples, "open_image", lambda path, *rest: opened.append(path.name) or open_image(path, *rest))
     assert search(photos, model).equals(first) and opened == ["5-broken.png"]
     with pytest.raises(conceptlens.ConceptlensError, match="5-broken"):
         search(photos, model, strict=True)

@@ -10,14 +10,15 @@ import torch
 from conceptlens import explain, fit, load_chili, predict, search
 from conceptlens.celf.training.tuning import trainable_copy
 from conceptlens.cli import main
-from conceptlens.models import fast
+from conceptlens.models import fast, openvino
 from conceptlens.storage.tensors import TensorCache
 from modeling_chili import ChiliModel
-from modeling_common import precision
-from modeling_common.precision import precision_of
 from tests import tiny
 
-pytestmark = pytest.mark.skipif(torch.int8 not in fast._candidates(torch.device("cpu")), reason="needs AVX2")
+pytestmark = [
+    pytest.mark.skipif(not openvino.is_installed(), reason="needs OpenVINO"),
+    pytest.mark.skipif(torch.accelerator.is_available(), reason="these are a CPU's precisions"),
+]
 
 
 @pytest.fixture
@@ -25,26 +26,26 @@ def seconds(monkeypatch, caplog):
     caplog.set_level(logging.INFO, "conceptlens")
     times = {torch.float32: 3.0, torch.int8: 1.0, torch.bfloat16: 2.0}
     monkeypatch.setattr(fast, "_LEAST_WIDTH", 0)
-    monkeypatch.setattr(fast, "_candidates", lambda device: [torch.bfloat16, torch.int8])
-    monkeypatch.setattr(fast, "_layer_seconds", lambda backbone: times[precision_of(backbone.model)])
+    monkeypatch.setattr(fast, "_candidates", lambda device: [torch.int8, torch.bfloat16])
+    monkeypatch.setattr(fast, "photo_seconds", lambda backbone: times[backbone.precision])
     return times
 
 
 def chosen(model):
-    return precision_of(load_chili(model, dtype="fast", device="cpu").backbone.model)
+    return load_chili(model, dtype="fast", device="cpu").backbone.precision
 
 
-def test_the_fastest_is_chosen_and_remembered(backbone, seconds, caplog):
+def test_the_first_that_gains_is_chosen_and_remembered(backbone, seconds, caplog):
     assert chosen(backbone) == torch.int8
     assert "int8: 3.0 times as fast" in caplog.text
     seconds.clear()
     assert chosen(backbone) == torch.int8
 
 
-@pytest.mark.parametrize("busy_call", range(9))
+@pytest.mark.parametrize("busy_call", range(6))
 def test_a_busy_moment_does_not_make_the_choice(siglip, seconds, monkeypatch, caplog, busy_call):
-    calls, timed = itertools.count(), fast._layer_seconds
-    monkeypatch.setattr(fast, "_layer_seconds", lambda backbone: timed(backbone) + 5 * (next(calls) == busy_call))
+    calls, timed = itertools.count(), fast.photo_seconds
+    monkeypatch.setattr(fast, "photo_seconds", lambda backbone: timed(backbone) + 5 * (next(calls) == busy_call))
     assert chosen(siglip) == torch.int8
     assert "int8: 3.0 times as fast" in caplog.text
 
@@ -57,26 +58,24 @@ def test_a_slower_precision_is_not_used(siglip, seconds, caplog):
 
 @pytest.mark.parametrize("damage", [torch.neg, lambda sums: sums * torch.nan])
 def test_a_wrong_kernel_gives_way_to_the_next_precision(siglip, seconds, monkeypatch, caplog, damage):
-    product, _ = precision._product, precision.largest_weight()
-    monkeypatch.setattr(precision, "_product", lambda *given: damage(product(*given)) * 30)
+    monkeypatch.setattr(openvino.OpenVino, "run", lambda _, work, *inputs: tuple(map(damage, work.function(*inputs))))
     assert chosen(siglip) == torch.bfloat16
-    assert "int8 would be faster here, but changes" in caplog.text
+    assert "int8 changes this backbone's answers too much" in caplog.text
 
 
-def test_a_missing_kernel_is_passed_over(siglip, seconds, monkeypatch):
-    def timed(backbone):
-        if precision_of(backbone.model) == torch.int8:
-            raise RuntimeError("could not create a primitive")
-        return seconds[backbone.model.dtype]
+def test_a_missing_kernel_is_passed_over(siglip, seconds, monkeypatch, caplog):
+    def fail(*_):
+        raise RuntimeError("could not create a primitive")
 
-    monkeypatch.setattr(fast, "_layer_seconds", timed)
+    monkeypatch.setattr(openvino.OpenVino, "_request", fail)
     assert chosen(siglip) == torch.bfloat16
+    assert "int8 does not run here: could not create a primitive" in caplog.text
 
 
 def test_a_callers_model_stays_as_it_is(siglip, seconds):
     plain, halved = load_chili(siglip, dtype="float32"), load_chili(siglip, dtype="float16")
     assert (chosen(plain), chosen(halved)) == (torch.int8, torch.float16)
-    assert precision_of(plain.backbone.model) == torch.float32
+    assert plain.backbone.precision == torch.float32
 
 
 def test_runs_that_try_at_once_agree():
@@ -104,7 +103,6 @@ def test_commands_are_fast_unless_told_otherwise_or_given_a_loaded_model(run, si
 
 
 def test_a_near_tie_does_not_change_the_choice(siglip, seconds, monkeypatch):
-    monkeypatch.setattr(fast, "_candidates", lambda device: [torch.int8, torch.bfloat16])
     seconds[torch.bfloat16] = 0.9
     assert chosen(siglip) == torch.int8
 

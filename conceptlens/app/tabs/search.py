@@ -35,7 +35,7 @@ def ranked(model: ChiliModel, photos: Data, text: Any) -> Answer:
     likely = int((table.probability >= PRESENT_FROM).sum())
     present = [place for place, row in enumerate(best[:_SHOWN], 1) if row["verdict"] == "present"]
     shown = best[: max(present, default=_NEAREST)]
-    cards = [(row, data_uri(thumbnail(samples[row["image"]].open()))) for row in shown]
+    cards = [(row, data_uri(thumbnail(samples[row["image"]].preview()))) for row in shown]
     return answer(
         "search", {"query": str(query), "searched": len(table), "likely": likely, "photos": best}, best, cards=cards
     )

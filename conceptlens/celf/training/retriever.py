@@ -16,10 +16,9 @@ from conceptlens.celf.training.tuning import LORA_RANK, ImageEncoder, trainable_
 from conceptlens.celf.vocabulary import Vocabulary
 from conceptlens.data import Sample
 from conceptlens.encoding import Encoder, compact
-from conceptlens.encoding.identity import tensors_digest
 from conceptlens.measures.detection import fit_thresholds
 from conceptlens.messages import logger
-from conceptlens.storage.keys import code_version
+from conceptlens.storage.keys import code_version, tensors_digest
 from modeling_celf import CelfRetriever
 from modeling_common.backbone import Backbone
 
@@ -65,7 +64,7 @@ class TunedFeatures:
 
     def _compute(self, samples: Sequence[Sample]) -> torch.Tensor:
         if self.model.config.fine_tuned:
-            embeddings, patches = self.model.encode(self.model.backbone.activations(self.encoder.pixels(samples), 0), 0)
+            embeddings, patches = self.model.encode_pixels(self.encoder.pixels(samples))
         else:
             embeddings, patches = self.model.encode(self.encoder.activations(samples), self.encoder.layer)
         return compact(torch.cat([embeddings[:, None], patches], 1))

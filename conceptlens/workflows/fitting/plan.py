@@ -1,6 +1,5 @@
 """Which stages of `fit` the data allows, and how long each may take."""
 
-import time
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -11,6 +10,7 @@ from conceptlens.celf.training import extractor, retriever
 from conceptlens.celf.training.loop import Schedule
 from conceptlens.data import Data, Sample
 from conceptlens.messages import InputError, logger
+from conceptlens.models.fast import photo_seconds
 from conceptlens.workflows.fitting.config import STAGES, FitConfig
 from conceptlens.workflows.fitting.splitting import Plan, has_captions
 from modeling_chili.score_kinds import DETECTED
@@ -67,13 +67,8 @@ def choose_stages(data: Data, config: FitConfig) -> Plan:
 
 @torch.no_grad()
 def _unit_seconds(backbone: Backbone) -> tuple[float, float]:
-    """What one photo and one text cost here, from the time of a single layer."""
-    hidden, times = torch.zeros(4, backbone.grid**2, backbone.width), []
-    for _ in range(2):
-        start = time.perf_counter()
-        backbone.finish(hidden, backbone.depth - 1).cpu()
-        times.append(time.perf_counter() - start)
-    token_in_layer = min(times) / len(hidden) / backbone.grid**2
+    """What one photo and one text cost here."""
+    token_in_layer = min(photo_seconds(backbone) for _ in range(2)) / backbone.depth / backbone.grid**2
     text_tokens = backbone.padded_length([20], backbone.window) * (backbone.text_width / backbone.width) ** 2
     return token_in_layer * backbone.grid**2 * backbone.depth, token_in_layer * text_tokens * backbone.text_depth
 
