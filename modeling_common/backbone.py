@@ -198,8 +198,8 @@ class Backbone(nn.Module, ABC):
     def trace_patches(self, pixel_values: torch.Tensor, window: torch.Tensor) -> tuple[ImageTrace, PatchViews]:
         """`trace` and the patches' views in one pass. Row i of `window` weights the surroundings of patch i."""
         pixels = pixel_values.to(self.device, self.model.dtype)
-        inputs = (pixels, []), (window.to(pixels).expand(len(pixels), -1, -1), [])
-        outputs = self._run(f"patches {pixels.shape[1:]}", self._trace_patches, self._image_parts, *inputs)
+        windows, name = window.to(pixels).expand(len(pixels), -1, -1), f"patches {pixels.shape[1:]}"
+        outputs = self._run(name, self._trace_patches, self._image_parts, (pixels, []), (windows, []))
         return ImageTrace(*outputs[:2]), PatchViews(*outputs[2:])
 
     @abstractmethod

@@ -18,6 +18,7 @@ from conceptlens.data import samples
 from conceptlens.encoding import Scorer, encoder, index
 from conceptlens.encoding.compression import Compressor
 from conceptlens.localization import words
+from conceptlens.localization.selection import PHOTOS_PER_CONCEPT
 from conceptlens.storage.cache import cache_cap
 from conceptlens.storage.tensors import TensorCache
 from conceptlens.workflows.demo import demo_photos
@@ -134,7 +135,9 @@ def test_such_a_set_is_not_encoded_again_for_other_concepts(farm, model, encoded
 
 
 def test_exports_and_maps_encode_no_photo_again(farm, model, encoded, tmp_path):
-    result = conceptlens.explain(farm[0], tmp_path, concepts="duck, hen", model=model, export="coco", method="refined")
+    result = conceptlens.explain(
+        farm[0], tmp_path, concepts="duck, no duck", model=model, export="coco", method="refined"
+    )
     result.heatmap(5, "duck")
     assert result.scores.present.any() and sum(encoded) == 96
 
