@@ -13,6 +13,7 @@ from conceptlens.storage.keys import code_version, digest
 _CELF = "--data {data} --work {work} {backbone}"
 _COCO = "--data {data}/coco {backbone}"
 _PEOPLE = "--data {data}/person_parts {backbone}"
+_CUT = "--data {data}/bar --work {work} {backbone}"
 _LLM = "{llm} {llm_url}"
 _TRIPLETS = Path(__file__).parent / "data" / "spurious_triplets.csv"
 _AVX2 = "ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2"
@@ -50,8 +51,9 @@ JOBS = {
     "scs_validation": "scs_validation",
     "scs_validation_dev": "scs_validation --pairs dev",
     "scs_cost": "scs_validation --captions {data}/cub/text",
-    "explain_cost": "explain_cost --data {data}/coco/val2017 {backbone}",
-    "explain_cost_avx2": f"{_AVX2} explain_cost --data {{data}}/coco/val2017 {{backbone}}",
+    "explain_cost": f"explain_cost {_CUT}",
+    "explain_cost_avx2": f"{_AVX2} explain_cost {_CUT} --small-only",
+    "interfaces": f"interfaces {_CUT}",
     "first_answer": "first_answer {backbone}",
     "fit_cost": "fit_cost --data {data}/cub --work {work} {backbone}",
     "chili_speed": "chili_speed",

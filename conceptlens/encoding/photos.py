@@ -13,10 +13,12 @@ from conceptlens.data import Sample
 from conceptlens.encoding.identity import model_identity
 from conceptlens.messages import InputError, logger
 from conceptlens.storage.journal import Chunk, Journal
+from conceptlens.storage.processes import pick_device
 from modeling_common.images import ImagePreparation, UnreadableImageError
 from modeling_common.modeling_base import ConceptModel
 
 T = TypeVar("T")
+_BATCH, _CUDA_BATCH = 8, 64
 
 Results = tuple[object, Mapping[str, torch.Tensor]]  # JSON facts, and tensors
 Compute = Callable[[list[int], torch.Tensor], Results]  # from the photos' places in the data, and their pixels
@@ -38,11 +40,17 @@ class Batch(Generic[T]):
 class PhotoPass:
     """Batches are fixed slices of the data, so the numbers depend on neither interruptions nor processes."""
 
-    def __init__(self, batch_size: int = 8, strict: bool = False) -> None:
+    def __init__(self, batch_size: int = _BATCH, strict: bool = False) -> None:
         if batch_size < 1:
             raise InputError(f"The batch size must be 1 or more, not {batch_size}.")
         self.batch_size, self.strict = batch_size, strict
         self.skipped: dict[str, str] = {}
+
+    @classmethod
+    def on(cls, device: str | None, batch_size: int | None, strict: bool) -> "PhotoPass":
+        """By default with batches that keep the device busy."""
+        usual = _CUDA_BATCH if pick_device(device).type == "cuda" else _BATCH
+        return cls(usual if batch_size is None else batch_size, strict)
 
     def places(self, samples: Sequence[Sample], index: int) -> range:
         return range(len(samples))[index * self.batch_size : (index + 1) * self.batch_size]

@@ -94,7 +94,7 @@ def explain(
     strict: bool = False,
     device: str | None = None,
     dtype: Dtype = None,
-    batch_size: int = 8,
+    batch_size: int | None = None,
 ) -> Explanation:
     """Say which concepts are in photos, and where, in `report.html` and `scores.csv`.
 
@@ -120,13 +120,13 @@ def explain(
         strict: Stop at an unreadable image instead of skipping it.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
         dtype: The backbone's precision, as in `load_chili`. The default is "fast".
-        batch_size: Items in one forward pass.
+        batch_size: Photos in one forward pass. The default is 8, or 64 on CUDA.
 
     >>> conceptlens.explain("photo.jpg", concepts=["beak", "wing"]).scores
     """
     if method is not None:
         checked_method(method)
-    images, data = PhotoPass(batch_size, strict), read_data(data).with_images().split(split)
+    images, data = PhotoPass.on(device, batch_size, strict), read_data(data).with_images().split(split)
     if len(data) == 1:
         data[0].preview()  # fail before the model loads
     if classifier is not None:

@@ -63,7 +63,7 @@ def predict(
     strict: bool = False,
     device: str | None = None,
     dtype: Dtype = None,
-    batch_size: int = 8,
+    batch_size: int | None = None,
 ) -> pd.DataFrame:
     """One row per image: `label`, its `score`, and its `concepts`, best first.
 
@@ -79,13 +79,13 @@ def predict(
         strict: Stop at an unreadable image instead of skipping it.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
         dtype: The backbone's precision, as in `load_chili`. The default is "fast".
-        batch_size: Items in one forward pass.
+        batch_size: Photos in one forward pass. The default is 8, or 64 on CUDA.
 
     >>> conceptlens.predict("new-photos", "birds", "answers.csv")
     """
     if top < 1:
         raise InputError(f"top must be 1 or more, not {top}.")
-    data, images = read_data(data).with_images(), PhotoPass(batch_size, strict)
+    data, images = read_data(data).with_images(), PhotoPass.on(device, batch_size, strict)
     with table_workspace(out, "predict", data.sources(), device) as (space, write):
         loaded = Models(model, device=space.processes.device, dtype=dtype).load(ChiliClassifier, CelfRetriever)
         answers = partial(_classified, loaded) if isinstance(loaded, ChiliClassifier) else partial(_retrieved, loaded)

@@ -50,7 +50,7 @@ def search(
     strict: bool = False,
     device: str | None = None,
     dtype: Dtype = None,
-    batch_size: int = 8,
+    batch_size: int | None = None,
 ) -> pd.DataFrame:
     """One row per photo, best first: its `image`, and the `probability` that the query holds. Photos are encoded once.
 
@@ -65,18 +65,18 @@ def search(
         strict: Stop at an unreadable image instead of skipping it.
         device: Such as "cpu", "cuda" or "mps". The default is the best one here.
         dtype: The backbone's precision, as in `load_chili`. The default is "fast".
-        batch_size: Items in one forward pass.
+        batch_size: Photos in one forward pass. The default is 8, or 64 on CUDA.
 
     >>> conceptlens.search("new-photos", "water AND NOT (boat OR ship)", top=10)
     """
     if top is not None and top < 1:
         raise InputError(f"top must be 1 or more, not {top}.")
-    data, images = read_data(data).with_images(), PhotoPass(batch_size, strict)
+    data, images = read_data(data).with_images(), PhotoPass.on(device, batch_size, strict)
     wanted = _wanted(query, data)
     asked = wanted if isinstance(wanted, Query) else wanted.open()  # fail before the model loads
     with table_workspace(out, "search", data.sources(), device) as (space, write):
         chili = load_chili(model, device=space.processes.device, dtype=dtype)
-        scorer = Scorer(chili, batch_size, template)
+        scorer = Scorer(chili, images.batch_size, template)
         if isinstance(asked, Query):
             if space.processes.is_main and not chili.config.calibration:
                 logger.warning(chili.config.calibration_note)
