@@ -211,6 +211,14 @@ def _to_rgb(image: Image.Image, is_tiff: bool) -> Image.Image:
     return image
 
 
+def _decode_reduced(image: Image.Image, least_side: int) -> None:
+    """Only by a factor of both sides: a rounded side would stretch the photo, and move its scores."""
+    for factor in (8, 4, 2):
+        if all(side % factor == 0 and side >= factor * least_side for side in image.size):
+            image.draft(None, (image.width // factor, image.height // factor))
+            return
+
+
 def open_image(source: Any, warn: Callable[[str], object] = warnings.warn, least_side: int = 0) -> Image.Image:
     """Return the upright sRGB image of a path, encoded bytes, a PIL image, an array or a tensor.
 
@@ -219,7 +227,7 @@ def open_image(source: Any, warn: Callable[[str], object] = warnings.warn, least
     """
     with _opened(source, warn) as image:
         if least_side and image is not source:  # the caller's own image stays as it is
-            image.draft(None, (least_side, least_side))
+            _decode_reduced(image, least_side)
         return _to_rgb(_upright(image), image.format == "TIFF")
 
 

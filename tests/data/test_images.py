@@ -5,9 +5,10 @@ import struct
 import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageOps, features
+from skimage.data import coffee
 
 from conceptlens.data import Sample, samples
-from modeling_common.images import UnreadableImageError, open_image
+from modeling_common.images import ImagePreparation, UnreadableImageError, open_image
 from tests.data.common import orientation
 
 RED, BLUE = (250, 0, 0), (0, 0, 250)
@@ -119,3 +120,32 @@ def test_a_source_changed_in_memory_gets_a_new_hash():
     for sample.source in (b"one", b"two"):
         hashes.append(sample.content_hash())
     assert len(set(hashes)) == 4
+
+
+@pytest.mark.parametrize("turn", [1, 6])
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_large_jpeg_is_decoded_reduced_into_nearly_the_same_pixels(mode, turn):
+    photo = Image.fromarray(coffee()).resize((2000, 1900)).convert(mode)
+    sample = Sample("photo", encoded(photo, "JPEG", exif=orientation(turn)))
+    preparation = ImagePreparation(224, (0, 0, 0), (1, 1, 1))
+    assert sample.preview().size == ((500, 475) if turn == 1 else (475, 500))
+    assert 0 < (sample.pixels(preparation) - preparation.pixels(sample.open())).abs().mean() < 1 / 255
+
+
+@pytest.mark.parametrize(
+    ("size", "factor"), [((2000, 890), 1), ((2001, 2000), 1), ((2002, 2000), 2), ((3584, 4000), 8)]
+)
+def test_a_jpeg_is_reduced_only_as_far_as_its_sides_allow(size, factor):
+    reduced = Sample("photo", encoded(PHOTO.resize(size), "JPEG")).preview()
+    assert (reduced.width * factor, reduced.height * factor) == size
+
+
+def test_the_callers_own_image_is_not_reduced():
+    own = Image.open(io.BytesIO(encoded(PHOTO.resize((2000, 2000)), "JPEG")))
+    assert Sample("own", own).preview().size == own.size == (2000, 2000)
+
+
+def test_a_large_jpeg_that_is_cut_short_is_unreadable_when_reduced_too():
+    content = encoded(Image.fromarray(coffee()).resize((2000, 2000)), "JPEG")
+    with pytest.raises(UnreadableImageError):
+        Sample("cut", content[: len(content) // 2]).preview()

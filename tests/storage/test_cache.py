@@ -1,5 +1,6 @@
 import pickle
 import shutil
+import threading
 from dataclasses import replace
 
 import diskcache
@@ -78,6 +79,25 @@ def test_a_change_of_our_source_changes_the_identity(siglip, tmp_path, monkeypat
 
 def test_values_beyond_fp16_are_stored_as_they_are():
     assert compact(torch.tensor([1.0, 1e6])).tolist() == [1.0, 1e6]
+
+
+def test_a_row_is_rounded_alike_beside_one_beyond_fp16():
+    rows = torch.tensor([[0.1, 0.2], [0.1, 1e6]])
+    assert torch.equal(compact(rows), torch.cat([compact(rows[:1]).float(), rows[1:]]))
+
+
+def test_entries_that_wait_to_be_written_are_read_and_end_up_on_disk(monkeypatch):
+    store, free, write = TensorCache(), threading.Event(), TensorCache._write
+    monkeypatch.setattr(store, "_write", lambda entries: free.wait(30) and write(store, entries))
+    with store.writing_behind():
+        store.put("a", torch.ones(20_000))
+        assert "a" in store and "a" not in TensorCache()
+        assert store.tensors(["a"], lambda _: pytest.fail("computed again")).sum() == 20_000
+        free.set()
+        for number in range(40):
+            store.put(str(number), torch.tensor(number))
+    assert [int(TensorCache().get(str(number))) for number in range(40)] == list(range(40))
+    assert not store._unwritten
 
 
 def test_the_cap_evicts_the_least_recently_used(monkeypatch):
