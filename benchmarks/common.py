@@ -8,12 +8,15 @@ import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 RESULTS_VARIABLE, SUFFIX_VARIABLE = "BENCHMARK_RESULTS", "BENCHMARK_SUFFIX"
 PAPER_DTYPE = "float32"  # of the benchmarks that repeat a paper's table
@@ -42,6 +45,12 @@ def median_seconds(jobs: Mapping[str, Callable[[], object]], rounds: int) -> dic
             job()
             times[name].append(time.perf_counter() - start)
     return {name: statistics.median(values[1:]) for name, values in times.items()}
+
+
+@contextmanager
+def empty_cache() -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, CONCEPTLENS_CACHE=empty):
+        yield
 
 
 def peak_bytes(usage: resource.struct_rusage | None = None) -> int:

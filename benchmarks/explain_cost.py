@@ -1,7 +1,6 @@
 """The whole default `explain` beside transformers' own encoding, with two runtimes as they come."""
 
 import argparse
-import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -9,13 +8,12 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from PIL import Image
 from transformers import AutoImageProcessor
 
-from benchmarks.common import cost_of, fast_precision, processor_kind, save_result
+from benchmarks.common import cost_of, empty_cache, fast_precision, processor_kind, save_result
 from benchmarks.interfaces import CONCEPTS
 from benchmarks.made_photos import LARGE, SMALL, made_photos
 from benchmarks.scaling import CONCEPTS as MANY_CONCEPTS
@@ -87,7 +85,7 @@ def whole(fast: ChiliModel, baseline: Callable[[], object], photos: list[Path], 
     """`baseline` takes a batch. It is timed around each run, as a shared machine's speed drifts."""
     plain, taken = [_seconds(baseline)], []
     for count in (few, len(photos)):
-        with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, CONCEPTLENS_CACHE=empty):
+        with empty_cache():
             taken.append(_seconds(partial(explain, photos[:count], concepts=CONCEPTS, model=fast)))
         plain += [_seconds(baseline) for _ in range(2)]
     plain_photo = fmean(plain) / BATCH
@@ -115,7 +113,8 @@ def main() -> None:
     torch.set_num_threads(1)  # so that CPU time is work, and holds on a busy machine
     plain = load_chili(args.backbone, device="cpu", dtype="float32")
     fast, small = load_chili(plain, dtype="fast"), photos(SMALL)
-    explain(small[:1], concepts=CONCEPTS, model=fast)  # it converts the encoders
+    with empty_cache():
+        explain(small[:1], concepts=CONCEPTS, model=fast)  # it converts the encoders
     pixels, encode = plain.processor(images=small[:BATCH])["pixel_values"], plain.backbone.model.get_image_features
     figures = {"backbone": plain.config.backbone_id, "fast": fast_precision(fast)}
     figures["encoders"] = encoders(plain, fast, pixels)

@@ -3,25 +3,23 @@
 import argparse
 import hashlib
 import json
-import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from gradio_client import Client, handle_file
 from transformers import pipeline
 
 import conceptlens
-from benchmarks.common import save_result
+from benchmarks.common import empty_cache, save_result
 from benchmarks.made_photos import SIZES, SMALL, made_photos
 from conceptlens.models.fast import photo_seconds
 from conceptlens.models.resolving import Models
@@ -163,15 +161,14 @@ def _seconds(job: Callable[[], object]) -> float:
 def _timed(kind: str, case: Case, only: list[str]) -> Iterator[tuple[str, list[float]]]:
     with KINDS[kind](case) as jobs:
         for name in (name for name in jobs if not only or name in only):
-            with tempfile.TemporaryDirectory() as empty:
-                # A fresh process converts its encoders anew in an empty cache. This one holds them.
-                cache = {"CONCEPTLENS_CACHE": empty} if kind in ("functions", "commands") else {}
-                with patch.dict(os.environ, cache):
-                    yield name, [_seconds(jobs[name]) for _ in range(1 if kind == "pipelines" else 2)]
+            # The app keeps the cache that it started with.
+            with nullcontext() if kind == "tabs" else empty_cache():
+                yield name, [_seconds(jobs[name]) for _ in range(1 if kind == "pipelines" else 2)]
 
 
 def _saved_models(chili: ChiliModel, labelled: Path, folder: Path) -> ChiliClassifier:
-    """CELF's two are untrained, which changes no time."""
+    """CELF's two are untrained, which changes no time. Afterwards this process holds the converted encoders."""
+    conceptlens.explain(next(labelled.glob("*/*.jpg")), concepts=CONCEPTS, model=chili)
     conceptlens.fit(labelled, folder, backbone=chili)
     chili.save_pretrained(folder / "chili")
     CelfExtractor.from_backbone(chili.backbone).save_pretrained(folder / "extractor")
@@ -195,7 +192,7 @@ def main() -> None:
     with torch.no_grad():
         plain = conceptlens.load_chili(chili, dtype="float32").backbone
         plain_photo = min(photo_seconds(plain) for _ in range(3))
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, empty_cache():
         models = Path(scratch, "models")
         others = made_photos(args.data, args.work, SMALL, _FITTED_ON, first=10**6)
         classifier = _saved_models(chili, others, models)
