@@ -110,13 +110,17 @@ def main() -> None:
         found = made_photos(args.data, args.work, size, COUNTS[size][1]).glob("*/*.jpg")
         return sorted(found, key=lambda path: int(path.stem))
 
+    figures: dict[str, Any] = {}
+    if not args.small_only:  # first, as a child's peak starts from its parent's memory
+        few = made_photos(args.data, args.work, SMALL, 2 * BATCH)
+        figures["peak_gb_1000_concepts"] = round(peak_gb(few, args.backbone), 2)
     torch.set_num_threads(1)  # so that CPU time is work, and holds on a busy machine
     plain = load_chili(args.backbone, device="cpu", dtype="float32")
     fast, small = load_chili(plain, dtype="fast"), photos(SMALL)
     with empty_cache():
         explain(small[:1], concepts=CONCEPTS, model=fast)  # it converts the encoders
     pixels, encode = plain.processor(images=small[:BATCH])["pixel_values"], plain.backbone.model.get_image_features
-    figures = {"backbone": plain.config.backbone_id, "fast": fast_precision(fast)}
+    figures |= {"backbone": plain.config.backbone_id, "fast": fast_precision(fast)}
     figures["encoders"] = encoders(plain, fast, pixels)
     figures["small"] = whole(fast, partial(encode, pixel_values=pixels), small, COUNTS[SMALL][0])
     if not args.small_only:
@@ -126,8 +130,6 @@ def main() -> None:
             encode(**processor(images=list(map(Image.open, large[:BATCH])), return_tensors="pt"))
 
         figures["large"] = whole(fast, script, large, COUNTS[LARGE][0])
-        few = made_photos(args.data, args.work, SMALL, 2 * BATCH)
-        figures["peak_gb_1000_concepts"] = round(peak_gb(few, args.backbone), 2)
     save_result(f"explain_cost_{processor_kind()}", figures)
 
 
