@@ -85,11 +85,12 @@ def commands(case: Case) -> Iterator[Jobs]:
     """Each is its function after a start, which one photo shows."""
 
     def run(*words: object) -> None:
-        subprocess.run([sys.executable, "-m", "conceptlens", *map(str, words)], check=True, capture_output=True)
+        command = [sys.executable, "-m", "conceptlens", *map(str, words), "--out", f"{case.out()}/out"]
+        subprocess.run(command, check=True, capture_output=True)
 
     data, backbone = case.folder, ["--model", case.models / "chili"]
     jobs: Jobs = {
-        "explain": lambda: run("explain", data, "--concepts", ",".join(CONCEPTS), *backbone, "--out", case.out()),
+        "explain": lambda: run("explain", data, "--concepts", ",".join(CONCEPTS), *backbone),
         "search": lambda: run("search", data, "water", *backbone),
         "predict": lambda: run("predict", data, "--model", case.models / "classifier"),
     }

@@ -16,6 +16,7 @@ import torch
 from torch import nn
 from transformers import PreTrainedModel
 
+from conceptlens.models.int8_graphs import round_products, round_weights
 from conceptlens.storage.keys import code_version, digest, weights_sample
 from conceptlens.storage.tensors import TensorCache
 from modeling_common.runtime import Pass, Runtime, Tensors
@@ -74,19 +75,6 @@ class _Traceable(nn.Module):
         return self.function(*inputs)
 
 
-def _round_weights(graph: Any) -> None:
-    """Every linear layer's, to int8 with a scale for each output. OpenVINO then multiplies in integers."""
-    ops = _openvino().opset13
-    for node in graph.get_ordered_ops():
-        if node.get_type_name() != "MatMul" or not node.get_attributes()["transpose_b"]:
-            continue
-        if (weight := node.input_value(1).get_node()).get_type_name() == "Constant":
-            steps = np.abs(weight.data).max(-1, keepdims=True).clip(min=1e-30) / 127
-            rounded = ops.constant((weight.data / steps).round().astype(np.int8))
-            restored = ops.multiply(ops.convert(rounded, "f32"), ops.constant(steps))
-            node.input(1).replace_source_output(restored.output(0))
-
-
 def _converted(work: Pass, inputs: Tensors) -> Any:
     with warnings.catch_warnings(), torch.inference_mode(False), torch.no_grad():
         warnings.simplefilter("ignore")  # of checks that the trace leaves out, and the caller repeats
@@ -97,7 +85,8 @@ def _converted(work: Pass, inputs: Tensors) -> Any:
         ]
         traced = torch.jit.trace(_Traceable(work.function), examples, check_trace=False)
         graph = _openvino().convert_model(traced, example_input=examples, input=shapes)
-    _round_weights(graph)
+    # Every processor with bfloat16 has VNNI, and the other way runs on all.
+    (round_weights if has_bfloat16() else round_products)(graph, _openvino().opset13)
     return _core().compile_model(graph, "CPU", _settings())
 
 
@@ -132,7 +121,7 @@ class OpenVino(Runtime):
         return torch.int8 if self._serves(model) else model.dtype
 
     def identity(self, model: PreTrainedModel) -> str:
-        code = code_version("conceptlens/models/openvino.py")
+        code = code_version("conceptlens/models/openvino.py", "conceptlens/models/int8_graphs.py")
         return f"int8 {_processor()} {code}" if self._serves(model) else super().identity(model)
 
     def _key(self, work: Pass) -> str:

@@ -22,6 +22,13 @@ pytestmark = pytest.mark.skipif(not openvino.is_installed(), reason="needs OpenV
 TEXTS = ["a red bird", "wing", "a photo of the blue square and a circle."]
 
 
+@pytest.fixture(params=["as it is", "without bfloat16"])
+def processor(request, monkeypatch):
+    if request.param != "as it is":
+        monkeypatch.setattr(openvino, "has_bfloat16", lambda: False)
+        monkeypatch.setattr(openvino, "_processor", lambda: request.param)
+
+
 def in_integers(source):
     model = load_chili(source, device="cpu")
     model.attach(in_precision(model.backbone, torch.int8))
@@ -51,7 +58,7 @@ def readings(model, pixels):
 
 
 @torch.no_grad()
-def test_every_pass_is_close_to_float32s(backbone):
+def test_every_pass_is_close_to_float32s(backbone, processor):
     model, plain = in_integers(backbone), load_chili(backbone, device="cpu")
     ours, exact = (readings(each, noise(plain, 3)) for each in (model, plain))
     for texts in (TEXTS, TEXTS[:1]):  # for CLIP, of two lengths
@@ -61,7 +68,7 @@ def test_every_pass_is_close_to_float32s(backbone):
 
 
 @torch.no_grad()
-def test_a_photos_result_does_not_depend_on_its_batch(backbone):
+def test_a_photos_result_does_not_depend_on_its_batch(backbone, processor):
     model = in_integers(backbone)
     pixels = noise(model, 5)
     alone, together = readings(model, pixels[3:4]), readings(model, pixels)
@@ -146,8 +153,8 @@ def test_a_patch_encoder_that_rounding_spoils_stays_in_float32(siglip, tiny_patc
 
 def test_its_features_are_cached_apart_from_float32s_and_from_other_processors(siglip, monkeypatch):
     keys = {Encoder(load_chili(siglip, device="cpu").backbone).identity}
-    for processor in ("one", "another"):
-        monkeypatch.setattr(openvino, "_processor", lambda processor=processor: processor)
+    for name in ("one", "another"):
+        monkeypatch.setattr(openvino, "_processor", lambda name=name: name)
         keys.add(Encoder(in_integers(siglip).backbone).identity)
     assert len(keys) == 3
 
@@ -174,7 +181,7 @@ def test_full_tuning_gets_float32_weights_of_its_own(siglip):
 
 @pytest.mark.pretrained
 @torch.no_grad()
-def test_siglip_stays_faithful_and_its_passes_agree():
+def test_siglip_stays_faithful_and_its_passes_agree(processor):
     from skimage.data import chelsea, coffee
 
     plain = load_chili(dtype="float32", device="cpu")
