@@ -58,7 +58,6 @@ JOBS = {
     "fit_cost": "fit_cost --data {data}/cub --work {work} {backbone}",
     "chili_speed": "chili_speed",
     "celf_speed": "celf_speed {backbone}",
-    "app_latency": "app_latency {backbone}",
     "cmnist_speed": "cmnist_speed",
     "classifier_scale": "classifier_scale",
     "classifier_scale_20000": "classifier_scale --concepts 20000 --photos 600",

@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument("--backbone", default=DEFAULT_BACKBONE)
     parser.add_argument("--photo", type=Path, default=Path(data_dir, "chelsea.png"))
     parser.add_argument("--concepts", default="cat,dog,eye")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
 
     costs = defaultdict(list)
