@@ -69,6 +69,22 @@ def backbone(request):
 
 
 @pytest.fixture
+def encoded(monkeypatch):
+    """The sizes of the batches that enter a backbone's image encoder, but for the blank one that `fit` times."""
+    from modeling_common.backbone_clip import ClipBackbone
+    from modeling_common.backbone_siglip import SiglipBackbone
+
+    sizes = []
+
+    def counted(stem):
+        return lambda self, pixels: sizes.extend([len(pixels)] * bool((pixels != 1).any())) or stem(self, pixels)
+
+    for kind in (ClipBackbone, SiglipBackbone):
+        monkeypatch.setattr(kind, "_stem", counted(kind._stem))
+    return sizes
+
+
+@pytest.fixture
 def coco(tmp_path):
     return tiny.save_coco(tmp_path / "coco")
 

@@ -154,7 +154,7 @@ def test_interventions_give_the_models_own_answer_and_leave_no_trace(fit_folder,
     pixels = model.config.preparation.pixels(tiny.noise())[None]
     expected = model(pixels, interventions={"blue wing": True, "red crown": None})
     first = classify(upload())
-    passes = count_calls(monkeypatch, model.backbone, "trace")
+    passes = count_calls(monkeypatch, model.backbone, "_trace")
     changed = classify(upload(), None, "", ["blue wing"], [], ["red crown"]).data["prediction"]
     assert (changed["label"], changed["label_before"]) == (CLASSES[1], CLASSES[0])
     assert changed["logit"] == pytest.approx(expected.logits[0, 1].item())

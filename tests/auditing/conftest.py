@@ -8,7 +8,6 @@ from PIL import Image
 
 from conceptlens.encoding import PhotoIndex
 from modeling_chili import ChiliModel
-from modeling_common.backbone import Backbone
 from modeling_localizer.localizer import ConceptLocalizer
 
 WATER, GRASS, DUCK, HEN, BALL = (0, 0, 200), (0, 200, 0), (200, 200, 0), (200, 0, 0), (200, 0, 200)
@@ -69,16 +68,3 @@ def seeing(monkeypatch):
 
     monkeypatch.setattr(PhotoIndex, "presence", probabilities)
     monkeypatch.setattr(ConceptLocalizer, "heatmaps", drawings)
-
-
-@pytest.fixture
-def encoded(monkeypatch):
-    """The sizes of the batches that pass a backbone's image encoder."""
-    sizes, layers = [], Backbone.trace_patches
-
-    def counted(backbone, pixels, window):
-        sizes.append(len(pixels))
-        return layers(backbone, pixels, window)
-
-    monkeypatch.setattr(Backbone, "trace_patches", counted)
-    return sizes

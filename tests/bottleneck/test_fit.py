@@ -9,7 +9,6 @@ import torch
 import conceptlens
 from conceptlens.cli import main
 from modeling_chili import ChiliClassifier
-from modeling_common.backbone import Backbone
 from tests.bottleneck.conftest import COLOURS, CONCEPTS, picture, save_classes
 
 
@@ -48,9 +47,9 @@ def test_the_report_says_why_the_true_class_lost_and_fits_a_phone(birds, siglip,
 
 
 @pytest.mark.parametrize("scores", ["object", "detected"])
-def test_each_photo_passes_once_whatever_is_refitted(birds, backbone, scores, tmp_path, monkeypatch, caplog):
-    passed, original = [], Backbone.activations
-    monkeypatch.setattr(Backbone, "activations", lambda self, p, at: passed.append(len(p)) or original(self, p, at))
+def test_each_photo_passes_once_whatever_is_refitted(birds, backbone, scores, tmp_path, encoded, caplog):
+    conceptlens.load_chili(backbone)  # its first use calibrates it
+    encoded.clear()
     options = {"backbone": backbone, "device": "cpu", "scores": scores, "photos": scores == "object"}
     with caplog.at_level(logging.INFO, "conceptlens"):
         first = conceptlens.fit(birds, tmp_path, concepts=CONCEPTS, **options).classifier
@@ -59,15 +58,15 @@ def test_each_photo_passes_once_whatever_is_refitted(birds, backbone, scores, tm
         conceptlens.fit(birds, tmp_path, concepts=CONCEPTS, **options)
         assert caplog.text.count("unchanged, so kept") == 1
     # Beside the photos, blanking encodes each visual concept's region and another one.
-    assert sum(passed) == 60 if scores == "object" else 60 < sum(passed) <= 60 + 3 * 3 * 6
-    passed.clear()
+    assert sum(encoded) == 60 if scores == "object" else 60 < sum(encoded) <= 60 + 3 * 3 * 6
+    encoded.clear()
     dropped = conceptlens.fit(birds, tmp_path, concepts=CONCEPTS, drop="water,tail", **options).classifier
     assert dropped.config.words == CONCEPTS[:6]
     torch.testing.assert_close(dropped.score_mean[:6], first.score_mean[:6])
     other = conceptlens.fit(birds, tmp_path, concepts="wing,a jay,red", **{**options, "scores": "plain"})
     assert other.metrics["classifier"]["class_names_left_out"] == ["a jay"]
     assert other.classifier.config.concepts == ["wing", "red"]
-    assert not passed
+    assert not encoded
 
 
 def test_test_labels_do_not_shape_the_model(birds, siglip, tmp_path):

@@ -13,7 +13,6 @@ from conceptlens.bottleneck.contradictions import contradictions
 from conceptlens.localization.learning.asking import least_sure, varied
 from conceptlens.localization.learning.weak_labels import WeakLabels
 from modeling_chili import ConceptClassificationPipeline, ConceptLocalizationPipeline
-from modeling_common.backbone import Backbone
 from modeling_localizer.concept_grammar import parse_concept
 from modeling_localizer.concept_parser import ParsedConcepts
 from modeling_localizer.patch_encoder import PatchEncoder
@@ -86,14 +85,17 @@ def test_answers_for_test_photos_teach_nothing(answered, asked, plates, siglip, 
     assert "18 answered photos lie in the test split" in caplog.text
 
 
-def test_a_refit_encodes_nothing_and_a_one_sided_concept_is_no_reason(asked, plates, siglip, tmp_path, monkeypatch):
+def test_a_refit_encodes_nothing_and_a_one_sided_concept_is_no_reason(
+    asked, plates, siglip, tmp_path, monkeypatch, encoded
+):
     options = {"backbone": conceptlens.load_chili(siglip), "photos": False, "concepts": list(plates[1])}
     conceptlens.fit(plates[0], tmp_path, **options)
-    monkeypatch.setattr(Backbone, "activations", None)
+    encoded.clear()
     monkeypatch.setattr(PatchEncoder, "features", None)
     answers = filled(asked, plates[1]).assign(**{"blue patch": 0, "rust 1": [0, *[None] * 23]})
     result = conceptlens.fit(plates[0], tmp_path, answers=answers, **options)
     assert result.metrics["classifier"]["left_out"]["untrusted"] == ["blue patch"]
+    assert not encoded
 
 
 def test_a_second_round_asks_of_other_photos_and_keeps_the_first(answered, asked, plates, tmp_path):

@@ -18,7 +18,6 @@ from conceptlens.cli import main
 from conceptlens.data import Data, Sample
 from conceptlens.data.splits import assign_splits
 from modeling_celf import CelfExtractor, CelfRetriever
-from modeling_common.backbone import Backbone
 from tests.celf.conftest import save_shapes
 from tests.faults.harness import KILLED, run, together
 
@@ -107,11 +106,9 @@ def test_a_second_run_keeps_stages_and_uses_edits(fitted, shapes, backbone, tmp_
     assert json.loads(kept.read_text()) == edited
 
 
-def test_each_photo_passes_the_frozen_layers_once(shapes, siglip, tmp_path, monkeypatch):
-    encoded, original = [], Backbone.activations
-    monkeypatch.setattr(
-        Backbone, "activations", lambda self, p, layer: encoded.append(len(p)) or original(self, p, layer)
-    )
+def test_each_photo_passes_the_frozen_layers_once(shapes, siglip, tmp_path, encoded):
+    conceptlens.load_chili(siglip)  # its first use calibrates it
+    encoded.clear()
     options = ["--backbone", str(siglip), "--group-column", "nest", "--concepts", "crown,red crown"]
     assert main(["fit", str(shapes), "--out", str(tmp_path), "--stage", "retriever", *options]) == 0
     assert sum(encoded) == 96
