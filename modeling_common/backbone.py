@@ -57,7 +57,7 @@ class PatchViews:
 
 def finite(values: torch.Tensor) -> torch.Tensor:
     """The values, unless one overflowed. NaN would otherwise pass for "absent", or for the first class."""
-    if values.numel() and not torch.stack(values.detach().aminmax()).isfinite().all():
+    if not values.isfinite().all():
         raise NumericalError(
             "The model gave scores that are not numbers, as float16 does when it overflows. Use --dtype float32 or "
             "bfloat16. If that does not help, its weights are damaged."
