@@ -76,7 +76,8 @@ class _Traceable(nn.Module):
 
 
 def _converted(work: Pass, inputs: Tensors) -> Any:
-    with warnings.catch_warnings(), torch.inference_mode(False), torch.no_grad():
+    as_written = torch.autocast("cpu", enabled=False)  # the graph is kept, so no mode of the caller's may shape it
+    with warnings.catch_warnings(), torch.inference_mode(False), torch.no_grad(), as_written:
         warnings.simplefilter("ignore")  # of checks that the trace leaves out, and the caller repeats
         examples = tuple(each[:1].clone() for each in inputs)
         shapes = [
@@ -146,6 +147,7 @@ class OpenVino(Runtime):
         if not _is_frozen(work, inputs):
             with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16()):
                 return tuple(each.float() for each in work.function(*inputs))
+        inputs = tuple(each.float() for each in inputs)  # a caller's autocast may have halved them
         # One photo or text at a time: it is hardly slower, and its result cannot depend on its batch.
         request, rows = self._request(work, inputs), zip(*(each.split(1) for each in inputs), strict=True)
         outputs = [request.infer([each.numpy() for each in row]).to_tuple() for row in rows]

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.nn.functional import cosine_similarity
 
-from conceptlens import load_chili
+from conceptlens import clear_cache, load_chili
 from conceptlens.celf.training.tuning import trainable_copy, tuning
 from conceptlens.encoding import Encoder
 from conceptlens.models import openvino
@@ -122,6 +122,20 @@ def test_a_pass_is_converted_once_and_never_for_other_weights(siglip, monkeypatc
     assert torch.equal(in_a_new_process(), first)
     assert len(conversions) == 1
     assert error(in_a_new_process(lambda model: model.vision_model.post_layernorm.weight.neg_()), first) > 0.1
+
+
+def test_a_callers_modes_do_not_shape_what_is_converted(siglip):
+    hidden = torch.ones(1, 16, 32).triu()
+
+    def converted_anew(dtype):
+        openvino._compiled.clear()
+        clear_cache()
+        return backbone.finish(hidden.to(dtype), 1)
+
+    backbone = in_integers(siglip).backbone
+    expected = converted_anew(torch.float32)
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(converted_anew(torch.bfloat16), expected)
 
 
 def test_it_reports_to_nobody(siglip, tmp_path):
