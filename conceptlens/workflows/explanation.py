@@ -104,7 +104,8 @@ class Explanation:
         """The photo that was last asked about stays encoded."""
         sample = self._sample(image)
         if not self._latest or self._latest[0] is not sample:
-            self._latest = sample, sample.open(), self._scorer.encoder.whole([sample], keep=False)
+            photo = sample.open()
+            self._latest = sample, photo, self._scorer.localizer.encode_image(photo)
         return self._latest
 
     def _drawing(self, image: str | int, concept: str) -> tuple[np.ndarray, np.ndarray]:
