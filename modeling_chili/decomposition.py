@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from transformers.utils import ModelOutput
 
-from modeling_chili.head_sums import head_sums
+from modeling_chili.median import median_filter
 from modeling_common.backbone import Backbone, ImageTrace, finite
 from modeling_localizer.concept_parser import ParsedConcepts
 from modeling_localizer.image_features import ImageFeatures
@@ -74,17 +74,17 @@ def decompose(
     trace: ImageTrace, concepts: EncodedConcepts, head_weights: torch.Tensor, output_head_maps: bool = False
 ) -> ChiliOutput:
     """The per-head maps exist only a block at a time, unless asked for."""
-    images, heads, patches = trace.messages.shape[:3]
+    images, _, patches = trace.messages.shape[:3]
     count, grid = len(concepts.embeddings), (isqrt(patches),) * 2
     weights = head_weights.float().flatten()
     shares = torch.stack([weights, 1 - weights])
     maps = trace.messages.new_zeros(images, 3, *grid, count)  # raw, object, context
-    sums = head_sums(maps.device, images * heads * patches * count)
     for some_images, some_heads, some in _blocks(trace, count):
         messages, directions = trace.messages[some_images, some_heads], concepts.directions[some_heads, :, some]
-        unfiltered, filtered = sums(messages, directions, shares[:, some_heads])
-        maps[some_images, 0, ..., some] += unfiltered
-        maps[some_images, 1:, ..., some] += filtered
+        by_head = (messages @ directions).unflatten(2, grid)
+        filtered = shares[:, some_heads] @ median_filter(by_head).flatten(2)
+        maps[some_images, 0, ..., some] += by_head.sum(1)
+        maps[some_images, 1:, ..., some] += filtered.unflatten(2, by_head.shape[2:])
 
     maps = maps.permute(1, 0, 4, 2, 3).contiguous()
     raw, object_, context = finite(maps.sum((-2, -1)))

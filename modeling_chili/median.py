@@ -18,7 +18,7 @@ def median_filter(maps: torch.Tensor) -> torch.Tensor:
     Each column of three is sorted once and shared by three windows. The median of nine is then the middle of the
     largest low, the middle middle and the smallest high. Concepts lie innermost so that every step is contiguous.
     """
-    for dim in (-2, -3):  # by index, which a compiler folds into the reads
+    for dim in (-2, -3):
         size = maps.shape[dim]
         maps = maps.index_select(dim, torch.arange(-1, size + 1, device=maps.device).clamp(0, size - 1))
     above, centre, below = _neighbours(maps, -3)
