@@ -46,8 +46,8 @@ def _export(explainer: Explainer, exports: list[Export], headings: Headings) -> 
             export.photo(Photo(sample, image, probabilities.tolist(), present.tolist(), embedding.tolist(), *said))
         if not (found := present.nonzero().flatten().tolist() if draws else []):
             continue
-        # Not from the cache, whose rounding would move a few pixels from where the pipeline has them.
-        drawings = scorer.heatmaps(image, [explainer.names[at] for at in found], method.name)
+        features = scorer.encoder.whole([sample], keep=explainer.keeps)
+        drawings = scorer.heatmaps(image, [explainer.names[at] for at in found], method.name, features)
         for at, (heatmap, mask) in zip(found, drawings, strict=True):
             heatmap = method.to_unit_range(heatmap)
             for export in exports if mask.any() else ():

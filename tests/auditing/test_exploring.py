@@ -134,6 +134,12 @@ def test_such_a_set_is_not_encoded_again_for_other_concepts(farm, model, encoded
     assert sum(encoded) <= 2 * PHOTOS_PER_CONCEPT  # those that the report newly draws
 
 
+def test_exports_encode_no_photo_again(farm, model, encoded, tmp_path):
+    options = {"concepts": "duck, no duck", "model": model, "export": "coco", "method": "refined"}
+    result = conceptlens.explain(farm[0], tmp_path, **options)
+    assert result.scores.present.any() and sum(encoded) == 96
+
+
 def test_a_set_whose_compressed_features_fit_only_once_is_kept_once(farm, model, encoded, monkeypatch):
     monkeypatch.setattr(index, "_BLOCK", 8)
     compressor, data = Compressor(Scorer(conceptlens.load_chili(model))), conceptlens.read_data(farm[0])
