@@ -66,7 +66,7 @@ class Journal:
     def get(self, index: int) -> Chunk | None:
         """None if the chunk is missing or damaged."""
         path = self.folder / f"{index}.chunk"
-        found = unseal(path.read_bytes()) if path.is_file() else None
+        found = unseal(bytearray(path.read_bytes())) if path.is_file() else None
         return None if found is None else Chunk(found[1][0], found[1][1], found[0])
 
     def join(self) -> None:

@@ -1,6 +1,7 @@
 """Cached tensors. diskcache keeps the cap and lets runs share the folder."""
 
 import io
+import os
 import shutil
 import sqlite3
 from collections import deque
@@ -24,11 +25,14 @@ _WRITERS = 4
 
 
 class _BytesOnly(diskcache.Disk):
-    """A store that never loads a pickle."""
+    """A store that never loads a pickle. It gives memory that tensors can share."""
 
-    def fetch(self, mode: int, filename: str, value: object, read: bool) -> bytes:
-        found = None if mode == diskcache.core.MODE_PICKLE else super().fetch(mode, filename, value, read)
-        return found if isinstance(found, bytes) else b""
+    def fetch(self, mode: int, filename: str, value: object, read: bool) -> bytearray:
+        if mode != diskcache.core.MODE_BINARY:
+            return bytearray(value if mode == diskcache.core.MODE_RAW and isinstance(value, bytes) else b"")
+        with super().fetch(mode, filename, value, read=True) as file:
+            file.readinto(content := bytearray(os.fstat(file.fileno()).st_size))
+        return content
 
 
 class TensorCache:
@@ -62,7 +66,7 @@ class TensorCache:
     def get(self, key: str) -> torch.Tensor | None:
         if (waiting := self._unwritten.get(key)) is not None:
             return waiting
-        found = unseal(self._try(lambda store: store.get(key)) or b"")
+        found = unseal(self._try(lambda store: store.get(key)) or bytearray())
         return None if found is None else found[0]["tensor"]
 
     def _write(self, entries: Mapping[str, torch.Tensor]) -> None:

@@ -190,7 +190,7 @@ def find_pool(scorer: Scorer, labelled: LabelledData, training: Training) -> Poo
     photos = [(s.content_hash(), s.split, s.group, s.labels, s.unknown_labels) for s in labelled.data]
     kind = f"visual concepts {scorer.model_identity} {scorer.localizer.dense_key()}"
     [content] = scorer.encoder.cached(kind, [digest(photos, training.seed)], compute)
-    unsealed = unseal(content.numpy().tobytes())
+    unsealed = unseal(bytearray(content.numpy()))
     assert unsealed is not None
     tensors, (concepts, dropped) = unsealed
     starts, probabilities = tensors.pop("starts"), tensors.pop("probabilities")
