@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 
@@ -110,6 +111,12 @@ def _seen_instead(inputs: CueInputs, taxonomy: Taxonomy) -> torch.Tensor:
     return reasons
 
 
+@lru_cache(maxsize=4)
+def _things_and_roots(taxonomy: Taxonomy, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    with torch.inference_mode(False):  # a later call may need gradients
+        return torch.tensor(taxonomy.of_kinds(("thing",)), device=device), torch.tensor(taxonomy.roots, device=device)
+
+
 def _outshone(inputs: CueInputs, logits: torch.Tensor, taxonomy: Taxonomy) -> tuple[torch.Tensor, torch.Tensor]:
     """The logits, lowered where a thing of another family names a text's patches far better, and that thing.
 
@@ -121,8 +128,8 @@ def _outshone(inputs: CueInputs, logits: torch.Tensor, taxonomy: Taxonomy) -> tu
     if not len(photos):
         return logits, reasons
     pooled = (inputs.patch_matches.softmax(-1) @ inputs.features.patches)[photos, texts]
-    things, roots = reasons.new_tensor(taxonomy.of_kinds(("thing",))), reasons.new_tensor(taxonomy.roots)
-    matches = pooled @ inputs.space.derived.coordinates[things].T
+    things, roots = _things_and_roots(taxonomy, logits.device)
+    matches = (pooled @ inputs.space.derived.coordinates.T)[:, things]
     is_family = roots[things] == roots[inputs.texts.anchors][texts, None]
     own = (pooled * inputs.texts.coordinates[texts]).sum(-1)
     own = torch.maximum(own, matches.masked_fill(~is_family, -torch.inf).amax(-1))

@@ -28,8 +28,18 @@ class CueInputs:
     neutral: torch.Tensor
 
     @cached_property
+    def _patch_matches(self) -> torch.Tensor:
+        """The neutral text's come last. The patches are large, so one product reads them for both."""
+        texts = torch.cat([self.texts.coordinates, self.space.coordinates(self.neutral[None])])
+        return texts.expand(len(self.features.patches), -1, -1) @ self.features.patches.mT
+
+    @property
     def patch_matches(self) -> torch.Tensor:
-        return self.texts.coordinates @ self.features.patches.mT
+        return self._patch_matches[:, :-1]
+
+    @property
+    def neutral_matches(self) -> torch.Tensor:
+        return self._patch_matches[:, -1:]
 
     @cached_property
     def region_matches(self) -> torch.Tensor:
@@ -109,8 +119,7 @@ def best_patches(inputs: CueInputs) -> torch.Tensor:
 @presence_cue
 def sharpness(inputs: CueInputs) -> torch.Tensor:
     """A thing stands out in one place. What its scene only suggests is spread all over."""
-    of_neutral = inputs.features.patches @ inputs.space.coordinates(inputs.neutral)
-    return standardised(inputs.patch_matches - of_neutral[:, None]).amax(-1)
+    return standardised(inputs.patch_matches - inputs.neutral_matches).amax(-1)
 
 
 @presence_cue
