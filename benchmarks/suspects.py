@@ -78,11 +78,12 @@ def planted(data: Data, others: Data, chili: ChiliModel) -> Figures:
 
 
 def large(count: int, classes: int, chili: ChiliModel) -> Figures:
-    """After encoding, with the backbone loaded. Embeddings and photos are made up."""
+    """After encoding, which one photo stands for. Embeddings and photos are made up."""
     random, samples = np.random.default_rng(0), []
     for row in range(count):
         Image.fromarray(random.integers(0, 256, (12, 12, 3), np.uint8)).save(content := io.BytesIO(), "PNG")
         samples.append(Sample(str(row), content.getvalue(), labels=[str(row % classes)]))
+    chili.localizer.encode_image(samples[0].open())
     torch.manual_seed(0)
     centres, loaded = torch.randn(classes, chili.backbone.embedding_size), round(peak_bytes() / 1e9, 2)
     embeddings = normalize(
