@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from modeling_celf.denials import Stances
-from modeling_celf.words import STOP_WORDS, Phrase, Word, plain_words
+from modeling_celf.words import STOP_WORDS, SWITCHES, Phrase, Word, plain_words
 from modeling_common.lexicon import NEGATIONS, lemma
 
 
@@ -32,10 +32,13 @@ def _locate(
     wanted = [word.text for word in plain_words(text.replace("_", " ")) if word.is_word]
     negation = next((word for word in wanted if word in NEGATIONS), None)
     wanted = [word for word in wanted if word not in NEGATIONS]
+    state = wanted[-1:] if wanted[1:] and wanted[-1] in SWITCHES else []  # "lights on"
     for end in (0, -1):
         while wanted and (wanted[end] in STOP_WORDS or wanted[end] in region_words):
             wanted.pop(end)
     places = [places_of(word) for word in wanted if word not in STOP_WORDS]
+    if places and state:
+        wanted, places = wanted + state, [*places, places_of(*state)]
     if not places or not all(places):
         return None
     candidates = []

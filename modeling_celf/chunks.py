@@ -1,10 +1,11 @@
 """A caption's chunks: noun phrases, and the descriptions that stand apart from their noun."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from modeling_celf.denials import CUE, Stances
+from modeling_celf.denials import CUE, Stance, Stances
+from modeling_celf.ellipsis import elided
 from modeling_celf.tagging import NOUNS
-from modeling_celf.words import FILLERS, with_plurals
+from modeling_celf.words import FILLERS, POSITIONS, SWITCHES, with_plurals
 from modeling_common.lexicon import COLOURS, MATERIALS, word_set
 
 # "a lot of people": only what follows counts.
@@ -29,6 +30,7 @@ _RELATING = word_set(
     "being having wearing holding using showing doing going getting making taking trying including covering containing "
     "featuring depicting surrounding looking appearing carrying"
 )
+_INTENDING = word_set("preparing attempting starting beginning learning pretending helping struggling needing wanting")
 _ONE_MORE = word_set(", and or & / but yet not nor neither never very")
 _UNCOUNTED = word_set("grass water sand snow sky food people furniture luggage hair dirt")
 _ENDS = ("STOP", "COMMA", "JOIN", "AND", "BE", "HAVE", "VS", "ING")
@@ -36,10 +38,12 @@ _ENDS = ("STOP", "COMMA", "JOIN", "AND", "BE", "HAVE", "VS", "ING")
 _RELATIVE = {"of": word_set("full"), "to": word_set("close relative similar ready parallel adjacent due perpendicular")}
 _STATES = word_set(
     "open shut ajar outstretched overhead upright empty intact visible present closed folded crossed raised bent "
-    "broken cracked chipped torn melted stacked"
+    "broken cracked chipped torn melted stacked upside-down"
 )
 _POSES = word_set("lying laying standing sitting resting hanging flying jumping growing looking")
 _COVERED = word_set("covered filled lined topped dressed")
+_PLURAL_VERBS = word_set("are were 're appear seem look remain do")
+_VERBS, _INVERTING = ("BE", "HAVE", "V", "VS"), word_set("so as neither nor")
 _PREDICATE = {"BE", "REL", "NEG", CUE, "ADV", "AUX", "HAVE", "DET"}
 
 
@@ -55,6 +59,7 @@ class Chunk:
     placing: "Chunk | None" = None  # "the wall" for "the man" in "the wall behind the man"
     partner: "Chunk | None" = None  # "head" for "neck" in "its head and neck"
     is_object: bool = False
+    stance: Stance | None = None
 
 
 class Parse:
@@ -62,15 +67,19 @@ class Parse:
 
     def __init__(self, stances: Stances) -> None:
         self.texts, self.tags, self.stances = stances.texts, stances.tags, stances.of
+        self.acts = stances.acts
         self.chunks: list[Chunk] = []
         self._described: list[Chunk] = []  # what the last description was said of
+        self._predicate: Chunk | None = None  # the last one, while a later clause may leave it to be understood
         position = self._done = 0
         while position < len(self.tags) - 4:
             chunk = self._nominal(position) or self._state(position) or self._action(position)
             if chunk is not None:
                 self._extend(chunk)
+                chunk.stance = self.stances.get(chunk.words[-1])
                 self._link(chunk)
                 self._done = chunk.end
+                self._restate(chunk)
             position = chunk.end if chunk else position + 1
 
     def _nominal(self, start: int) -> Chunk | None:
@@ -130,7 +139,7 @@ class Parse:
         while self.tags[end] == "ADV" or (self.tags[end] == "AND" and self.tags[end - 1 : end + 2 : 2] == ["ADV"] * 2):
             end += 1
         words = [index for index in range(start, end) if self.texts[index] not in FILLERS]
-        if self.texts[end] in _PARTICLES and self.tags[end + 1] in _ENDS:  # "zipped up"
+        if self._is_particle(end):  # "zipped up", "curled up on a mat"
             return Chunk([*words, end], end + 1, has_noun=False)
         if self.texts[end] == "in" and self.texts[end + 1] in DIMENSIONS | MEASURES:
             return Chunk(words, end, has_noun=False)
@@ -148,7 +157,14 @@ class Parse:
             return None
         after = end + (self.texts[end] in ("outside", "inside"))
         after += self.tags[after] == "ADV"
-        return Chunk(list(range(start, end)), after, False) if self.tags[after] in _ENDS else None
+        has_purpose = self.texts[after] == "to" and self.tags[after + 1] == "V"  # "jumping to catch a ball"
+        is_whole = self.tags[after] in _ENDS or (has_purpose and self.texts[start] not in _INTENDING)
+        return Chunk(list(range(start, end)), after, False) if is_whole or self._is_particle(start + 1) else None
+
+    def _is_particle(self, position: int) -> bool:
+        is_placed = self.texts[position] in POSITIONS and self.texts[position + 1] in ("on", "in", "under", "by")
+        is_switched = self.texts[position] == "on" and self.texts[position - 1] in ("turned", "switched", "powered")
+        return is_placed or ((is_switched or self.texts[position] in _PARTICLES) and self.tags[position + 1] in _ENDS)
 
     def _direction_at(self, position: int) -> list[int]:
         if self.texts[position] not in ("to", "toward", "towards"):
@@ -161,12 +177,24 @@ class Parse:
         """ "the lid is up" and "with its head down", but not "picks a ball up"."""
         is_predicate = self.tags[chunk.end] == "BE"
         position, opener = chunk.end + is_predicate, chunk.words[0] - 1
-        if self.texts[position] not in ("up", "down") or self.tags[position + 1] not in ("STOP", "COMMA", "JOIN"):
+        while is_predicate and (self.tags[position] == CUE or self.texts[position] in FILLERS):
+            position += 1
+        states = POSITIONS | SWITCHES if is_predicate else POSITIONS  # "with a hat on"
+        is_placed = self.texts[position] in SWITCHES and self.texts[position + 1] in ("in", "at", "inside", "under")
+        if self.texts[position] not in states or not (is_placed or self._ends_clause(position + 1)):
             return []
         opener -= self.tags[opener] in ("DET", "NUM")
         owned = self.texts[opener] in ("with", "has", "have")
         is_its = self.tags[opener] != "PREP" if is_predicate else owned  # "the lid of the box is up"
+        if self.texts[position] == "on":  # "the desk the laptop is on", "pan pizza is on"
+            is_marked = opener < chunk.words[0] - 1
+            opens = self.tags[opener] in ("STOP", "JOIN", "COMMA") or (self.tags[opener] == "AND" and is_marked)
+            is_its = opens and (is_marked or len(chunk.words) == 1 or self.tags[chunk.end - 1] == "NS")
         return [position] if is_its and chunk.has_noun and chunk.words[-1] not in self.stances else []
+
+    def _ends_clause(self, position: int) -> bool:
+        goes_on = self.tags[position] == "AND" and self.tags[position + 1] in ("DET", *NOUNS)
+        return goes_on or self.tags[position] in ("STOP", "COMMA", "JOIN")
 
     def _extend(self, chunk: Chunk) -> None:
         if more := self._direction_at(chunk.end) or self._pose_after(chunk):
@@ -187,7 +215,21 @@ class Parse:
         elif self.tags[chunk.words[0]] != "ING":
             self._relate(chunk, gap)
             self.chunks.append(chunk)
+        if described:  # of several descriptions, it is unclear which one a later clause denies
+            self._predicate = None if self._described else chunk
+        elif any(self.tags[at] in _VERBS and self.texts[at - 1] not in _INVERTING for at in gap):
+            self._predicate = None
         self._described = described
+
+    def _restate(self, chunk: Chunk) -> None:
+        """Give "its wings" the predicate in "its head is red, but its wings aren't"."""
+        if not self._predicate or not chunk.has_noun:
+            return
+        group = self._coordinated(chunk)
+        if found := elided(self.texts, self.tags, group[0].words[0], chunk.end):
+            for subject in self._subjects(chunk) if found.follows else group:
+                restated = replace(self._predicate, words=[*self._predicate.words], end=chunk.end, stance=found.stance)
+                subject.described_by.append(restated)
 
     def _described_by(self, chunk: Chunk, gap: range) -> list[Chunk]:
         texts = [self.texts[index] for index in gap]
@@ -209,11 +251,13 @@ class Parse:
             return []
         acts = self.tags[chunk.words[0]] == "ING"
         if not gap and not chunk.has_noun:  # "its mouth open", "a girl in a red coat skating"
-            placed = last.partner or last
+            placed = last.partner if last.partner and self._opening(last) == last.words[0] else last
             if acts and placed.placing and self.texts[placed.placing.end] in ("in", "with", "on", "wearing"):
                 return self._subjects(placed)
+            if acts and len(group := self._coordinated(last)) > 1 and not (group[0].placing or group[0].partner):
+                return group  # "a man and a woman posing"
             follows = any(self.tags[i] in ("ED", "ING") or self.texts[i] in _STATES for i in chunk.words)
-            return [last] if follows else []
+            return [last] if follows or self.texts[chunk.end] in ("from", "with") else []  # "a road wet from rain"
         if kinds == {"ING"} and len(gap) == 1 and texts[0] in _POSES and head not in COLOURS and not material:
             return self._subjects(last)  # "books lying flat"
         if texts == [":"] or ("BE" in kinds and kinds <= _PREDICATE):
@@ -229,25 +273,49 @@ class Parse:
         chain = [last]
         while chain[-1].placing and len(chain) < _MAX_WORDS:
             chain.append(chain[-1].placing)
-        empty = COLLECTIVES | MEASURES | DIRECTIONS
+        empty = COLLECTIVES | MEASURES
         things = [each for each in chain if not (self.texts[each.end] == "of" and self.texts[each.words[-1]] in empty)]
         subject = last if chain[-1].is_object or not things else things[-1]
-        plural = self.texts[self._done] in ("are", "were") and subject.partner and not subject.partner.is_object
-        return [subject.partner, subject] if plural and subject.partner else [subject]
+        is_joint = self.texts[self._done] in _PLURAL_VERBS or self.texts[self._opening(subject) - 1] == "nor"
+        return self._coordinated(subject) if is_joint else [subject]
+
+    def _opening(self, chunk: Chunk) -> int:
+        """The position of its first determiner."""
+        position = chunk.words[0]
+        while position and self.tags[position - 1] in ("DET", "NUM"):
+            position -= 1
+        return position
+
+    def _coordinated(self, last: Chunk) -> list[Chunk]:
+        """The subjects that end in this one: "the beak, the legs and the feet"."""
+        chain = [last]
+        while (partner := chain[0].partner) and not (partner.is_object or partner.described_by):
+            if len(chain) == _MAX_WORDS:
+                break
+            chain.insert(0, partner)
+        before = self._opening(chain[0]) - 1
+        opens_clause = before < 0 or self.tags[before] in ("STOP", "JOIN", "COMMA", "AND", "BE", CUE)
+        is_list = self.tags[self._opening(last) - 1] == "AND"
+        # After a comma or "and", a list may as well go on from an earlier clause: "it has a tail, a beak and ...".
+        goes_on = chain[0].partner is not None and not chain[0].partner.described_by
+        if opens_clause and is_list and not goes_on:
+            return chain
+        return chain[-2:] if self._opening(last) == last.words[0] else [last]
 
     def _relate(self, chunk: Chunk, gap: range) -> None:
         kinds = {self.tags[index] for index in gap} - {"DET", "NUM", "ADV"}
         last = self.chunks[-1] if self.chunks else None
-        chunk.is_object = bool(kinds & {"BE", "HAVE", "V", "VS"}) and not kinds & {"STOP", "JOIN", "AND", "COMMA"}
+        chunk.is_object = not kinds.isdisjoint(_VERBS) and not kinds & {"STOP", "JOIN", "AND", "COMMA"}
         if last is None or not last.has_noun or not chunk.has_noun:
             return
         if kinds and kinds <= {"PREP", "ED", "ING"}:
             chunk.placing = last
         elif kinds == {"POSS"}:
             chunk.placing, chunk.is_object = last.placing, last.is_object
-        elif kinds and kinds <= {"AND", "COMMA"} and all(self.tags[index] in kinds for index in gap):
+        elif kinds and kinds <= {"AND", "COMMA"}:
             chunk.partner = last
-            chunk.shared = self._shared_adjectives(last, chunk)
+            if all(self.tags[index] in kinds for index in gap):
+                chunk.shared = self._shared_adjectives(last, chunk)
 
     def _shared_adjectives(self, last: Chunk, chunk: Chunk) -> list[int]:
         """A bare singular shares the article before it, and so its colour. Not so "a red bus and people"."""

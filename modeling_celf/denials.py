@@ -4,15 +4,16 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from modeling_celf.cues import Cue, find_cues
+from modeling_celf.cues import SEEN, Cue, find_cues
 from modeling_celf.tagging import NOUNS, Tagger
-from modeling_celf.words import Word
+from modeling_celf.words import POSITIONS, SWITCHES, Word
 from modeling_common.lexicon import word_set
 
 CUE = "CUE"  # the tag of a word that only denies, doubts or answers, such as "free" in "free of rust"
 _REACH = 60  # words; so that a very long caption costs no more for each word
 # With these verbs, what follows is absent even if the caption says "the" or "his".
 _HOLDING = re.compile(r"ha(?:ve|s|d|ving)|got|(?:wear|see|show|contain|includ|featur|find|reveal|demonstrat)\w{0,3}")
+_THERE = re.compile(SEEN)
 _INDEFINITE = word_set("a an any some much many other")
 _WORDS_OF_AN_ITEM = ("ADJ", "ADV", "ED", *NOUNS)
 
@@ -37,7 +38,10 @@ class _Item:
 
 
 class Stances:
-    """`of` has the stance of each word that is not simply affirmed. `cues` are the positions of the cues' words."""
+    """`of` has the stance of each word that is not simply affirmed. `cues` are the positions of the cues' words.
+
+    `acts` are the denied verbs whose object is there all the same, as in "not holding the rope", by its first word.
+    """
 
     def __init__(self, words: Sequence[Word], lexicon: Mapping[str, str]) -> None:
         self.texts = [word.text for word in words] + [""] * 4
@@ -47,8 +51,9 @@ class Stances:
         self.tags = Tagger(lexicon).tag(list(words), fixed) + ["STOP"] * 4
         self.of: dict[int, Stance] = {}
         self.cues: set[int] = set()
+        self.acts: dict[int, range] = {}
         for cue in cues:
-            if cue.kind != "free":
+            if cue.kind not in ("free", "excepted"):  # what stands around these tells if they are cues
                 self._mark(cue)
         for cue in cues:
             if cue.kind != "harmless":
@@ -139,6 +144,10 @@ class Stances:
         text = self.texts[cue]
         if self.tags[start] == "ING" or (text in ("neither", "nor") and self._has_verb(start)):
             return self._denied_verb(cue, start)  # "without wearing a helmet"
+        if text == "neither" and self._neither_subject(cue, start):
+            return None
+        if self.tags[cue] == "AND":  # its "neither" has dealt with it
+            return None
         item = self._item(start)
         if item and text in ("no", "neither") and self._owned(item.end) is not None:
             if text == "no":  # "no dog has a collar" leaves the dogs open
@@ -151,6 +160,44 @@ class Stances:
             ):
                 self.tags[last] = "N"  # only things can lack: "free of rust"
         return None
+
+    def _neither_subject(self, cue: int, start: int) -> bool:
+        """ "Neither the cat nor the dog is black" has both, and denies what is said of them."""
+        subjects = [self._item(start)]
+        while (last := subjects[-1]) and self.texts[last.end] == "nor" and last.end - start < _REACH:
+            subjects.append(self._item(last.end + 1))
+        if not last or self.tags[last.end - 1] not in NOUNS or not self._has_verb(last.end):
+            return False
+        is_there = _THERE.fullmatch(self.texts[self._skip(last.end, "AUX", "BE", "ADV")])
+        is_definite = not self._is_indefinite(start) or len(subjects) == 1
+        if is_there or not (is_definite or self._describes(last.end) or self._owned(last.end)):
+            return False
+        for position in range(start, last.end):
+            if self.texts[position] == "nor":
+                self.tags[position] = "AND"
+        self._denied_verb(cue, last.end, "not")
+        return True
+
+    def _describes(self, verb: int) -> bool:
+        return self.tags[verb] == "BE" and self.tags[self._skip(verb, "BE", "ADV")] == "ADJ"
+
+    def _excepted(self, cue: int, start: int) -> None:
+        """ "Anything but blue" and "far from clean", unlike "far from the shore"."""
+        item = self._item(start)
+        is_a_thing = bool(item and self.tags[item.end - 1] in NOUNS)
+        if item is None or (is_a_thing and self.texts[cue] == "far"):
+            return
+        self._mark(Cue("excepted", cue, start))
+        if self._has_verb(item.end):  # the thing is there, and the predicate is that of the others
+            self._govern(self._skip(item.end, "AUX", "BE"), Stance(None, cue))
+        else:
+            self._govern(start, Stance("no" if is_a_thing else "not", cue))
+
+    def _contrasts(self, cue: int) -> bool:
+        """Whether it follows a description, as in "its head is red, but not its wings"."""
+        end = self._skip_back(cue, "JOIN", "AND", "COMMA")
+        start = self._skip_back(end, "ADJ", "ADV", "ED", "ING")
+        return start < end < cue and self.tags[start - 1] == "BE"
 
     def _owned(self, position: int) -> int | None:
         """Where the object starts, if a verb of having follows."""
@@ -166,9 +213,11 @@ class Stances:
         elif item:  # "shows none of the stripes"
             self._govern(start, Stance("no", cue))
 
-    def _denied_verb(self, cue: int, start: int) -> None:
+    def _denied_verb(self, cue: int, start: int, word: str = "") -> None:
         """After "not": a description, or verbs and then what they act on."""
-        word = self.texts[cue] if self.texts[cue] in ("not", "never") else "no"
+        if not self._is_indefinite(start) and self._contrasts(cue):
+            return None
+        word = word or (self.texts[cue] if self.texts[cue] in ("not", "never") else "no")
         end = start
         while end - start < _REACH and (
             self.tags[end] in ("ADV", "AUX", "BE", "HAVE", "V", "VS", "ING", "ED")
@@ -177,9 +226,9 @@ class Stances:
         ):
             end += 1
         verb, through = self.texts[end - 1], self._skip(end, "PREP")
-        self._set(start, end, Stance(word, cue))
+        self._set(start, end + (self.texts[end] in POSITIONS | SWITCHES), Stance(word, cue))
         if self.texts[end] in ("or", "nor") and self.tags[end + 1] in ("ING", "ED", "V"):
-            return self._denied_verb(cue, end + 1)
+            return self._denied_verb(cue, end + 1, word)
         if not (item := self._item(through)):
             return None
         of_what = self.tags[end - 1] == "ED" and self.texts[end] in ("in", "with", "of", "by", "from")
@@ -190,6 +239,8 @@ class Stances:
         elif self._is_indefinite(through):  # "not on the sofa" has a sofa
             sure = through == end or of_what or self.tags[end - 1] in (CUE, "BE")
             self._govern(through, Stance("no" if sure else None, cue))
+        elif self.tags[end - 1] in ("ING", "V", "VS"):
+            self.acts[item.start] = range(end - 1, through)
         return None
 
     def _doubted(self, cue: int, start: int) -> None:

@@ -85,11 +85,14 @@ class PhraseLabeller:
     def _said(self, parse: Parse, chunk: Chunk) -> Iterator[tuple[list[int], Stance | None, bool]]:
         """Each phrase's positions, its stance, and whether that is its description's."""
         descriptions = [d for d in chunk.described_by if parse.texts[d.words[-1]] not in REPORTING]
-        pieces, stance = self._pieces(parse, chunk.shared + chunk.words), parse.stances.get(chunk.words[-1])
+        pieces, stance = self._pieces(parse, chunk.shared + chunk.words), chunk.stance
         subject = pieces.pop() if descriptions and pieces and pieces[-1][-1] == chunk.words[-1] else []
         yield from ((piece, stance, not chunk.has_noun) for piece in pieces)
+        if pieces and chunk.words[0] in parse.acts:
+            verb = parse.acts[chunk.words[0]]
+            yield [*verb, *pieces[-1]], parse.stances[verb[0]], True
         for description in descriptions:
-            own = parse.stances.get(description.words[-1])
+            own = description.stance
             parts = self._pieces(parse, description.words)
             if (own and not own.word) or not parts or _stands_alone(parse, parts[-1]):
                 yield subject, stance, False

@@ -20,7 +20,8 @@ _IN_CAPTIONS = {
         "N",
     ),
     **dict.fromkeys(word_set("leaves tracks bears sinks monitors mirrors sprinkles handles shades sticks"), "NS"),
-    **dict.fromkeys(word_set("overcast blunt matte"), "ADJ"),
+    **dict.fromkeys(word_set("overcast blunt matte upside-down"), "ADJ"),
+    "anymore": "ADV",
 }
 _SUFFIXES = (
     ("N", ("ity", "ogy", "aly", "athy", "ery", "ncy", "omy", "phy", "sty", "opy")),
@@ -38,10 +39,22 @@ _OWN_PARTICIPLE = word_set("cut set spread split")
 _SIDES = word_set("top bottom front back")
 _AWAY = word_set("up out down")
 _SUFFIXED = word_set("sized shaped colored coloured toned")
+_COUNTED = word_set("toned tone legged wheeled tiered layered sided headed")
 _MADE_THINGS = word_set("writing drawing netting topping fencing siding padding frosting icing")
 _SINGULAR = word_set("a an this one each another every")
 _PLURAL_NOUNS = word_set("people men women children")
 _OPENS_PHRASE = ("DET", "ADJ", "NUM", "POSS")
+
+
+def _is_compound(text: str, following: list[str], before: str, third: str) -> bool:
+    """Whether a word and the next make an adjective whose hyphen was left out: "off white", "two toned"."""
+    if not following:
+        return False
+    if text == "off":
+        return following[0] == "white" and before in ("DET", "STOP", "BE", "AND", "HAVE")
+    if text in CLOSED_CLASSES["NUM"] or text == "cross":
+        return following[0] in _COUNTED
+    return text == "button" and following[0] in _AWAY and third in (*NOUNS, "ADJ")
 
 
 def _mark_modifiers(texts: list[str], tags: list[str]) -> None:
@@ -51,7 +64,9 @@ def _mark_modifiers(texts: list[str], tags: list[str]) -> None:
         after, third, fourth = [*tags[index + 1 : index + 4], "STOP", "STOP", "STOP"][:3]
         modifies = after in ("ADJ", *NOUNS)
         is_subject = after == "NS" and third in ("DET", "ADJ") and fourth != "PREP"  # "the square shows a crack"
-        if text in _GRADED_NOUNS and (modifies or after == "ED"):
+        if _is_compound(text, texts[index + 1 : index + 2], before, third):
+            tags[index] = tags[index + 1] = "ADJ"
+        elif text in _GRADED_NOUNS and (modifies or after == "ED"):
             tags[index] = "N" if text == "light" and before == "N" and after != "ADJ" else "ADJ"
         elif (
             (text in _SHAPES and (before in ("BE", "AND") or (after in NOUNS and not is_subject)) and after != "DET")
@@ -136,7 +151,8 @@ class Tagger:
         if tag == "ING" and (made or (previous in MATERIALS and ahead[0] == "N")):
             return "N"  # "white writing", "a plastic cutting board"
         if tag == "ADJ" and ahead[0] not in ("ADJ", "ED", "AND", "COMMA", *NOUNS):
-            guessed = text not in self.lexicon and text not in COLOURS and not text.endswith(("ish", "ed", "like"))
+            is_listed = text in self.lexicon or text in COLOURS or text in _IN_CAPTIONS
+            guessed = not is_listed and not text.endswith(("ish", "ed", "like"))
             if (guessed and before in ("DET", "POSS", "N")) or (text in COLOURS and before == "N"):
                 return "N"  # "a stone archway", "ice cream"
         opens = opens or previous in ("no", "without")
@@ -155,6 +171,8 @@ class Tagger:
             return "DET" if noun_follows and ahead[0] != "ADJ" else "BE"
         if tag == "REL" and text == "that" and before not in (*NOUNS, "COMMA"):
             return "DET"
+        if text == "look" and before in ("NEG", "NS") and ahead[0] in ("ADJ", "ED") and ahead[1] not in NOUNS:
+            return "BE"
         if tag == "BE" and text == "looks" and ahead[0] in ("PREP", "DET"):
             return "VS"
         if tag == "AUX" and before in _OPENS_PHRASE + NOUNS and ahead[0] not in ("V", "BE", "HAVE", "NEG", "ADV"):
@@ -178,7 +196,8 @@ class Tagger:
                 return "N"
         if tag == "ADV" and ahead[0] in NOUNS and text.endswith("ly") and text not in self.lexicon:
             return "ADJ"  # "wooly sheep"
-        if tag == "ADV" and opens and before != "HAVE" and not text.endswith("ly") and ahead[0] not in ("ADJ", "ED"):
+        may_be_noun = tag == "ADV" and not text.endswith(("ly", "more"))
+        if may_be_noun and opens and before != "HAVE" and ahead[0] not in ("ADJ", "ED"):
             return "N" if before in ("DET", "ADJ", "POSS") else tag  # "a black back"
         if tag in NOUNS and self._is_verb(text, tag, before, previous, ahead[0], determiner, has_verb):
             return "ING" if text.endswith("ing") else "V"

@@ -6,19 +6,28 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from modeling_celf.web_text import BREAK, Edit, readable
+from modeling_celf.web_text import BREAK, Edit, Readable, readable
 from modeling_common.lexicon import NEGATIONS, SIGN_TEXT, word_set
 from modeling_common.limits import check_caption
 
-_TOKEN = re.compile(
-    r"\b(?:[wr]/o\b|n/a\b|w/)|\w+(?=n't\b)|n't\b|'(?:s|re|ve)\b|\d+(?:[.,]\d+)+|\w+(?:-\w+|'(?!s\b|re\b|ve\b)\w+)*|\S",
-    re.IGNORECASE,
+_CONTRACTED = "do|does|did|is|are|was|were|has|have|had|ca|could|would|should|wo|ai"
+_TOKENS = (
+    r"\b(?:[wr]/o\b|w/out\b|with out\b(?! of\b)|upside down\b|n/a\b|w/)",
+    rf"\w+(?=n't\b)|n't\b|\b(?:{_CONTRACTED})(?=n ?t\b)|\Bn ?t\b",  # the apostrophe is often lost
+    r"'(?:s|re|ve)\b|\bthere(?=s\b)|\Bs\b",
+    r"\d+(?:[.,]\d+)+|\w+(?:-\w+|'(?!s\b|re\b|ve\b)\w+)*|\S",
 )
+_TOKEN = re.compile("|".join(_TOKENS), re.IGNORECASE)
 _ACCENT = re.compile(r"[\u0300-\u036f]")
 _PLAIN = str.maketrans("’‘`´‐‑", "''''--")  # noqa: RUF001
-_SPELT_OUT = {"n't": "not", "w/o": "without", "w/": "with"}
+_SPELT_OUT = {"n't": "not", "w/": "with", "upside down": "upside-down"}
+_SPELT_OUT |= dict.fromkeys(("w/o", "w/out", "with out"), "without")
+_ENDINGS = {"nt": "not", "n t": "not", "s": "'s"}  # where they were cut off a word
 _LINE_BREAK = re.compile(r"\r\n?|\n")
-
+_JOINED = re.compile(r"[^\W_]_[^\W_]")
+_NO_PERSON = r"\b(?:no[ -]?one|nobody)|(?:(?<=n['’]t )|(?<=nt )|(?<=not )|(?<=without )|(?<=see ))any(?:one|body)"
+_SOMEWHERE = r" ?[.,;!]| *$| (?:on|in|at|inside|around|there|here|visible|present|seen)\b"
+_NOBODY = re.compile(rf"(?:{_NO_PERSON})(?=(?: is| was|['’]s| can be| to be)?(?:{_SOMEWHERE}))", re.IGNORECASE)
 
 CLOSED_CLASSES = {
     "DET": word_set(
@@ -34,7 +43,7 @@ CLOSED_CLASSES = {
     "AND": word_set("and or & /"),
     "JOIN": word_set("but while whereas although though because when where if so yet then whilst plus how what"),
     "BE": word_set(
-        "is are was were be been being am 're appears appear appeared appearing seems seem looks remains remain"
+        "is are was were be been being am ai 're appears appear appeared appearing seems seem looks remains remain"
     ),
     "HAVE": word_set("has have had having 've"),
     "AUX": word_set("do does did can could may might must shall should will would ca wo cannot"),
@@ -51,8 +60,10 @@ CLOSED_CLASSES = {
 FILLERS = word_set(
     "also too just only even still again together otherwise overall however well now currently mostly mainly "
     "primarily almost nearly rather quite fairly somewhat really clearly completely entirely totally additionally "
-    "particular particularly relatively comparatively approximately"
+    "particular particularly relatively comparatively approximately anymore"
 )
+# After a thing they tell its state: "the lid is up", "the lights are off".
+POSITIONS, SWITCHES = word_set("up down"), word_set("on off")
 STOP_WORDS = frozenset().union(*CLOSED_CLASSES.values(), FILLERS) - NEGATIONS
 
 
@@ -83,8 +94,12 @@ def plain_words(text: str) -> list[Word]:
     plain = text.translate(_PLAIN).encode(errors="replace").decode()  # tokenizers refuse half an emoji
     # A decomposed accent is no letter to `re`, so a letter stands in for it while words are found.
     spans = (match.span() for match in _TOKEN.finditer(_ACCENT.sub("a", plain)))
-    texts = ((unicodedata.normalize("NFC", plain[start:end].lower()), start, end) for start, end in spans)
-    return [Word(_SPELT_OUT.get(text, text), start, end) for text, start, end in texts]
+    words, endings = [], _SPELT_OUT | _ENDINGS
+    for start, end in spans:
+        typed = unicodedata.normalize("NFC", plain[start:end].lower())
+        spellings = endings if plain[start - 1 : start].isalpha() else _SPELT_OUT
+        words.append(Word(spellings.get(typed, typed), start, end))
+    return words
 
 
 def _item_ends(text: str) -> Iterator[Edit]:
@@ -98,10 +113,31 @@ def _item_ends(text: str) -> Iterator[Edit]:
             yield *match.span(), BREAK
 
 
+def _tag_ends(found: Readable, caption: str) -> Iterator[Edit]:
+    """The spaces between tags, as in `white_shirt smile`. Among commas or in a sentence, both need an underscore."""
+    origins = (caption[start] for start, _ in found.places)
+    typed = "".join("_" if origin == "_" else read for read, origin in zip(found.text, origins, strict=True))
+    tokens = list(re.finditer(r"\S+", typed))
+    joined = [bool(_JOINED.search(token[0])) for token in tokens]
+    is_a_list = any(joined) and "," not in typed and (STOP_WORDS | NEGATIONS).isdisjoint(typed.lower().split())
+    for (one, other), are_joined in zip(pairwise(tokens), pairwise(joined), strict=True):
+        if (is_a_list or all(are_joined)) and one[0][-1] != ",":
+            yield one.end(), other.start(), BREAK
+
+
+def _nobody(text: str) -> Iterator[Edit]:
+    """Who is absent in "nobody is on the beach", unlike in "nobody is smiling"."""
+    for match in _NOBODY.finditer(text):
+        yield *match.span(), "any people" if match[0].lower().startswith("any") else "no people"
+
+
 def split_words(caption: str) -> list[Word]:
     """`plain_words` of what a person reads: no markup, links, measures or sales talk."""
     found = readable(caption)
     found = found.edited(_item_ends(found.text))
+    found = found.edited(_nobody(found.text))
+    if "_" in caption:
+        found = found.edited(_tag_ends(found, caption))
     return [Word(w.text, found.places[w.start][0], found.places[w.end - 1][1]) for w in plain_words(found.text)]
 
 

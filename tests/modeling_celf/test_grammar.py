@@ -57,6 +57,33 @@ DENIALS = {
     "Litter - not found": "no litter",
     "Balcony: no\nGarage: yes": "no balcony, garage",
     "Not a single boat on the lake": "no boat, lake",
+    "The goat doesnt have a bell": "goat, no bell",
+    "The kite isn t green": "not green kite",
+    "theres no ferry": "no ferry",
+    "A hut w/out shutters": "hut, without shutters",
+    "A scarf in anything but blue": "scarf, not blue",
+    "The kite is any color but red": "not red kite",
+    "The pond is far from clean": "not clean pond",
+    "a wrap with everything except onions": "wrap, no onions",
+    "pasta minus the cheese": "pasta, no cheese",
+    "Neither the goat nor the lamb is black": "not black goat, not black lamb",
+    "Neither the goat nor the lamb has a bell": "goat, lamb, no bell",
+    "Neither goats nor lambs are visible": "no goats, no lambs",
+    "Neither of the goats is black": "no black goats",
+    "The beak and the legs are not yellow": "not yellow beak, not yellow legs",
+    "The climber is not holding the rope": "climber, rope, not holding rope",
+    "The lamps are not on": "no lamps on",
+    "The stove is not turned on": "not turned on stove",
+    "The rider is not looking at the camera": "rider, camera, not looking at camera",
+    "The goat is black. The lamb is not.": "black goat, not black lamb",
+    "The barrier isn't up": "no barrier up",
+    "No one is on the beach": "no people, beach",
+    "There isn't anyone in the hall": "no people, hall",
+    "Its head is red, but its wings aren't": "red head, not red wings",
+    "Its head is red, but not its wings": "red head, not red wings",
+    "The goat isn't wet, and neither is the lamb": "not wet goat, not wet lamb",
+    "The hedge is not green anymore": "not green hedge",
+    "The fence does not look damaged": "not damaged fence",
 }
 DOUBTS = {
     "A possible cyst in the left kidney": "left kidney",
@@ -80,6 +107,13 @@ LOOK_ALIKES = {
     "There are no boats on the lake": "no boats, lake",
     "The oak has no leaves and the sky is grey": "oak, no leaves, grey sky",
     "A café with a croissant": "café, croissant",
+    "Everything but the sky is dark": "sky",
+    "A hut far from the shore": "hut, shore",
+    "a minus sign on a key": "minus sign, key",
+    "Nobody is smiling": "",
+    "The desk the laptop is on": "desk, laptop",
+    "The goat is wet. A hen is on the roof. The lamb is not.": "wet goat, hen, roof, lamb",
+    "It shows the goat but not the lamb": "goat, no lamb",
 }
 FROM_THE_WEB = {
     '<div class="x">A green <a href="https://example.org/a?b=1">tent</a> by a lake</div>': "green tent, lake",
@@ -90,6 +124,9 @@ FROM_THE_WEB = {
     "A yellow canoe https://example.org/c/canoe_2.jpg?w=9 (www.example.com/x) post@example.org": "yellow canoe",
     "A red [tractor](https://example.org) by @farmer IMG_0042.jpg": "red tractor",
     "no_animals, green_field, (stone_wall:1.3)": "no animals, green field, stone wall",
+    "white_shirt night_sky smile no_hat": "white shirt, night sky, smile, no hat",
+    "a goat in a red_coat wool_hat": "goat, red coat, wool hat",
+    "stone_wall, night sky": "stone wall, night sky",
     "Pine Coffee Table 90 x 45 cm | Fast Shipping | SKU 77120": "pine coffee table",
     "Glass Jar 500ml - $4.99 (Set of 6)": "glass jar",
     "Grey Wool Socks XXL 3-Pack Free UK Delivery AB-1234": "grey wool socks",
@@ -119,6 +156,18 @@ DESCRIPTIONS = {
     "a gilded photo frame": "gilded photo frame",
     "a swan with its head down": "swan, head down",
     "the barrier is up": "barrier up",
+    "the lamps are off": "lamps off",
+    "The goat is wet and so is the lamb": "wet goat, wet lamb",
+    "its head, its neck and its legs are black": "black head, black neck, black legs",
+    "The sky is blue and the clouds are white": "blue sky, white clouds",
+    "a goat on the wall and the trees are green": "goat, wall, green trees",
+    "the side of the van is blue": "blue side, van",
+    "a boy and a girl waving": "waving boy, waving girl",
+    "a seal jumping to catch a ball": "jumping seal, ball",
+    "a fox curled up on a mat": "curled up fox, mat",
+    "a road wet from rain": "wet road, rain",
+    "a canoe upside down on a rack": "upside-down canoe, rack",
+    "an off white two toned rose": "off white two toned rose",
     "he picks a coin up": "coin",
     "tiles lying flat on the sand": "flat tiles, sand",
     "a child lying next to a fire": "child, fire",
@@ -145,6 +194,7 @@ def test_what_a_caption_says(caption):
         ("Moss: none", ["no moss"], ["no moss"]),
         ("A possible cyst", ["cyst"], []),
         ("A cyst", ["no cyst"], []),
+        ("The lamps are not on", ["lamps on", "lamps"], ["not lamps on", "lamps"]),
         ("No cat here, but a cat there", ["cat", "no cat"], ["cat", "no cat"]),
     ],
 )
@@ -178,7 +228,7 @@ def test_markup_around_a_caption_changes_nothing(caption, tag):
 def test_any_mix_of_these_words_is_read(mixed):
     words = split_words(" ".join(mixed))
     for phrase in default_labeller().phrases(words):
-        assert set(phrase.text.split(" ")) <= {words[position].text for position in phrase.words} | {"no"}
+        assert set(phrase.text.split(" ")) <= {words[position].text for position in phrase.words} | {"no", "not"}
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from functools import lru_cache
 from conceptlens.english import english_lexicon, lemma
 from modeling_celf.chunks import DIRECTIONS
 from modeling_celf.tagging import NOUNS, Tagger
-from modeling_celf.words import PORTIONS, Word, plain_words, with_plurals
+from modeling_celf.words import PORTIONS, POSITIONS, Word, plain_words, with_plurals
 from modeling_common.lexicon import COLOURS, MATERIALS, word_set
 
 DEGREES = word_set(
@@ -31,7 +31,7 @@ def thing_and_description(phrase: str) -> tuple[str | None, str | None]:
     portion = next((at for at, text in enumerate(texts[:-2]) if text in PORTIONS and texts[at + 1] == "of"), -2)
     # What follows a preposition describes, as in "shift to right", and so does the last word of "head down".
     end = next((at for at, tag in enumerate(tags) if tag == "PREP" and at > portion + 1), None)
-    start = end = end or len(texts) - (texts[-1:] in (["up"], ["down"]))
+    start = end = end or len(texts) - (not POSITIONS.isdisjoint(texts[-1:]))
     while start and tags[start - 1] in NOUNS and (start == end or texts[start - 1] not in MATERIALS):
         start -= 1
     if start == end:

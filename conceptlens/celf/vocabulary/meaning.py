@@ -11,7 +11,7 @@ from conceptlens.celf.labelling.things import is_imitation
 from conceptlens.english import english_lexicon, lemma
 from conceptlens.messages import ResourceError
 from evaluate_metrics.scs.opposites import OppositeJudge
-from modeling_celf.words import CLOSED_CLASSES, STOP_WORDS, plain_words
+from modeling_celf.words import CLOSED_CLASSES, STOP_WORDS, SWITCHES, plain_words
 from modeling_common.lexicon import COLOURS, NEGATIONS
 from modeling_common.offline import how_to_get, reachable_copy
 
@@ -37,8 +37,9 @@ _VALUE_OF = {lemma(word): lemma(word) for word in (*COLOURS, *CLOSED_CLASSES["NU
 @lru_cache(maxsize=2**17)
 def _parts(phrase: str) -> tuple[frozenset[str], frozenset[str]]:
     """A phrase's closed-range values, and the lemmas of its other words."""
-    values, others = set(), set()
-    for word in (word.text for word in plain_words(_HYPHEN.sub(" ", phrase)) if word.is_word):
+    words = [word.text for word in plain_words(_HYPHEN.sub(" ", phrase)) if word.is_word]
+    values, others = set(SWITCHES.intersection(words[1:][-1:])), set()  # "lights on"
+    for word in words:
         if word in NEGATIONS or word.isdigit() or lemma(word) in _VALUE_OF:
             values.add("no" if word in NEGATIONS else _VALUE_OF.get(lemma(word), word))
         elif word not in STOP_WORDS and word != "very":
