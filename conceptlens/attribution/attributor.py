@@ -12,9 +12,9 @@ from conceptlens.attribution.attribution import Attribution, Region
 from conceptlens.attribution.naming import Namer
 from conceptlens.attribution.questioning import Questioner
 from conceptlens.attribution.segments import SIDE, segment, with_masks
-from conceptlens.attribution.surrogate import contributions, kept_segments
+from conceptlens.attribution.surrogate import IS_FLAT, contributions, kept_segments
 from conceptlens.encoding import Scorer
-from conceptlens.probing.edits import removed
+from conceptlens.probing.edits import blanked, removed
 from conceptlens.probing.field_of_view import Canvas, scaled
 from modeling_localizer.footing import VISUAL, ZERO_SHOT, footing, footings
 from modeling_localizer.presence import PRESENT_FROM
@@ -71,7 +71,8 @@ class Attributor:
         own = self._own(canvas, concepts)
         segments, masks = with_masks(segment(self.localizer, canvas.seen), [mask for _, _, mask in own])
         kept, pixels = kept_segments(segments.max() + 1), _resized(segments.astype(np.uint8), canvas.seen.size)
-        copies = (canvas.framed(removed(canvas.seen, ~keep[pixels])) for keep in kept[1:])
+        edits = [(blanked if is_flat else removed, keep) for is_flat, keep in zip(IS_FLAT, kept, strict=True)]
+        copies = (canvas.framed(edit(canvas.seen, ~keep[pixels])) for edit, keep in edits[1:])
         answers = self.questioner.answers(photo, copies)
         prediction, probability = max(answers[0].items(), key=lambda pair: pair[1])
         target, probabilities = self.questioner.probabilities(prediction if target is None else target, answers)

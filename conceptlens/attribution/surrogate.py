@@ -1,12 +1,16 @@
 """From the answers to edited copies, to what each segment adds: the Shapley values of an additive surrogate."""
 
 from collections.abc import Callable
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
 
-COPIES = 64
+COPIES = 96
+# Of `kept_segments`' rows, those that are filled with the mean colour. Inpainting smears what is kept, and a flat
+# filling leaves the outline of what is gone, so neither decides alone.
+IS_FLAT = np.concatenate([[False, False], np.tile(np.arange(COPIES // 2) % 2 == 1, 2)])
 _KEPT = (0.2, 0.5)  # the share of the segments in the smaller copy of a pair
 _RIDGE, _ORDERS = 0.3, 256
 _BLANK = 0.05  # the weight of the blank picture, which is unlike all the others
@@ -47,7 +51,7 @@ def _fitted(kept: np.ndarray, answers: np.ndarray, link: Callable[[np.ndarray], 
     return Contributions(_shapley(weights[:-1], weights[-1], link), float(fit))
 
 
-def contributions(kept: np.ndarray, probabilities: np.ndarray) -> Contributions:
+def _of_one_filling(kept: np.ndarray, probabilities: np.ndarray) -> Contributions:
     """Segments add up in log odds, which still move near certainty, unless probabilities fit far better."""
     floor = np.clip(min(probabilities[0], 1 - probabilities[0]) / 10, *_FLOORS)
     odds = logit(probabilities.clip(floor, 1 - floor))
@@ -55,3 +59,10 @@ def contributions(kept: np.ndarray, probabilities: np.ndarray) -> Contributions:
         return Contributions(np.zeros(kept.shape[1]), 1.0)
     logistic, linear = _fitted(kept, odds, expit), _fitted(kept, probabilities, np.asarray)
     return linear if 2 * (1 - linear.fit) < 1 - logistic.fit else logistic
+
+
+def contributions(kept: np.ndarray, probabilities: np.ndarray) -> Contributions:
+    """The mean of the two fillings' own. They share the whole photo and the blank one."""
+    is_shared = np.arange(len(kept)) < 2
+    parts = [_of_one_filling(kept[rows], probabilities[rows]) for rows in (~IS_FLAT, IS_FLAT | is_shared)]
+    return Contributions(np.mean([part.values for part in parts], 0), fmean(part.fit for part in parts))

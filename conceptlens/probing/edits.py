@@ -27,6 +27,11 @@ def removed(image: Image.Image, region: np.ndarray) -> Image.Image:
     return swapped(image, region, Image.fromarray(np.full_like(filling, 128) if hole.all() else filling))
 
 
+def blanked(image: Image.Image, region: np.ndarray) -> Image.Image:
+    """With the photo's mean colour in the region."""
+    return swapped(image, region, image.resize((1, 1), Image.Resampling.BOX))
+
+
 def elsewhere(region: np.ndarray, spared: np.ndarray) -> np.ndarray:
     """The same region, shifted to where it covers least of itself, and then of what is to be `spared`."""
     height, width = region.shape

@@ -171,7 +171,7 @@ def test_answers_that_do_not_follow_the_regions_get_no_reasons(model, caplog):
 def test_segments_that_stand_in_for_each_other_share_the_answer():
     kept = kept_segments(12)
     values, fit = contributions(kept, np.where(kept[:, :2].any(1), 0.95, 0.05))
-    assert values[:2] == pytest.approx([0.45, 0.45], abs=0.15) and np.abs(values[2:]).max() < 0.1 and fit > 0.4
+    assert values[:2] == pytest.approx([0.45, 0.45], abs=0.15) and np.abs(values[2:]).max() < 0.1 and fit > 0.3
 
 
 def test_many_photos_are_summed_up_by_class_and_text_stays_text(farm, siglip, tmp_path, capsys):
