@@ -3,8 +3,10 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,8 @@ _SUPPORTED = (
     f"Use a ViT CLIP, SigLIP or fixed-resolution SigLIP 2 in transformers' format, such as '{DEFAULT_BACKBONE}'; "
     "ResNet CLIPs have no attention heads to decompose. `conceptlens.convert_openclip` converts an OpenCLIP ViT."
 )
+# A caller with a cache may spare the hashing. It gets the checkpoint's folder, and the way to hash its weights.
+fingerprint_memory = ContextVar[Callable[[Path, Callable[[], str]], str] | None]("fingerprint_memory", default=None)
 
 
 def fingerprint(model: torch.nn.Module) -> str:
@@ -118,7 +122,9 @@ def load_backbone(source: str | Path, dtype: torch.dtype | None = None, **hub: A
         raise ResourceError(f"The backbone '{source}' has no usable tokenizer.{remedy}") from error
     del hub["trust_remote_code"]
     origin = str(Path(source, hub.get("subfolder", "")).resolve()) if local else source
-    identity = BackboneIdentity(origin, None if local else hub["revision"], fingerprint(model))
+    remember, hashed = fingerprint_memory.get(), partial(fingerprint, model)
+    known = remember(Path(config_file).parent, hashed) if remember else hashed()
+    identity = BackboneIdentity(origin, None if local else hub["revision"], known)
     # The patches of so400m-patch14-384 cover 378 pixels. A larger photo would lose its edge, and its maps would shift.
     size, patch = config.vision_config.image_size, config.vision_config.patch_size
     settings = _image_settings(place, adapter, size - size % patch * (adapter is SiglipBackbone), hub)

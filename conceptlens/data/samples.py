@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from PIL import Image
 
 from conceptlens.data.marks import Mark
 from conceptlens.messages import InputError, logger
+from conceptlens.storage.keys import file_stamp
 from dataset_scripts.coco import same_shape
 from modeling_common.images import ImagePreparation, UnreadableImageError, open_image, stored_turn
 
@@ -26,7 +26,6 @@ _SPLITS = {
     "dev": "validation", "test": "test", "testing": "test", "trainval": "train", "restval": "train",
 }  # fmt: skip
 _PREVIEW_SIDE = 448
-_SETTLED_NS = 2 * 10**9  # the coarsest step of a file system's clock
 
 
 def split_named(text: str) -> str | None:
@@ -44,14 +43,6 @@ class Embedded:
     """Marks a source that returns bytes which never change, such as a data set's cell."""
 
     __slots__ = ()
-
-
-def _stamp(path: Path) -> tuple[Any, ...] | None:
-    """What changes whenever the file does. A file written just now could change again within one tick."""
-    status = path.stat()
-    if abs(time.time_ns() - max(status.st_mtime_ns, status.st_ctime_ns)) < _SETTLED_NS:
-        return None
-    return path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @dataclass(slots=True)
@@ -119,7 +110,7 @@ class Sample:
         stamp: Any = self.source if isinstance(content, bytes) and isinstance(self.source, bytes | Embedded) else None
         if isinstance(content, Path):
             with suppress(OSError, ValueError):  # `open_image` names the cause
-                stamp = _stamp(content)
+                stamp = file_stamp(content)
                 if self._hashed and self._hashed[0] == stamp:
                     return self._hashed[1]
                 content = content.read_bytes()
@@ -133,7 +124,7 @@ class Sample:
     def version(self) -> str | None:
         """Changes whenever the content does, and spares reading a file. None if there is nothing to read."""
         with suppress(OSError, ValueError):
-            stamp = _stamp(self.source) if isinstance(self.source, Path) else None
+            stamp = file_stamp(self.source) if isinstance(self.source, Path) else None
             return f"{stamp[0].name} {stamp[1:]}" if stamp else self.content_hash()
         return None
 

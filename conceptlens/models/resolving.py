@@ -11,6 +11,7 @@ from transformers.utils import cached_file
 
 from conceptlens.messages import InputError, ResourceError, logger
 from conceptlens.models.fast import FAST, fastest, warn_if_slow
+from conceptlens.models.fingerprints import remembering_fingerprints
 from conceptlens.models.openclip import converted, is_openclip
 from conceptlens.storage.cache import cache_folder
 from conceptlens.storage.processes import pick_device
@@ -138,7 +139,8 @@ class Models:
             model.attach(backbone)
         return model
 
-    def _opened(self, kind: type[ConceptModel], source: str | ConceptModel, config: dict[str, Any]) -> ConceptModel:
+    @remembering_fingerprints()
+    def _opened(self, kind: type[Model], source: str | ConceptModel, config: dict[str, Any]) -> Model:
         if not isinstance(source, str):  # AutoModel's classes are copies of ours, and may be older
             fits = isinstance(source, kind) and self.dtype in (None, source.backbone.precision)
             model = source if fits else kind.from_model(source, self.dtype)
@@ -158,7 +160,7 @@ class Models:
             is_stored = self._found[ChiliModel][1].get("model_type") in _CLASSES
             return self.load(ChiliModel) if is_stored else calibrated(self.load(ChiliModel))
         if not self._found:
-            return calibrated(self._sped_up(ChiliModel.from_backbone(DEFAULT_BACKBONE, self.dtype).to(self.device)))
+            return calibrated(self._sped_up(self._opened(ChiliModel, DEFAULT_BACKBONE, {})))
         lender = self.load(*reversed(FITTED))
         if not isinstance(lender, ChiliClassifier):
             return calibrated(ChiliModel.from_backbone(lender.backbone))

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+import time
 from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from conceptlens.version import __version__
 from modeling_common.ownership import file_digest
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 _ROOT = Path(__file__).parents[2]  # the checkout, or where the wheel is installed
 _SOURCES = (".py", ".txt", ".csv")  # word lists decide results too
+_SETTLED_NS = 2 * 10**9  # the coarsest step of a file system's clock
 _LIBRARIES = ("torch", "transformers", "pillow")
 _PARTS = (
     "english.py", "data", "models", "encoding", "measures", "celf", "chili", "localization", "bottleneck", "workflows",
@@ -28,6 +30,14 @@ _COMPUTING = (
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:16]
+
+
+def file_stamp(path: Path) -> tuple[Any, ...] | None:
+    """What changes whenever the file does. A file written just now could change again within one tick."""
+    status = path.stat()
+    if abs(time.time_ns() - max(status.st_mtime_ns, status.st_ctime_ns)) < _SETTLED_NS:
+        return None
+    return path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def tensors_digest(tensors: Iterable["torch.Tensor"]) -> str:

@@ -19,6 +19,7 @@ from conceptlens.encoding import Scorer, encoder, index
 from conceptlens.encoding.compression import Compressor
 from conceptlens.localization import words
 from conceptlens.localization.selection import PHOTOS_PER_CONCEPT
+from conceptlens.storage import keys
 from conceptlens.storage.cache import cache_cap
 from conceptlens.storage.tensors import TensorCache
 from conceptlens.workflows.demo import demo_photos
@@ -29,7 +30,7 @@ from tests import tiny
 @pytest.fixture
 def photos(tmp_path, monkeypatch):
     monkeypatch.setattr(index, "_BLOCK", 4)
-    monkeypatch.setattr(samples, "_SETTLED_NS", 0)
+    monkeypatch.setattr(keys, "_SETTLED_NS", 0)
     (folder := tmp_path / "photos").mkdir()
     for number in range(10):
         tiny.noise(seed=number).save(folder / f"{number}.png")

@@ -7,7 +7,8 @@ import pytest
 from PIL import Image, ImageCms, ImageOps, features
 from skimage.data import coffee
 
-from conceptlens.data import Sample, samples
+from conceptlens.data import Sample
+from conceptlens.storage import keys
 from modeling_common.images import ImagePreparation, UnreadableImageError, open_image
 from tests.data.common import orientation
 
@@ -98,11 +99,11 @@ def test_a_content_hash_is_remembered_until_the_file_changes(tmp_path, monkeypat
     path.write_bytes(b"first")
     sample, read_bytes = Sample("a", path), type(path).read_bytes
     monkeypatch.setattr(type(path), "read_bytes", lambda file: reads.append(file) or read_bytes(file))
-    monkeypatch.setattr(samples, "_SETTLED_NS", 10**12)
+    monkeypatch.setattr(keys, "_SETTLED_NS", 10**12)
     assert sample.content_hash() == sample.content_hash()
     assert len(reads) == 2  # a file written just now is not trusted
 
-    monkeypatch.setattr(samples, "_SETTLED_NS", 0)
+    monkeypatch.setattr(keys, "_SETTLED_NS", 0)
     first = sample.content_hash()
     assert (sample.content_hash(), len(reads)) == (first, 3)
     before = path.stat()
