@@ -9,7 +9,7 @@ from transformers import AutoModel
 import conceptlens
 from conceptlens.celf.labelling.refinement import word_use
 from conceptlens.celf.training import extractor
-from conceptlens.celf.training.gain import gain_over_labeller
+from conceptlens.celf.training.gain import best_possible_gain, gain_over_labeller
 from conceptlens.celf.training.tuning import tuning
 from conceptlens.cli import main
 from conceptlens.english import english_lexicon
@@ -141,9 +141,29 @@ def test_a_gain_over_the_labeller(siglip, low, references, helps):
     assert gain_over_labeller(model, [scored], [["red crown", "mood", "red"]], [references])["helps"] is helps
 
 
+@pytest.mark.parametrize(
+    ("ungrounded", "proposed", "references", "helps"),
+    [
+        ([], ["red crown", "mood"], None, False),
+        ([], ["red crown", "mood"], ["red crown"], False),  # nothing would teach it to drop "mood"
+        (["mood"], ["red crown", "mood"], ["red crown"], True),
+        ([], ["mood"], None, True),  # another labeller has left words
+    ],
+)
+def test_the_best_possible_gain_is_known_before_training(siglip, ungrounded, proposed, references, helps):
+    model = CelfExtractor.from_backbone(siglip, ungrounded_phrases=ungrounded)
+    model.lexicon = english_lexicon()
+    assert best_possible_gain(model, [split_words("a red crown, a mood")], [proposed], [references])["helps"] is helps
+
+
+@pytest.mark.parametrize(
+    ("is_possible", "checks", "said", "shown"),
+    [(True, 1, "gains nothing", "gained nothing"), (False, 0, "is not trained", "was not trained")],
+)
 def test_without_a_gain_fit_says_so_stops_early_and_reads_by_the_labeller(
-    shapes, siglip, tmp_path, monkeypatch, caplog
+    shapes, siglip, tmp_path, monkeypatch, caplog, is_possible, checks, said, shown
 ):
+    monkeypatch.setattr(extractor, "best_possible_gain", lambda *_: {"helps": is_possible})
     monkeypatch.setattr(extractor, "gain_over_labeller", lambda *_: {"helps": False})
     monkeypatch.setattr(CelfExtractor, "extract", None)
     quick = extractor.PRESETS["quick"]
@@ -152,6 +172,6 @@ def test_without_a_gain_fit_says_so_stops_early_and_reads_by_the_labeller(
     )
     with caplog.at_level(logging.INFO, "conceptlens"):
         result = conceptlens.fit(shapes, tmp_path, backbone=siglip, stage="vocabulary")
-    assert caplog.text.count("  validation: loss ") == 1 and "gains nothing" in caplog.text
-    assert "gained nothing" in (tmp_path / "report.html").read_text()
+    assert caplog.text.count("  validation: loss ") == checks and said in caplog.text
+    assert shown in (tmp_path / "report.html").read_text()
     assert {"red crown", "beak"} <= set(result.vocabulary.names)

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from conceptlens.celf.labelling.refinement import phrase_statistics, ungrounded_phrases, word_use
-from conceptlens.celf.training.gain import gain_over_labeller
+from conceptlens.celf.training.gain import best_possible_gain, gain_over_labeller
 from conceptlens.celf.training.loop import Objective, Schedule, train
 from conceptlens.celf.training.tuning import LORA_RANK, ImageEncoder, contrastive_loss, trainable_copy, tuning
 from conceptlens.celf.vocabulary.building import is_blocked
@@ -52,7 +52,7 @@ PRESETS = {
         validation_captions=48,
     ),
     "trial": ExtractorRecipe(
-        Schedule(8, 2e-3, epochs=10, max_steps=40, warmup_share=0.05, check_every=40),
+        Schedule(8, 2e-3, epochs=10, max_steps=40, warmup_share=0.05, check_every=40, stops_if_futile=True),
         contrastive_weight=0.1,
         validation_captions=24,
     ),
@@ -242,18 +242,25 @@ def train_extractor(
     model.statistics = phrase_statistics(found_phrases, region_words, min_images)
     model.word_use = word_use(found_phrases, region_words, min_images, blocklist)
 
+    references = [next(c.concepts for c in each.sample.captions if c.text == each.text) for each in validation]
+
     def gain() -> dict[str, Any]:
         scored = model([caption.text for caption in validation])
         model.config.label_threshold = _label_threshold(model, validation, scored)
-        references = [next(c.concepts for c in each.sample.captions if c.text == each.text) for each in validation]
         return gain_over_labeller(model, scored, proposed, references)
 
-    examples, held_out = _examples(model, chosen), _examples(model, validation)
-    with tuning(model.backbone, model.updates, recipe.full):
-        objective = _ExtractorObjective(model.backbone, recipe, examples, held_out, images, lambda: gain()["helps"])
-        score = train(objective, len(examples), recipe.schedule, backbone.device, seed, checkpoints)
-    model.config.results = {"training captions": len(training), "validation loss": round(-score, 4)}
-    gained = gain()
+    gained = best_possible_gain(model, [caption.words for caption in validation], proposed, references)
+    may_skip = recipe.schedule.stops_if_futile and not (recipe.full or recipe.registers)
+    model.config.results, loss = {"training captions": len(training)}, None
+    if gained["helps"] or not may_skip:
+        examples, held_out = _examples(model, chosen), _examples(model, validation)
+        with tuning(model.backbone, model.updates, recipe.full):
+            objective = _ExtractorObjective(model.backbone, recipe, examples, held_out, images, lambda: gain()["helps"])
+            loss = -train(objective, len(examples), recipe.schedule, backbone.device, seed, checkpoints)
+        model.config.results["validation loss"] = round(loss, 4)
+        gained = gain()
+    else:
+        logger.info("  The labeller leaves it nothing to learn, so it is not trained.")
     if not gained["helps"]:  # so it has no right to overrule the labeller
         model.config.label_threshold, model.config.new_word_threshold = 0.0, 1.0
-    return model.eval(), {"validation_loss": -score, "ungrounded_phrases": dropped, "gain": gained}
+    return model.eval(), {"validation_loss": loss, "ungrounded_phrases": dropped, "gain": gained}

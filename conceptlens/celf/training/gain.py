@@ -8,9 +8,11 @@ from conceptlens.celf.vocabulary.meaning import phrase_key
 from modeling_celf import CelfExtractor
 from modeling_celf.modeling_extractor import ScoredCaption
 from modeling_celf.phrase_labeller import PhraseLabeller
+from modeling_celf.words import Word
 
 _LEAST_GAIN = 0.01  # of F1 against DATA's own concepts
 _LEAST_CHANGE = 0.05  # of F1 against the labeller
+_KEEPS_ONLY_LABELS = 0.5  # a score between the thresholds for pseudo-labels and for new words
 
 
 def _f1(found: Phrases, references: Phrases) -> float:
@@ -38,3 +40,14 @@ def gain_over_labeller(
         return {"changed": round(changed, 4), "helps": changed >= _LEAST_CHANGE}
     figures = {"changed": changed, "f1": ours, "labeller_f1": theirs}
     return {**{name: round(value, 4) for name, value in figures.items()}, "helps": ours - theirs >= _LEAST_GAIN}
+
+
+def best_possible_gain(
+    model: CelfExtractor, captions: Sequence[list[Word]], proposed: Phrases, references: Sequence[list[str] | None]
+) -> dict[str, Any]:
+    """Without training. It would teach the pseudo-labels less the ungrounded ones, and may add the words they leave."""
+    gains = []
+    for score in (_KEEPS_ONLY_LABELS, 1.0):
+        scored = [ScoredCaption(words, [score] * len(words)) for words in captions]
+        gains.append(gain_over_labeller(model, scored, proposed, references))
+    return max(gains, key=lambda gain: (gain["helps"], gain["changed"]))

@@ -107,7 +107,7 @@ class Stages:
                 checkpoints=checkpoints,
                 **options,
             )
-            if not facts["gain"]["helps"]:
+            if not facts["gain"]["helps"] and facts["validation_loss"] is not None:
                 logger.info(
                     "  On validation captions it gains nothing, so the labeller's phrases are used as they are."
                 )
