@@ -40,7 +40,7 @@ def _candidates(device: torch.device) -> list[torch.dtype]:
     return [torch.int8] + [torch.bfloat16] * openvino.has_bfloat16() if openvino.is_installed() else []
 
 
-def in_precision(backbone: Backbone, dtype: torch.dtype) -> Backbone:
+def running_in(backbone: Backbone, dtype: torch.dtype) -> Backbone:
     if dtype == torch.int8:
         return backbone.in_precision(torch.float32, openvino.OpenVino())
     return backbone.in_precision(dtype)
@@ -84,7 +84,7 @@ def _gain(backbone: Backbone, faster: Backbone) -> float:
 def _tried(backbone: Backbone) -> torch.dtype:
     exact = _readings(backbone)
     for dtype in _candidates(backbone.device):
-        faster = in_precision(backbone, dtype)
+        faster = running_in(backbone, dtype)
         try:
             is_faithful = _is_faithful(faster, exact)
         except Exception as error:  # each runtime has its own classes
@@ -116,7 +116,7 @@ def fastest(backbone: Backbone) -> Backbone:
     if chosen == torch.float32:
         logger.info("No precision is both faster and faithful on this machine, so the backbone runs in float32.")
         return backbone
-    return in_precision(backbone, chosen)
+    return running_in(backbone, chosen)
 
 
 def warn_if_slow(dtype: torch.dtype | None, device: torch.device) -> None:

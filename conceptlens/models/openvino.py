@@ -103,8 +103,9 @@ def _loaded(key: str, work: Pass, inputs: Tensors) -> Any:
 def _is_frozen(work: Pass, inputs: Tensors) -> bool:
     """A compiled pass would give no gradients, and would leave out the hooks and layers that LoRA adds."""
     modules = [module for part in work.parts for module in part.modules()]
-    if any(module._forward_hooks or module._forward_pre_hooks for module in modules):
-        return False
+    with _lock:  # another thread's conversion has hooks of its own
+        if any(module._forward_hooks or module._forward_pre_hooks for module in modules):
+            return False
     weights = (weight for module in modules for weight in module.parameters(recurse=False))
     return not any(each.requires_grad for each in (*inputs, *weights))
 

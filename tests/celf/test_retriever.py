@@ -12,7 +12,7 @@ from conceptlens.celf.vocabulary import Entry, Vocabulary
 from conceptlens.cli import main
 from conceptlens.encoding import Encoder
 from conceptlens.measures.detection import detection_figures, fit_thresholds
-from conceptlens.models.fast import _candidates, in_precision
+from conceptlens.models.fast import _candidates, running_in
 from modeling_celf import CelfRetrieverConfig, ConceptExtractionPipeline, ConceptRetrievalPipeline
 from modeling_celf.modeling_retriever import RetrievalHead
 from modeling_common.backbone_loading import load_backbone
@@ -77,7 +77,7 @@ def test_a_concept_sees_only_its_neighbours_in_the_graph(backbone):
 def test_the_retrievers_prompts_are_not_encoded_again(backbone, dtype, monkeypatch):
     if dtype not in (torch.float32, *_candidates(torch.device("cpu"))):
         pytest.skip("needs OpenVINO")
-    loaded, names = in_precision(load_backbone(backbone), dtype), ["red", "long wing"]
+    loaded, names = running_in(load_backbone(backbone), dtype), ["red", "long wing"]
     encoder, prompts = Encoder(loaded), [f"a photo of a {name}" for name in names]
     expected = loaded.embed_tokens(loaded.tokenize(loaded.tokenizer, prompts, loaded.window))
     ConceptGraph(loaded, Vocabulary(map(Entry, names)), []).prompts([0, 1], "a photo of a {}", encoder.read_text)

@@ -12,7 +12,7 @@ from conceptlens import clear_cache, load_chili
 from conceptlens.celf.training.tuning import trainable_copy, tuning
 from conceptlens.encoding import Encoder
 from conceptlens.models import openvino
-from conceptlens.models.fast import in_precision
+from conceptlens.models.fast import running_in
 from modeling_celf.low_rank import LowRankUpdates
 from modeling_chili import ChiliModel
 from modeling_localizer.patch_encoder import load_patch_encoder
@@ -31,7 +31,7 @@ def processor(request, monkeypatch):
 
 def in_integers(source):
     model = load_chili(source, device="cpu")
-    model.attach(in_precision(model.backbone, torch.int8))
+    model.attach(running_in(model.backbone, torch.int8))
     return model
 
 
@@ -141,12 +141,12 @@ def test_a_callers_modes_do_not_shape_what_is_converted(siglip):
 def test_it_reports_to_nobody(siglip, tmp_path):
     script = """
 import sys, torch, conceptlens
-from conceptlens.models.fast import in_precision
+from conceptlens.models.fast import running_in
 from openvino_telemetry.utils.sender import TelemetrySender
 
 sent = []
 TelemetrySender.send = lambda *message: sent.append(message)
-in_precision(conceptlens.load_chili(sys.argv[1], device="cpu").backbone, torch.int8).trace(torch.ones(1, 3, 64, 64))
+running_in(conceptlens.load_chili(sys.argv[1], device="cpu").backbone, torch.int8).trace(torch.ones(1, 3, 64, 64))
 sys.exit(len(sent) or "openvino" not in sys.modules)
 """
     load_chili(siglip, device="cpu")
@@ -200,7 +200,7 @@ def test_siglip_stays_faithful_and_its_passes_agree(processor):
 
     plain = load_chili(dtype="float32", device="cpu")
     model, pixels = ChiliModel.from_model(plain), plain.processor(images=[chelsea(), coffee()])["pixel_values"]
-    model.attach(in_precision(plain.backbone, torch.int8))
+    model.attach(running_in(plain.backbone, torch.int8))
     ours, exact = model.encode_images(pixels), plain.encode_images(pixels)
     assert cosine_similarity(ours.patches, exact.patches, dim=-1).mean() > 0.99
     assert torch.equal(model.encode_images(pixels[1:]).patches[0], ours.patches[1])
