@@ -54,6 +54,7 @@ JOBS = {
     "explain_cost": f"explain_cost {_CUT}",
     "explain_cost_avx2": f"{_AVX2} explain_cost {_CUT} --small-only",
     "interfaces": f"interfaces {_CUT}",
+    "many_photos": f"many_photos {_CUT}",
     "first_answer": "first_answer {backbone}",
     "fit_cost": "fit_cost --data {data}/cub --work {work} {backbone}",
     "chili_speed": "chili_speed",

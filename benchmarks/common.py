@@ -53,6 +53,12 @@ def empty_cache() -> Iterator[None]:
         yield
 
 
+def seconds_of(job: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    job()
+    return round(time.perf_counter() - start, 2)
+
+
 def peak_bytes(usage: resource.struct_rusage | None = None) -> int:
     """By default, of this process."""
     return (usage or resource.getrusage(resource.RUSAGE_SELF)).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -6,7 +6,6 @@ import json
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -14,13 +13,16 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from gradio_client import Client, handle_file
+from PIL import Image
 from transformers import pipeline
 
 import conceptlens
-from benchmarks.common import empty_cache, save_result
+from benchmarks.common import empty_cache, save_result, seconds_of
 from benchmarks.made_photos import SIZES, SMALL, made_photos
+from conceptlens.data import Data
 from conceptlens.models.fast import photo_seconds
 from conceptlens.models.resolving import Models
 from modeling_celf import CelfExtractor, CelfRetriever
@@ -29,6 +31,13 @@ from modeling_chili import ChiliClassifier, ChiliModel
 CONCEPTS = ["person", "water", "rock", "car", "sky", "rope", "boat", "grass", "helmet", "crowd"]
 _FITTED_ON, _FEWEST_TO_LEARN = 100, 20  # photos
 Jobs = dict[str, Callable[[], object]]
+
+
+def _middle(photo: Path) -> np.ndarray:
+    with Image.open(photo) as image:
+        mask = np.zeros(image.size[::-1], bool)
+    mask[len(mask) // 4 : -len(mask) // 4, mask.shape[1] // 4 : -mask.shape[1] // 4] = True
+    return mask
 
 
 @dataclass
@@ -49,6 +58,13 @@ class Case:
     def captions(self) -> list[str]:
         words = [(CONCEPTS[at % 10], CONCEPTS[at // 10 % 10]) for at in range(len(self.photos))]
         return [f"A red {one} near a large {other}." for one, other in words]
+
+    def boxed(self) -> Data:
+        """Each photo with a made-up region in its middle."""
+        data = conceptlens.read_data(self.folder)
+        for sample in data:
+            sample.regions = {sample.labels[0]: partial(_middle, sample.source)}
+        return data
 
     def out(self) -> str:
         return tempfile.mkdtemp(dir=self.scratch)
@@ -76,6 +92,7 @@ def functions(case: Case) -> Iterator[Jobs]:
             "teach": lambda: conceptlens.teach(data, answers=answers, model=chili),
             "fit, labels alone": lambda: conceptlens.fit(data, case.out(), backbone=chili),
             "evaluate": lambda: conceptlens.evaluate(data, classifier, split="all"),
+            "calibrate": lambda: conceptlens.calibrate(case.boxed(), backbone=chili),
         }
     yield jobs
 
@@ -143,6 +160,7 @@ def tabs(case: Case) -> Iterator[Jobs]:
         "review": [words],
         "extract": [case.captions[0]],
         "cmnist": [0],
+        "scs": [words, "people, sea, boulder"],
     }
     try:
         yield {name: partial(ask, name, *given) for name, given in inputs.items()}
@@ -153,18 +171,12 @@ def tabs(case: Case) -> Iterator[Jobs]:
 KINDS = {kind.__name__: kind for kind in (functions, commands, pipelines, tabs)}
 
 
-def _seconds(job: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    job()
-    return round(time.perf_counter() - start, 2)
-
-
 def _timed(kind: str, case: Case, only: list[str]) -> Iterator[tuple[str, list[float]]]:
     with KINDS[kind](case) as jobs:
         for name in (name for name in jobs if not only or name in only):
             # The app keeps the cache that it started with.
             with nullcontext() if kind == "tabs" else empty_cache():
-                yield name, [_seconds(jobs[name]) for _ in range(1 if kind == "pipelines" else 2)]
+                yield name, [seconds_of(jobs[name]) for _ in range(1 if kind == "pipelines" else 2)]
 
 
 def _saved_models(chili: ChiliModel, labelled: Path, folder: Path) -> ChiliClassifier:
@@ -185,7 +197,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"))
     parser.add_argument("--backbone")
     parser.add_argument("--small", type=int, nargs="*", default=[1, 100], help="counts of 500-pixel photos")
-    parser.add_argument("--large", type=int, nargs="*", default=[1, 20], help="counts of 12-megapixel photos")
+    parser.add_argument("--large", type=int, nargs="*", default=[1, 100], help="counts of 12-megapixel photos")
     parser.add_argument("--kinds", nargs="+", default=list(KINDS), choices=KINDS)
     parser.add_argument("--only", nargs="*", default=[], help="the names of some rows")
     args = parser.parse_args()
