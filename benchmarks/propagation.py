@@ -46,7 +46,10 @@ class _Ruled(torch.autograd.Function):
 
 
 class Relevance(Gradients):
-    """LRP as Chefer et al. apply it to a ViT for their baselines. Every step conserves the relevance."""
+    """LRP for a ViT, in which every step conserves the relevance.
+
+    Chefer et al.'s baselines normalise a linear layer's positive and negative inputs apart, and do not conserve it.
+    """
 
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """Bach et al.'s rule with α = 1 and β = 0: by the positive contributions, so that the bias gets none."""

@@ -45,7 +45,7 @@ def test_the_extractor_trains_under_autocast(backbone, shapes, monkeypatch):
             return forward(*parts, **named)
 
     monkeypatch.setattr(loop.Objective, "forward", mixed)
-    recipe = replace(recipe, schedule=replace(recipe.schedule, max_steps=2))
+    recipe = replace(recipe, schedule=replace(recipe.schedule, max_steps=2, stops_if_futile=False))
     extractor.train_extractor(load_backbone(backbone), captions[:8], captions[8:], [], recipe)
     assert mode.losses
 

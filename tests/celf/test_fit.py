@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 import time
+from dataclasses import replace
 from itertools import count
 
 import pandas as pd
@@ -13,11 +14,13 @@ import torch
 from safetensors.torch import load_file
 
 import conceptlens
-from conceptlens.celf.training import examples
+from conceptlens.celf.training import examples, retriever
 from conceptlens.cli import main
 from conceptlens.data import Data, Sample
 from conceptlens.data.splits import assign_splits
 from modeling_celf import CelfExtractor, CelfRetriever
+from modeling_common.backbone import Backbone
+from modeling_common.backbone_loading import load_backbone
 from tests.celf.conftest import save_shapes
 from tests.faults.harness import KILLED, run, together
 
@@ -117,6 +120,28 @@ def test_each_photo_passes_the_frozen_layers_once(shapes, siglip, tmp_path, enco
     assert (
         conceptlens.Vocabulary.load(tmp_path / "vocabulary.json").entries[0].images == (splits.split == "train").sum()
     )
+
+
+def test_the_papers_preset_tunes_everything_with_registers(siglip, tmp_path, monkeypatch):
+    monkeypatch.setattr(examples.SureGain, "__call__", lambda self, logits: 1.0)
+    finding = retriever.PRESETS["paper"]
+    shorter = {stage: replace(getattr(finding, stage), epochs=2) for stage in ("alignment", "head")}
+    monkeypatch.setitem(retriever.PRESETS, "paper", replace(finding, **shorter))
+    registers, finish = set(), Backbone.finish
+
+    def watched(self, hidden, layer, added=None):
+        registers.update([] if added is None else [added.shape[1]])
+        return finish(self, hidden, layer, added)
+
+    monkeypatch.setattr(Backbone, "finish", watched)
+    result = conceptlens.fit(save_shapes(tmp_path / "data", 30), tmp_path / "out", backbone=siglip, preset="paper")
+    assert registers == {4}
+    before = load_backbone(siglip).model
+    for model in (result.extractor, result.retriever):
+        assert not model.config.lora_targets
+        for tower in ("text_model", "vision_model"):
+            path = f"{tower}.encoder.layers.0.self_attn.q_proj.weight"
+            assert not torch.equal(model.backbone.model.get_parameter(path), before.get_parameter(path))
 
 
 def test_full_fine_tuning_with_registers_bundles_its_own_backbone(backbone, tmp_path, monkeypatch):

@@ -45,7 +45,8 @@ class ExtractorRecipe:
 
 
 PRESETS = {
-    "paper": ExtractorRecipe(Schedule(64, 1e-5, epochs=10, min_learning_rate=1e-7)),
+    # The paper names no number of registers. Four is that of its source, Darcet et al.
+    "paper": ExtractorRecipe(Schedule(64, 1e-5, epochs=10, min_learning_rate=1e-7), full=True, registers=4),
     "quick": ExtractorRecipe(
         Schedule(8, 2e-3, epochs=10, max_steps=120, warmup_share=0.05, check_every=40, stops_if_futile=True),
         contrastive_weight=0.1,

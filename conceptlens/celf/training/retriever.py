@@ -41,6 +41,7 @@ PRESETS = {
     "paper": RetrieverRecipe(
         Schedule(32, 1e-5, epochs=50, warmup_share=0.05, weight_decay=1e-4, patience=5),
         Schedule(32, 1e-4, epochs=100, min_learning_rate=1e-6, weight_decay=1e-4, patience=10),
+        full=True,
     ),
     "quick": RetrieverRecipe(
         Schedule(16, 1e-3, epochs=2, max_steps=180, warmup_share=0.05, weight_decay=1e-4, patience=1),

@@ -1,11 +1,11 @@
 """The options of `fit`, read and checked once."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from conceptlens.celf.labelling import Labeller
-from conceptlens.celf.training.extractor import PRESETS
+from conceptlens.celf.training import extractor, retriever
 from conceptlens.celf.vocabulary import Vocabulary
 from conceptlens.data.answers import Answers
 from conceptlens.messages import InputError
@@ -38,15 +38,15 @@ class FitConfig:
     blocklist: list[str]
     encoder: str
     full: bool
-    registers: int
+    registers: int | None
     self_contained: bool
     photos: bool
     seed: int
     batch_size: int
 
     def __post_init__(self) -> None:
-        if self.preset not in PRESETS or self.stage not in (None, *STAGES):
-            raise InputError(f"preset must be one of {list(PRESETS)}, and stage one of {list(STAGES)}.")
+        if self.preset not in extractor.PRESETS or self.stage not in (None, *STAGES):
+            raise InputError(f"preset must be one of {list(extractor.PRESETS)}, and stage one of {list(STAGES)}.")
         if self.scores not in SCORE_KINDS:
             raise InputError(f"scores must be one of {list(SCORE_KINDS)}, not {self.scores!r}.")
         if self.dense and self.concepts_per_class is not None:
@@ -54,6 +54,24 @@ class FitConfig:
         for name, least in {"concepts_per_class": 1, "registers": 0, "max_concepts": 1, "min_images": 1}.items():
             if (value := getattr(self, name)) is not None and value < least:
                 raise InputError(f"{name} must be {least} or more, not {value}.")
+
+    @property
+    def tunes_all(self) -> bool:
+        return self.full or extractor.PRESETS[self.preset].full
+
+    @property
+    def extractor_recipe(self) -> extractor.ExtractorRecipe:
+        recipe = extractor.PRESETS[self.preset]
+        if self.full and not recipe.full:
+            recipe = replace(recipe, full=True, schedule=recipe.schedule.for_full_tuning())
+        return recipe if self.registers is None else replace(recipe, registers=self.registers)
+
+    @property
+    def retriever_recipe(self) -> retriever.RetrieverRecipe:
+        recipe = retriever.PRESETS[self.preset]
+        if self.full and not recipe.full:
+            recipe = replace(recipe, full=True, alignment=recipe.alignment.for_full_tuning())
+        return recipe
 
     def values(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}

@@ -163,7 +163,7 @@ def fit(
     blocklist: Concepts | None = None,
     encoder: str = DEFAULT_ENCODER,
     full: bool = False,
-    registers: int = 0,
+    registers: int | None = None,
     self_contained: bool = False,
     photos: bool = True,
     strict: bool = False,
@@ -185,7 +185,7 @@ def fit(
             visual concepts.
         known_concepts: Learn from DATA's own concept annotations instead of its captions.
         backbone: Anything that `load_chili` takes, such as a model from `teach`.
-        preset: The training schedule: "trial", "quick" or "paper".
+        preset: The training: "trial", "quick", or "paper", which tunes the whole backbone and needs a GPU.
         stage: Run only "extractor", "vocabulary", "retriever" or "classifier", after the stages that it needs.
         scores: What the classifier reads: "detected" concepts, CHILI's "object" scores, or the "plain" cosine.
         concepts_per_class: The most that a class rests on. The default is 12 detected concepts, 5 if all are
@@ -206,7 +206,7 @@ def fit(
         seed: The same seed gives the same result.
         max_concepts: The most entries in the vocabulary.
         full: Fine-tune the whole backbone instead of using LoRA.
-        registers: Register tokens in the image encoder while the extractor trains.
+        registers: Register tokens in the image encoder while the extractor trains. The "paper" preset has four.
         self_contained: Save the backbone with each model.
         photos: False leaves the photos out of the report, and keeps no examples or crops.
         strict: Stop at an unreadable image instead of skipping it.
@@ -230,7 +230,7 @@ def fit(
     with workspace(out, CONCEPTS, device) as space:
         for kind, name in FITTED.items():
             if name in plan.stages:
-                kind.check_destination(space.folder / name, self_contained or full)
+                kind.check_destination(space.folder / name, self_contained or config.tunes_all)
         chili = load_chili(backbone, device=space.processes.device, dtype=dtype)
         bundles = [f"{name}/{BACKBONE_FOLDER}" for name in FITTED.values() if name in plan.stages]
         refuse_to_replace(space.folder, bundles, [chili.backbone.identity.id])

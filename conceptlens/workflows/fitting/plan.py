@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from conceptlens.bottleneck.labels import require_classes, with_labels
-from conceptlens.celf.training import extractor, retriever
 from conceptlens.celf.training.loop import Schedule
 from conceptlens.data import Data, Sample
 from conceptlens.messages import InputError, logger
@@ -80,7 +79,7 @@ def estimate_seconds(
 
     Passes are counted from the schedules, with a backward pass as two forward ones.
     """
-    (photo, text), preset, full = _unit_seconds(backbone), config.preset, config.full
+    (photo, text), full = _unit_seconds(backbone), config.tunes_all
     top = photo if full else 2 * photo / backbone.depth
     training = [sample for sample in described if sample.split == "train"]
     captions = sum(len(sample.captions) for sample in described)
@@ -94,8 +93,8 @@ def estimate_seconds(
     def seen(schedule: Schedule, examples: int) -> np.ndarray:
         return schedule.batch_size * np.array([schedule.fewest_steps(examples), schedule.steps(examples)])
 
-    read = seen(extractor.PRESETS[preset].schedule, sum(len(sample.captions) for sample in training))
-    finding = retriever.PRESETS[preset]
+    read = seen(config.extractor_recipe.schedule, sum(len(sample.captions) for sample in training))
+    finding = config.retriever_recipe
     aligned, attended = seen(finding.alignment, len(training)), seen(finding.head, len(training))
     texts = (aligned if full else np.minimum(aligned, len(training))) + concepts
     return {

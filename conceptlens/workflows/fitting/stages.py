@@ -86,10 +86,7 @@ class Stages:
         return [encoder_identity(backbone, ImagePreparation.of(backbone.image_settings)), data_key(self.described)]
 
     def extractor(self, labeller: Labeller, region_words: list[str]) -> CelfExtractor:
-        config, processes = self.config, self.space.processes
-        recipe = replace(extractor_training.PRESETS[config.preset], full=config.full, registers=config.registers)
-        if config.full and config.preset != "paper":
-            recipe = replace(recipe, schedule=recipe.schedule.for_full_tuning())
+        config, processes, recipe = self.config, self.space.processes, self.config.extractor_recipe
         pairs = [(sample, caption.text) for sample, caption in self.described.captions() if sample.split != "test"]
         texts, options = [text for _, text in pairs], config.values("min_images", "blocklist", "seed")
         labels = processes.gather(label_all(labeller, texts) if processes.is_main else [])[0]
@@ -114,7 +111,7 @@ class Stages:
             return model, {**facts, "region_words": region_words, "labeller": dict(getattr(labeller, "counts", {}))}
 
         inputs = [self._celf_inputs, data_key(self.described, "captions"), recipe, labels, region_words, options]
-        return self._model(CelfExtractor, inputs, train, config.full)
+        return self._model(CelfExtractor, inputs, train, recipe.full)
 
     def phrases(self, labeller: Labeller, extractor: CelfExtractor) -> list[list[str]]:
         """Each caption's extracted phrases."""
@@ -164,10 +161,7 @@ class Stages:
     def retriever(self, vocabulary: Vocabulary, phrases: Phrases, known: bool, regions: list[str]) -> CelfRetriever:
         if not len(vocabulary):
             raise InputError("The vocabulary is empty, so nothing can be retrieved. Lower --min-images, or edit it.")
-        config, backbone = self.config, self.scorer.model.backbone
-        recipe = replace(retriever_training.PRESETS[config.preset], full=config.full)
-        if config.full and config.preset != "paper":
-            recipe = replace(recipe, alignment=recipe.alignment.for_full_tuning())
+        config, backbone, recipe = self.config, self.scorer.model.backbone, self.config.retriever_recipe
 
         def train(checkpoints: Path) -> tuple[CelfRetriever, Facts]:
             examples = partial(
@@ -182,7 +176,7 @@ class Stages:
             return model, {**facts, **held_out_results(model, backbone, examples("test"), config.batch_size)}
 
         inputs = [self._celf_inputs, recipe, vocabulary.to_dict(), phrases, known, regions]
-        return self._model(CelfRetriever, inputs, train, config.full)
+        return self._model(CelfRetriever, inputs, train, recipe.full)
 
     def _mentions(self, offered: Vocabulary, phrases: Phrases, known: bool) -> Mentions:
         """The retriever and the classifier often ask for the same."""
