@@ -12,7 +12,7 @@ from modeling_common.limits import check_caption
 
 _CONTRACTED = "do|does|did|is|are|was|were|has|have|had|ca|could|would|should|wo|ai"
 _TOKENS = (
-    r"\b(?:[wr]/o\b|w/out\b|with out\b(?! of\b)|upside down\b|n/a\b|w/)",
+    r"\b(?:[wr]/o\b|w/out\b|with out(?= (?:an?|any|the|its)\b)|upside down\b|n/a\b|w/)",
     rf"\w+(?=n't\b)|n't\b|\b(?:{_CONTRACTED})(?=n ?t\b)|\Bn ?t\b",  # the apostrophe is often lost
     r"'(?:s|re|ve)\b|\bthere(?=s\b)|\Bs\b",
     r"\d+(?:[.,]\d+)+|\w+(?:-\w+|'(?!s\b|re\b|ve\b)\w+)*|\S",
@@ -22,7 +22,7 @@ _ACCENT = re.compile(r"[\u0300-\u036f]")
 _PLAIN = str.maketrans("’‘`´‐‑", "''''--")  # noqa: RUF001
 _SPELT_OUT = {"n't": "not", "w/": "with", "upside down": "upside-down"}
 _SPELT_OUT |= dict.fromkeys(("w/o", "w/out", "with out"), "without")
-_ENDINGS = {"nt": "not", "n t": "not", "s": "'s"}  # where they were cut off a word
+_CUT_OFF = {"nt": "not", "n t": "not", "s": "'s"}  # from the word before
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 _JOINED = re.compile(r"[^\W_]_[^\W_]")
 _NO_PERSON = r"\b(?:no[ -]?one|nobody)|(?:(?<=n['’]t )|(?<=nt )|(?<=not )|(?<=without )|(?<=see ))any(?:one|body)"
@@ -43,7 +43,7 @@ CLOSED_CLASSES = {
     "AND": word_set("and or & /"),
     "JOIN": word_set("but while whereas although though because when where if so yet then whilst plus how what"),
     "BE": word_set(
-        "is are was were be been being am ai 're appears appear appeared appearing seems seem looks remains remain"
+        "is are was were be been being am 're appears appear appeared appearing seems seem looks remains remain"
     ),
     "HAVE": word_set("has have had having 've"),
     "AUX": word_set("do does did can could may might must shall should will would ca wo cannot"),
@@ -94,11 +94,14 @@ def plain_words(text: str) -> list[Word]:
     plain = text.translate(_PLAIN).encode(errors="replace").decode()  # tokenizers refuse half an emoji
     # A decomposed accent is no letter to `re`, so a letter stands in for it while words are found.
     spans = (match.span() for match in _TOKEN.finditer(_ACCENT.sub("a", plain)))
-    words, endings = [], _SPELT_OUT | _ENDINGS
+    words = []
     for start, end in spans:
         typed = unicodedata.normalize("NFC", plain[start:end].lower())
-        spellings = endings if plain[start - 1 : start].isalpha() else _SPELT_OUT
-        words.append(Word(spellings.get(typed, typed), start, end))
+        if plain[start - 1 : start].isalpha():
+            typed = _CUT_OFF.get(typed, typed)
+        elif typed == "ai" and plain[end : end + 1].isalpha():  # "ain't"
+            typed = "is"
+        words.append(Word(_SPELT_OUT.get(typed, typed), start, end))
     return words
 
 

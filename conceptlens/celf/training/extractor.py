@@ -43,6 +43,11 @@ class ExtractorRecipe:
     full: bool = False
     registers: int = 0
 
+    @property
+    def may_skip(self) -> bool:
+        """Whoever asks for full tuning or registers wants it trained."""
+        return self.schedule.stops_if_futile and not (self.full or self.registers)
+
 
 PRESETS = {
     # The paper names no number of registers. Four is that of its source, Darcet et al.
@@ -251,9 +256,8 @@ def train_extractor(
         return gain_over_labeller(model, scored, proposed, references)
 
     gained = best_possible_gain(model, [caption.words for caption in validation], proposed, references)
-    may_skip = recipe.schedule.stops_if_futile and not (recipe.full or recipe.registers)
     model.config.results, loss = {"training captions": len(training)}, None
-    if gained["helps"] or not may_skip:
+    if gained["helps"] or not recipe.may_skip:
         examples, held_out = _examples(model, chosen), _examples(model, validation)
         with tuning(model.backbone, model.updates, recipe.full):
             objective = _ExtractorObjective(model.backbone, recipe, examples, held_out, images, lambda: gain()["helps"])

@@ -94,6 +94,7 @@ def estimate_seconds(
         return schedule.batch_size * np.array([schedule.fewest_steps(examples), schedule.steps(examples)])
 
     read = seen(config.extractor_recipe.schedule, sum(len(sample.captions) for sample in training))
+    read[0] *= not config.extractor_recipe.may_skip
     finding = config.retriever_recipe
     aligned, attended = seen(finding.alignment, len(training)), seen(finding.head, len(training))
     texts = (aligned if full else np.minimum(aligned, len(training))) + concepts
