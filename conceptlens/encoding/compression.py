@@ -30,9 +30,9 @@ class Compressor:
         numbers = 1.3 * self.encoder.backbone.grid**2 * space.axes.shape[1]  # of patches, regions and colours
         return self.encoder.has_room_for(photos, self.encoder.message_bytes + round(3 * numbers))
 
-    def for_scoring(self, samples: Sequence[Sample], pixels: torch.Tensor | None) -> CompressedFeatures:
-        """All that scores and untaught concepts are read from, in a third of the whole features' room."""
-        whole = cache(lambda: self.encoder.whole(samples, pixels, keep=False))
+    def for_scoring(self, samples: Sequence[Sample], pixels: torch.Tensor | None, keep: bool) -> CompressedFeatures:
+        """All that scores and untaught concepts are read from: a third of the whole features, which it may `keep`."""
+        whole = cache(lambda: self.encoder.whole(samples, pixels, keep))
         compressed = cache(lambda: self.localizer.compress(whole()))
         self.encoder.cached(self.kind, samples, lambda rows: compressed().packed()[rows])
         fine = self.encoder.cached(self.fine_kind, samples, lambda rows: compressed().packed(fine=True)[rows])

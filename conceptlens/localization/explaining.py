@@ -26,6 +26,7 @@ from modeling_localizer.presence import Features, verdict
 
 _NUMBERS = (*PARTS, "probability")
 _KINDS = (*_NUMBERS, "present", "reason")
+_LARGE_FROM = 1000  # photos, whose whole features would take a later question many seconds to read
 _CONCEPT_BLOCK = 1024  # maps exist for this many concepts at a time
 
 
@@ -46,11 +47,12 @@ class Explainer:
         self.footings = [each for block in blocks for each in footings(block, model.config)]
         kind = f"explained {digest(scorer.model_identity, self.names)}"
         needs_pixels = any(any(block.needs_pixels) for block in blocks)
-        slim = not self.keeps and not needs_pixels and compressor.has_room_for_scoring(len(self.work.samples))
+        is_large = not self.keeps or len(self.work.samples) >= _LARGE_FROM
+        slim = is_large and not needs_pixels and compressor.has_room_for_scoring(len(self.work.samples))
 
         def features(samples: list[Sample], pixels: torch.Tensor | None) -> Features:
             if slim:
-                return compressor.for_scoring(samples, pixels)
+                return compressor.for_scoring(samples, pixels, self.keeps)
             images = encoder.whole(samples, pixels, self.keeps)
             if not self.keeps:  # else they can be made when they are needed
                 compressor.keep(samples, images)

@@ -15,9 +15,9 @@ from conceptlens.app.inputs import Refusal
 from conceptlens.app.tabs.search import ranked
 from conceptlens.cli import main
 from conceptlens.data import samples
-from conceptlens.encoding import Scorer, encoder, index
+from conceptlens.encoding import Encoder, Scorer, encoder, index
 from conceptlens.encoding.compression import Compressor
-from conceptlens.localization import words
+from conceptlens.localization import explaining, words
 from conceptlens.localization.selection import PHOTOS_PER_CONCEPT
 from conceptlens.storage import keys
 from conceptlens.storage.cache import cache_cap
@@ -133,6 +133,20 @@ def test_such_a_set_is_not_encoded_again_for_other_concepts(farm, model, encoded
     encoded.clear()
     pd.testing.assert_frame_equal(conceptlens.explain(farm[0], **options).scores, expected, atol=1e-4, rtol=0)
     assert sum(encoded) <= 2 * PHOTOS_PER_CONCEPT  # those that the report newly draws
+
+
+def test_later_questions_about_a_large_set_do_not_read_its_whole_features(farm, model, encoded, monkeypatch):
+    options = {"concepts": "hen, red duck", "model": model, "method": "raw"}
+    expected = conceptlens.explain(farm[0], **options).scores
+    conceptlens.clear_cache()
+    monkeypatch.setattr(explaining, "_LARGE_FROM", 96)
+    conceptlens.explain(farm[0], **options | {"concepts": "duck"})
+    encoded.clear()
+    read, whole = [], Encoder.whole
+    monkeypatch.setattr(Encoder, "whole", lambda self, photos, *rest: read.extend(photos) or whole(self, photos, *rest))
+    pd.testing.assert_frame_equal(conceptlens.explain(farm[0], **options).scores, expected, atol=1e-4, rtol=0)
+    assert len(conceptlens.search(farm[0], "hen", model=model)) == 96
+    assert not encoded and len(read) < 96 / 2  # those that the report newly draws
 
 
 def test_exports_encode_no_photo_again(farm, model, encoded, tmp_path):
