@@ -16,6 +16,7 @@ class CelfExtractorConfig(ConceptConfig):
     A pseudo-label stays if its words average `label_threshold`, which training lowers for an unsure model.
     `region_words` name the picture or the one subject of all captions; they are never part of a concept.
     `ungrounded_phrases` were common in training, yet the images did not predict them; they are no concepts either.
+    With `training_skipped`, the scores alone are poor, so the default labeller reads what has no pseudo-labels.
     """
 
     model_type = "celf-extractor"
@@ -33,3 +34,4 @@ class CelfExtractorConfig(ConceptConfig):
     new_word_threshold: float = 0.8
     region_words: list | tuple = REGION_WORDS
     ungrounded_phrases: list | tuple = ()
+    training_skipped: bool = False

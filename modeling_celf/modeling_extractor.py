@@ -124,7 +124,7 @@ class CelfExtractor(ConceptModel):
     ) -> list[dict[str, Any]]:
         """Pseudo-labels that the scores bear out, and new groups of the remaining words.
 
-        `pseudo_labels=None` asks the default labeller; an empty list leaves everything to the scores.
+        `pseudo_labels=None` asks the default labeller; an empty list leaves everything to the scores, if trained.
         """
         label_threshold = self.config.label_threshold if threshold is None else threshold
         threshold = self.config.threshold if threshold is None else threshold
@@ -133,6 +133,8 @@ class CelfExtractor(ConceptModel):
         if isinstance(pseudo_labels, str):
             raise InputError(f"pseudo_labels must be a list of phrases, as in [{pseudo_labels!r}].")
         check_concept_count(0 if pseudo_labels is None else len(pseudo_labels), "pseudo_labels")
+        if self.config.training_skipped and not pseudo_labels:
+            pseudo_labels = None
         words, region_words = caption.words, with_plurals(self.config.region_words)
         if pseudo_labels is None:
             seeds = PhraseLabeller(self.lexicon, self.config.region_words).phrases(words)

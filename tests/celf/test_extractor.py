@@ -175,3 +175,12 @@ def test_without_a_gain_fit_says_so_stops_early_and_reads_by_the_labeller(
     assert caplog.text.count("  validation: loss ") == checks and said in caplog.text
     assert shown in (tmp_path / "report.html").read_text()
     assert {"red crown", "beak"} <= set(result.vocabulary.names)
+    assert result.extractor.config.training_skipped is not is_possible
+
+
+def test_an_extractor_that_was_not_trained_never_goes_by_its_scores_alone(siglip):
+    model, words = CelfExtractor.from_backbone(siglip, label_threshold=0.0), split_words("Its crown is red.")
+    model.lexicon, scored = english_lexicon(), ScoredCaption(words, [0.1] * len(words))
+    assert model.concepts(scored, []) == []
+    model.config.training_skipped = True
+    assert [found["concept"] for found in model.concepts(scored, [])] == ["red crown"]

@@ -1,6 +1,7 @@
 import pytest
 
 import conceptlens
+from conceptlens.celf.training.extractor import ExtractorRecipe
 from conceptlens.evaluation import evaluate_extraction
 
 pytestmark = pytest.mark.pretrained
@@ -29,7 +30,9 @@ def digits(tmp_path_factory):
 @pytest.fixture(scope="module")
 def fitted(model, digits, tmp_path_factory):
     out = tmp_path_factory.mktemp("fitted")
-    return conceptlens.fit(digits, out, backbone=model, stage="retriever", preset="trial", photos=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ExtractorRecipe, "may_skip", False)  # the labeller reads these captions without a fault
+        return conceptlens.fit(digits, out, backbone=model, stage="retriever", preset="trial", photos=False)
 
 
 def test_the_retriever_finds_the_true_concepts_from_captions_alone(fitted, digits, at_least):

@@ -265,6 +265,7 @@ def train_extractor(
         model.config.results["validation loss"] = round(loss, 4)
         gained = gain()
     else:
+        model.config.training_skipped = True
         logger.info("  The labeller leaves it nothing to learn, so it is not trained.")
     if not gained["helps"]:  # so it has no right to overrule the labeller
         model.config.label_threshold, model.config.new_word_threshold = 0.0, 1.0
