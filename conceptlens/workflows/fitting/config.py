@@ -57,7 +57,7 @@ class FitConfig:
 
     @property
     def tunes_all(self) -> bool:
-        return self.full or extractor.PRESETS[self.preset].full
+        return self.extractor_recipe.full
 
     @property
     def extractor_recipe(self) -> extractor.ExtractorRecipe:

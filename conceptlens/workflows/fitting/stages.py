@@ -104,7 +104,7 @@ class Stages:
                 checkpoints=checkpoints,
                 **options,
             )
-            if not facts["gain"]["helps"] and facts["validation_loss"] is not None:
+            if not facts["gain"]["helps"] and not model.config.training_skipped:
                 logger.info(
                     "  On validation captions it gains nothing, so the labeller's phrases are used as they are."
                 )
