@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -90,7 +91,7 @@ def save_result(name: str, figures: Mapping[str, Any]) -> None:
     """Print the figures and keep them in `NAME.json`, with any suffix. They name their "backbone" if they have one."""
     machine = {"cores": os.cpu_count(), "processor": f"{platform.machine()} {processor_kind()}"}
     machine["preloaded"] = Path(os.environ.get("LD_PRELOAD", "")).name or None  # such as the manual's mend for MKL
-    libraries = {library: version(library) for library in ("torch", "transformers", "openvino")}
+    libraries = {library: version(library) for library in ("torch", "transformers", "openvino") if find_spec(library)}
     # Every benchmark uses seed 0, but for rows that name another.
     origin = {"commit": _COMMIT, "seed": 0, **machine, "python": platform.python_version(), **libraries}
     text = json.dumps({"backbone": None, **figures, "measured_on": origin}, indent=1)

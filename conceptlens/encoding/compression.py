@@ -23,12 +23,13 @@ class Compressor:
         self.kind = f"compressed {words}"
         self.fine_kind = f"fine {words}"
 
-    def has_room_for_scoring(self, photos: int) -> bool:
-        """For what `for_scoring` keeps: the messages, and a byte and two for each of the compressed numbers."""
+    def has_room_for_scoring(self, photos: int, keep: bool) -> bool:
+        """For what `for_scoring` keeps: the messages or all features, and three bytes for each compressed number."""
         if (space := self.localizer.word_space) is None:
             return False
         numbers = 1.3 * self.encoder.backbone.grid**2 * space.axes.shape[1]  # of patches, regions and colours
-        return self.encoder.has_room_for(photos, self.encoder.message_bytes + round(3 * numbers))
+        beside = self.encoder.photo_bytes if keep else self.encoder.message_bytes
+        return self.encoder.has_room_for(photos, beside + round(3 * numbers))
 
     def for_scoring(self, samples: Sequence[Sample], pixels: torch.Tensor | None, keep: bool) -> CompressedFeatures:
         """All that scores and untaught concepts are read from: a third of the whole features, which it may `keep`."""

@@ -48,7 +48,7 @@ class Explainer:
         kind = f"explained {digest(scorer.model_identity, self.names)}"
         needs_pixels = any(any(block.needs_pixels) for block in blocks)
         is_large = not self.keeps or len(self.work.samples) >= _LARGE_FROM
-        slim = is_large and not needs_pixels and compressor.has_room_for_scoring(len(self.work.samples))
+        slim = is_large and not needs_pixels and compressor.has_room_for_scoring(len(self.work.samples), self.keeps)
 
         def features(samples: list[Sample], pixels: torch.Tensor | None) -> Features:
             if slim:

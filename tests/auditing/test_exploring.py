@@ -149,6 +149,15 @@ def test_later_questions_about_a_large_set_do_not_read_its_whole_features(farm, 
     assert not encoded and len(read) < 96 / 2  # those that the report newly draws
 
 
+def test_copies_for_later_questions_do_not_crowd_out_whole_features_that_just_fit(farm, model, encoded, monkeypatch):
+    monkeypatch.setattr(explaining, "_LARGE_FROM", 96)
+    scorer, data = Scorer(conceptlens.load_chili(model)), conceptlens.read_data(farm[0])
+    monkeypatch.setattr(encoder, "_ROOM", 96.1 * scorer.encoder.photo_bytes / cache_cap())
+    conceptlens.explain(farm[0], concepts="duck", model=model, method="raw")
+    assert all(scorer.encoder.has("views", sample) for sample in data)
+    assert not any(scorer.encoder.has(Compressor(scorer).fine_kind, sample) for sample in data)
+
+
 def test_exports_encode_no_photo_again(farm, model, encoded, tmp_path):
     options = {"concepts": "duck, no duck", "model": model, "export": "coco", "method": "refined"}
     result = conceptlens.explain(farm[0], tmp_path, **options)
