@@ -57,7 +57,10 @@ class CutResNet:
 
 
 class Tuned(nn.Module):
-    """From activations and what else it reads, a row for each image, to logits and a loss of its own."""
+    """From activations and what else it reads, a row for each image, to logits."""
+
+    def loss(self, activations: Tensor, beside: Tensor, targets: Tensor) -> Tensor:
+        return nn.functional.binary_cross_entropy_with_logits(self(activations, beside), targets)
 
     def optimisers(self, epochs: int) -> list[tuple[torch.optim.Optimizer, Callable[[float], object]]]:
         """Each with what follows an epoch, given the validation AUC."""
@@ -76,8 +79,8 @@ class WithConcepts(Tuned):
         super().__init__()
         self.top, self.head = resnet.top(), nn.Linear(resnet.width + concepts, labels)
 
-    def forward(self, activations: Tensor, concepts: Tensor) -> tuple[Tensor, float]:
-        return self.head(torch.cat([self.top(activations), concepts], 1)), 0.0
+    def forward(self, activations: Tensor, concepts: Tensor) -> Tensor:
+        return self.head(torch.cat([self.top(activations), concepts], 1))
 
 
 @dataclass
@@ -93,7 +96,7 @@ class Tuning:
     @torch.no_grad()
     def _scores(self, model: Tuned, beside: Sequence[Tensor], split: int) -> np.ndarray:
         batches = zip(self.splits[split].batches(self.batch_size), beside[split].split(self.batch_size), strict=True)
-        return torch.cat([model.eval()(self.resnet.activations(batch), rows)[0] for batch, rows in batches]).numpy()
+        return torch.cat([model.eval()(self.resnet.activations(batch), rows) for batch, rows in batches]).numpy()
 
     @torch.enable_grad()
     def run(self, make: Callable[[], Tuned], beside: Sequence[Tensor]) -> tuple[np.ndarray, np.ndarray, int]:
@@ -103,9 +106,9 @@ class Tuning:
         optimisers, aucs, scores = model.optimisers(self.epochs), [], partial(self._scores, model, beside)
         for epoch in range(self.epochs):
             for rows in torch.randperm(len(training)).tensor_split(max(len(training) // self.batch_size, 1)):
-                logits, own = model.train()(self.resnet.activations(training.pick(rows.tolist())), beside[0][rows])
+                activations = self.resnet.activations(training.pick(rows.tolist()))
                 model.zero_grad()
-                (nn.functional.binary_cross_entropy_with_logits(logits, targets[rows]) + own).backward()
+                model.train().loss(activations, beside[0][rows], targets[rows]).backward()
                 for optimiser, _ in optimisers:
                     optimiser.step()
             aucs.append(float(per_concept(roc_auc_score, self.truth[1], scores(1)).mean()))

@@ -1,13 +1,16 @@
 """Alukaev et al.'s cross-modal concept bottleneck, with the settings of the CELF paper's appendix E.4.
 
 The labels are predicted from binary concepts of the image. In training alone, a reader of the captions predicts the
-same concepts, and a loss ties the two together.
+same concepts, and a loss ties the two together. As its authors built it, the labels are predicted from the caption's
+concepts too, and the temperature of the concepts' draws falls.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.optim.lr_scheduler import MultiStepLR
 
 from benchmarks.resnet import CutResNet, Tuned, on_plateau
@@ -16,6 +19,7 @@ from modeling_celf.words import split_words
 
 CONCEPTS, _TIE_WEIGHT = 40, 10
 _TEXT_WIDTH, _HIDDEN = 64, 128  # the paper gives neither
+_COOLING, _COLDEST = 2e-3, 0.5  # a step; the floor is the authors', and is reached about halfway here
 _PADDING, _UNKNOWN, _DUMMY = 0, 1, 2
 
 
@@ -56,6 +60,10 @@ class CaptionReader(nn.Module):
         return (attention * self.readouts(self.values(tokens))).sum(1)
 
 
+def _predictor(labels: int) -> nn.Module:
+    return nn.Sequential(nn.BatchNorm1d(CONCEPTS), nn.Linear(CONCEPTS, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, labels))
+
+
 class CrossModalBottleneck(Tuned):
     """XCB: a classifier whose visual concepts are tied to those of the caption."""
 
@@ -65,18 +73,30 @@ class CrossModalBottleneck(Tuned):
             nn.Sequential(resnet.top(), nn.Linear(resnet.width, CONCEPTS)),
             CaptionReader(training_ids),
         )
-        layers = nn.BatchNorm1d(CONCEPTS), nn.Linear(CONCEPTS, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, labels)
-        self.predictor = nn.Sequential(*layers)
+        self.predictor, self.text_predictor = _predictor(labels), _predictor(labels)
+        self.steps = 0
 
-    def forward(self, activations: Tensor, ids: Tensor) -> tuple[Tensor, Tensor | float]:
-        seen = self.looker(activations)
-        if not self.training:
-            return self.predictor((seen > 0).float()), 0.0
-        drawn = nn.functional.gumbel_softmax(torch.stack([seen, torch.zeros_like(seen)], -1), hard=True)[..., 0]
-        return self.predictor(drawn), _TIE_WEIGHT * jensen_shannon(seen, self.reader(ids))
+    @property
+    def temperature(self) -> float:
+        return max(math.exp(-_COOLING * self.steps), _COLDEST)
+
+    def _drawn(self, logits: Tensor) -> Tensor:
+        both = torch.stack([logits, torch.zeros_like(logits)], -1)
+        return nn.functional.gumbel_softmax(both, self.temperature, hard=True)[..., 0]
+
+    def forward(self, activations: Tensor, ids: Tensor) -> Tensor:
+        return self.predictor((self.looker(activations) > 0).float())
+
+    def loss(self, activations: Tensor, ids: Tensor, targets: Tensor) -> Tensor:
+        seen, read = self.looker(activations), self.reader(ids)
+        from_image = binary_cross_entropy_with_logits(self.predictor(self._drawn(seen)), targets)
+        from_text = binary_cross_entropy_with_logits(self.text_predictor(self._drawn(read)), targets)
+        self.steps += 1
+        return from_image + from_text + _TIE_WEIGHT * jensen_shannon(seen, read)
 
     def optimisers(self, epochs: int) -> list[tuple[torch.optim.Optimizer, Callable[[float], object]]]:
-        reading = torch.optim.AdamW(self.reader.parameters(), 4e-3, weight_decay=0.03)
+        text_side = [*self.reader.parameters(), *self.text_predictor.parameters()]
+        reading = torch.optim.AdamW(text_side, 4e-3, weight_decay=0.03)
         steps = MultiStepLR(reading, [epochs // 2, epochs * 3 // 4])  # the paper gives no milestones
         seeing = on_plateau([*self.looker.parameters(), *self.predictor.parameters()])
         return [seeing, (reading, lambda _auc: steps.step())]

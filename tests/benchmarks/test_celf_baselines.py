@@ -57,14 +57,20 @@ def test_both_rivals_learn_and_read_neither_test_captions_nor_test_labels(small_
     assert roc_auc_score(truth[2], scores) > 0.9
 
 
-def test_the_tie_is_the_jensen_shannon_divergence_and_trains_both_sides(small_resnet):
+def test_the_tie_is_the_jensen_shannon_divergence():
     first, second = torch.tensor([0.2]), torch.tensor([0.9])
     expected = jensenshannon([0.2, 0.8], [0.9, 0.1], math.e) ** 2
     assert jensen_shannon(first.logit(), second.logit()) == pytest.approx(expected, abs=1e-6)
-    images, resnet = colours(4, 0)[0], CutResNet(small_resnet, 32, 1)
+
+
+def test_xcb_predicts_from_both_sides_and_cools_to_a_floor(small_resnet):
+    (images, truth), resnet = colours(4, 0), CutResNet(small_resnet, 32, 1)
     model = CrossModalBottleneck(resnet, ids := caption_ids([images])[0], 2).train()
-    model(resnet.activations(images), ids)[1].backward()
-    assert model.reader.words.weight.grad.any() and model.looker[1].weight.grad.any()
+    model.loss(resnet.activations(images), ids, torch.from_numpy(truth).float()).backward()
+    assert all(part.weight.grad.any() for part in (model.reader.words, model.looker[1], model.text_predictor[-1]))
+    assert 0.5 < model.temperature < 1
+    model.steps = 10**4
+    assert model.temperature == 0.5
 
 
 def test_the_reader_heeds_the_words_order_and_not_the_padding():
