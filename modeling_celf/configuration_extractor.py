@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 class CelfExtractorConfig(ConceptConfig):
     """A word counts from `threshold` on. One that the default labeller passed over needs `new_word_threshold`.
 
-    A pseudo-label stays if its words average `label_threshold`, which training lowers for an unsure model.
+    A pseudo-label stays if its words average `label_threshold`. Training sets both on validation captions.
     `region_words` name the picture or the one subject of all captions; they are never part of a concept.
     `ungrounded_phrases` were common in training, yet the images did not predict them; they are no concepts either.
     With `training_skipped`, the scores alone are poor, so the default labeller reads what has no pseudo-labels.

@@ -30,6 +30,7 @@ from modeling_common.backbone import Backbone
 
 _GROUNDING_IMAGES = 4000
 _OVERRULED_SHARE = 0.01
+_LOWEST_WORD_BAR, _HIGHEST_BAR = 0.4, 0.6  # the paper's; and a few easy captions must not raise it further
 
 
 @dataclass(frozen=True)
@@ -185,13 +186,17 @@ def _drop_ungrounded(
     return dropped
 
 
-def _label_threshold(model: CelfExtractor, validation: Sequence[LabelledCaption], scored: list[ScoredCaption]) -> float:
-    """The word threshold, or less if that would overrule more than a few validation pseudo-labels."""
+def _strictest_bar(scores: list[float]) -> float:
+    return min(float(torch.tensor(scores or [0.0]).quantile(_OVERRULED_SHARE)), _HIGHEST_BAR)
+
+
+def _set_thresholds(model: CelfExtractor, validation: Sequence[LabelledCaption], scored: list[ScoredCaption]) -> None:
+    """As high as nearly all validation pseudo-labels clear, since filler in unseen wordings scores in between."""
     regions = with_plurals(model.config.region_words)
-    scores = [
-        own.score_of(p, regions) for caption, own in zip(validation, scored, strict=True) for p in caption.phrases
-    ]
-    return min(model.config.threshold, float(torch.tensor(scores or [0.0]).quantile(_OVERRULED_SHARE)))
+    labels = [(own, phrase) for caption, own in zip(validation, scored, strict=True) for phrase in caption.phrases]
+    words = [own.scores[at] for own, phrase in labels for at in phrase.words if is_content(own.words[at], regions)]
+    model.config.label_threshold = _strictest_bar([own.score_of(phrase, regions) for own, phrase in labels])
+    model.config.threshold = max(_strictest_bar(words), _LOWEST_WORD_BAR)
 
 
 def train_extractor(
@@ -252,7 +257,7 @@ def train_extractor(
 
     def gain() -> dict[str, Any]:
         scored = model([caption.text for caption in validation])
-        model.config.label_threshold = _label_threshold(model, validation, scored)
+        _set_thresholds(model, validation, scored)
         return gain_over_labeller(model, scored, proposed, references)
 
     gained = best_possible_gain(model, [caption.words for caption in validation], proposed, references)
