@@ -40,6 +40,7 @@ JOBS = {
     "extraction_photos": f"{SUFFIX_VARIABLE}=_photos extraction {_CELF} {_LLM} --sets coco cub visual_genome",
     "cmnist_tables": "cmnist_tables --work {work}",
     "retrieval": f"retrieval {_CELF}",
+    "retrieval_photos": f"retrieval_photos {_CELF}",
     "downstream": f"downstream {_CELF}",
     "auditing": "auditing --data {data} --work {work}/auditing",
     "attribution": "attribution --data {data} --work {work}/auditing",

@@ -19,8 +19,8 @@ from conceptlens.encoding import Encoder, Scorer
 from conceptlens.localization.learning.mentions import Mentions
 from modeling_common.backbone import ImageTrace
 from modeling_common.lexicon import BASIC_COLOURS
+from modeling_common.patch_grids import resized
 from modeling_localizer.image_features import ImageFeatures
-from modeling_localizer.patch_grids import resized
 
 OWN = 8  # concepts that a class has
 

@@ -14,7 +14,8 @@ from benchmarks.common import RESULTS, cached, celf_arguments, celf_parser, save
 from benchmarks.judging import judged
 from benchmarks.probes import linear_probe, standardised
 from benchmarks.resnet import RESNET, CutResNet, Tuned, Tuning, WithConcepts
-from benchmarks.retrieval import cmnist_tasks, logits_of
+from benchmarks.retrieval import cmnist_tasks
+from benchmarks.retrieval_rivals import logits_of
 from benchmarks.xcb import CrossModalBottleneck, caption_ids
 from conceptlens.measures.detection import fit_thresholds
 from conceptlens.report.plots import figure_image

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -17,15 +18,16 @@ from benchmarks import caption_truth
 from benchmarks import extraction_baselines as baselines
 from benchmarks.bertscore import BertScorer
 from benchmarks.chili_common import thinned
-from benchmarks.common import PAPER_DTYPE, built_cmnist, cached, celf_arguments, celf_parser, percent, save_result
+from benchmarks.common import built_cmnist, cached, celf_arguments, celf_parser, percent, save_result
 from benchmarks.significance import lead, match_counts
 from conceptlens import build_dataset, default_labeller, fit, read_data
 from conceptlens.celf.labelling.choice import choose_labeller
-from conceptlens.celf.training.extractor import PRESETS, labelled_captions, train_extractor
+from conceptlens.celf.training.extractor import PRESETS, ExtractorRecipe, labelled_captions, train_extractor
 from conceptlens.celf.vocabulary import Vocabulary
 from conceptlens.data import Data, Sample
 from conceptlens.data.splits import assign_splits
 from conceptlens.encoding import Encoder
+from conceptlens.models.resolving import Models
 from evaluate_metrics.scs.scs import SCS
 from modeling_celf import CelfExtractor
 
@@ -134,8 +136,8 @@ def methods(test: TestSet, args: argparse.Namespace) -> dict[str, Callable[[], l
     """Each method's runs: seeds for CELF, settings for KeyBERT."""
     folder = args.work / ("cmnist" if test.name == "cmnist" else test.source.name)
     if not (folder / "extractor").exists():
-        fit(test.source, folder, backbone=args.backbone, stage="extractor", dtype=PAPER_DTYPE)
-    model, data, captions = CelfExtractor.from_pretrained(folder / "extractor"), read_data(test.source), test.captions
+        fit(test.source, folder, backbone=args.backbone, stage="extractor")
+    model, data, captions = Models(folder / "extractor").load(CelfExtractor), read_data(test.source), test.captions
     labeller, scored = default_labeller(model.config.region_words), cache(lambda: model(captions))
     untuned = CelfExtractor.from_backbone(model.backbone, region_words=model.config.region_words)
     untuned.lexicon, untuned.statistics, untuned.word_use = model.lexicon, model.statistics, model.word_use
@@ -145,6 +147,12 @@ def methods(test: TestSet, args: argparse.Namespace) -> dict[str, Callable[[], l
 
     def read_by(other: CelfExtractor, threshold: float | None = None) -> list[baselines.Phrases]:
         return [baselines.named(other, other(captions), threshold)]
+
+    def by_scores_alone() -> list[baselines.Phrases]:
+        """Where `fit` skipped its training, it is made to train."""
+        with patch.object(ExtractorRecipe, "may_skip", False):
+            trained = retrained(model, data) if model.config.training_skipped else model
+        return [[[each["concept"] for each in found] for found in trained.extract(captions, [[]] * len(captions))]]
 
     def with_seed(seed: int) -> list[baselines.Phrases]:
         if not (path := args.work / f"{folder.name}-seed-{seed}").exists():
@@ -158,7 +166,7 @@ def methods(test: TestSet, args: argparse.Namespace) -> dict[str, Callable[[], l
 
     def through_vocabulary() -> list[baselines.Phrases]:
         if not (folder / "vocabulary.json").exists():
-            fit(test.source, folder, backbone=args.backbone, stage="vocabulary", dtype=PAPER_DTYPE)
+            fit(test.source, folder, backbone=args.backbone, stage="vocabulary")
         found = baselines.named(model, scored())
         phrases = sorted({phrase for row in found for phrase in row})
         entries = dict(zip(phrases, Vocabulary.load(folder / "vocabulary.json").assign(phrases), strict=True))
@@ -168,9 +176,6 @@ def methods(test: TestSet, args: argparse.Namespace) -> dict[str, Callable[[], l
         "labeller, default region words": lambda: [default_labeller()(captions)],
         "labeller": lambda: [labeller(captions)],
         "CELF": lambda: [baselines.named(model, scored())],
-        "CELF, threshold 0.3": lambda: [baselines.named(model, scored(), 0.3)],
-        "CELF, threshold 0.5": lambda: [baselines.named(model, scored(), 0.5)],
-        "CELF, without pseudo-labels": lambda: [[[c["concept"] for c in model.concepts(s, [])] for s in scored()]],
         "CLIP-attn": lambda: read_by(untuned),
         "KeyBERT": lambda: baselines.keybert_runs(captions, model.config.region_words),
     }
@@ -183,8 +188,11 @@ def methods(test: TestSet, args: argparse.Namespace) -> dict[str, Callable[[], l
         found["Grad-ECLIP"] = lambda: [baselines.grad_eclip(untuned, labeller, captions, images())]
         found["FALCON*"] = lambda: [baselines.falcon(model.backbone, labeller, bank, images(), test.references)]
     if test.name in ("cmnist", *PEOPLES_SETS):
-        found |= {f"CELF, seed {seed}": partial(with_seed, seed) for seed in (1, 2)}
+        found["CELF, without pseudo-labels"] = by_scores_alone
     if test.name == "cmnist":
+        found |= {f"CELF, seed {seed}": partial(with_seed, seed) for seed in (1, 2)}
+        found |= {f"CELF, threshold {each}": partial(read_by, model, each) for each in (0.3, 0.4, 0.5)}
+        found["CELF, with four registers"] = lambda: read_by(retrained(model, data, registers=4))
         found["CELF, 30% of captions unlabelled"] = with_labels_withheld
         found["contrastive only"] = lambda: read_by(
             retrained(model, data, contrastive_weight=1.0, keyphrase_weights=(0.0,)), 0.4

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 
-from conceptlens.celf.training.alignment_stage import fit_logistic
+from conceptlens.celf.training.logistic import fit_logistic
 from conceptlens.measures.detection import fit_thresholds, per_concept
 
 
@@ -18,6 +18,7 @@ class Probe:
     weights: np.ndarray  # (labels, features), on standardised features
     thresholds: np.ndarray
     test_scores: np.ndarray
+    validation_auc: float
 
 
 def standardised(splits: Sequence[np.ndarray]) -> list[torch.Tensor]:
@@ -32,7 +33,8 @@ def linear_probe(features: Sequence[np.ndarray], training_truth: np.ndarray, val
     targets = torch.from_numpy(training_truth).float()
     fits = [fit_logistic(training, targets, torch.zeros(()), strength) for strength in (1.0, 0.1, 0.01, 0.001)]
     held_out = [(validation @ weight.T + bias).numpy() for weight, bias in fits]
-    best = int(np.argmax([per_concept(roc_auc_score, validation_truth, scores).mean() for scores in held_out]))
+    aucs = [float(per_concept(roc_auc_score, validation_truth, scores).mean()) for scores in held_out]
+    best = int(np.argmax(aucs))
     weight, bias = fits[best]
     thresholds = fit_thresholds(validation_truth, held_out[best], training_truth.mean(0))
-    return Probe(weight.numpy(), thresholds, (test @ weight.T + bias).numpy())
+    return Probe(weight.numpy(), thresholds, (test @ weight.T + bias).numpy(), aucs[best])

@@ -1,43 +1,44 @@
-"""Concept retrieval: Tables 3 and 13 of the CELF paper on C-MNIST, and COCO's categories from captions alone."""
+"""Concept retrieval: Tables 3 and 13 of the CELF paper on C-MNIST, with the gains by kind of concept."""
 
 import argparse
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
-from benchmarks.common import PAPER_DTYPE, built_cmnist, cached, celf_arguments, celf_parser, save_result
+from benchmarks.common import built_cmnist, cached, celf_arguments, celf_parser, save_result
 from benchmarks.judging import judged_by_entries
-from benchmarks.probes import linear_probe
-from conceptlens import build_vocabulary, fit, read_data
+from benchmarks.probes import Probe
+from benchmarks.retrieval_rivals import (
+    auc_leads,
+    fitted_retriever,
+    logits_of,
+    macro_auc,
+    on_embedding,
+    on_same_features,
+)
+from conceptlens import build_vocabulary, read_data
 from conceptlens.celf.lists import listed_vocabulary
 from conceptlens.celf.phrases import phrases_by_image
 from conceptlens.celf.training.examples import Examples, examples_of
 from conceptlens.celf.training.results import zero_shot_scores
-from conceptlens.celf.training.retriever import PRESETS, TunedFeatures, train_retriever
-from conceptlens.celf.vocabulary import Vocabulary, annotation_counts, mention_counts
+from conceptlens.celf.training.retriever import PRESETS, RetrieverRecipe, train_retriever
+from conceptlens.celf.vocabulary import Vocabulary, annotation_counts, clustering, mention_counts
 from conceptlens.data import Data
-from conceptlens.encoding import Encoder
-from conceptlens.measures.detection import fit_thresholds, per_concept
+from conceptlens.measures.detection import fit_thresholds
 from conceptlens.storage.keys import digest
+from dataset_scripts.cmnist.concepts import BINS
 from modeling_celf import CelfRetriever
 
 SPLITS = ("train", "validation", "test")
-
-
-def fitted_retriever(source: Path, folder: Path, backbone: str) -> CelfRetriever:
-    if not (folder / "retriever").exists():
-        fit(source, folder, backbone=backbone, stage="retriever", dtype=PAPER_DTYPE)
-    return CelfRetriever.from_pretrained(folder / "retriever")
-
-
-def logits_of(model: CelfRetriever, examples: Examples) -> np.ndarray:
-    return TunedFeatures(model).logits(examples).numpy()
+KINDS = {concept: kind for kind, concepts in BINS.items() for concept in concepts}
+_QUICK = PRESETS["quick"]
+# With one epoch of alignment, which is all that the preset gives the whole set too.
+_papers_form = partial(_QUICK.in_papers_form, alignment=replace(_QUICK.paper.alignment, epochs=1))
 
 
 @dataclass
@@ -56,8 +57,12 @@ class Task:
         return [examples.at_most(size) for examples, size in zip(whole, self.sizes, strict=True)]
 
     def judge(self, scores: np.ndarray, thresholds: np.ndarray) -> dict[str, Any]:
+        """The figures, and as `scores` those of each true concept's entry, which tie where it has none."""
         known = [sample.concepts or [] for sample in self.examples()[2].samples]
-        return judged_by_entries(self.vocabulary, known, scores, thresholds)
+        entries = [entry if affirmed else None for entry, affirmed in self.vocabulary.assign(list(KINDS))]
+        columns = [self.vocabulary.names.index(entry) if entry else 0 for entry in entries]
+        matched = scores[:, columns] * np.array(list(map(bool, entries)))
+        return {**judged_by_entries(self.vocabulary, known, scores, thresholds), "scores": matched.tolist()}
 
     def _by_best_f1(self, score: Callable[[Examples], np.ndarray]) -> dict[str, Any]:
         training, validation, test = self.examples()
@@ -70,11 +75,19 @@ class Task:
         names = self.vocabulary.names
         return self._by_best_f1(lambda examples: zero_shot_scores(model.backbone, examples.samples, names).numpy())
 
-    def linear_head(self, model: CelfRetriever) -> dict[str, Any]:
-        splits = self.examples()
-        features = [Encoder(model.backbone).embeddings(split.samples) for split in splits]
-        probe = linear_probe([part.numpy() for part in features], splits[0].truth(), splits[1].truth())
+    def linear_head(self, model: CelfRetriever, fitted: Callable[..., Probe] = on_embedding) -> dict[str, Any]:
+        probe = fitted(model, self.examples())
         return self.judge(probe.test_scores, probe.thresholds)
+
+    def compared(self, rows: dict[str, dict[str, Any]]) -> dict[str, Any]:
+        """The rows without their scores, but with CELF's lead and their AUC by kind of concept."""
+        truth = np.array([[name in (s.concepts or []) for name in KINDS] for s in self.examples()[2].samples])
+        scores, kinds = {name: np.array(row.pop("scores")) for name, row in rows.items()}, np.array([*KINDS.values()])
+        leads = auc_leads(truth, scores["CELF"], scores)
+        for name, row in rows.items():
+            row["by_kind"] = {k: macro_auc(truth[:, kinds == k], scores[name][:, kinds == k]) for k in BINS}
+            row["lead"] = leads[name]
+        return rows
 
 
 def cmnist_tasks(args: argparse.Namespace) -> tuple[CelfRetriever, Task, Task]:
@@ -96,43 +109,44 @@ def cmnist_tables(args: argparse.Namespace) -> dict[str, Any]:
     model, learnt, true = cmnist_tasks(args)
     steps = args.work / "retrieval"
 
-    def trained(task: Task, **weights: Any) -> dict[str, Any]:
-        """The quick preset with one epoch of alignment, which is all that it gives the whole set too."""
-
+    def trained(task: Task, recipe: RetrieverRecipe = _QUICK) -> dict[str, Any]:
         def run() -> dict[str, Any]:
             training, validation, _ = task.examples()
-            recipe = replace(PRESETS["quick"], alignment=replace(PRESETS["quick"].alignment, epochs=1), **weights)
             return task.retrieval(train_retriever(model.backbone, task.vocabulary, training, validation, recipe)[0])
 
         # Settings that give the same vocabulary give the same model.
         entries = [(entry.name, entry.parent, sorted(entry.members)) for entry in task.vocabulary]
-        return cached(steps / f"run-{digest(entries, task.sizes, weights)}.json", run)
+        return cached(steps / f"run-{digest(entries, task.sizes, recipe)}.json", run)
 
-    @cache
-    def vocabulary(**settings: Any) -> Vocabulary:
+    true_part, few = replace(true, sizes=args.true_sizes), replace(learnt, sizes=args.ablation_sizes)
+
+    def with_vocabulary(**settings: Any) -> dict[str, Any]:
         training = [found for sample, found in zip(learnt.data, learnt.phrases, strict=True) if sample.split == "train"]
-        return build_vocabulary(training, **settings) if settings else learnt.vocabulary
+        return trained(replace(few, vocabulary=build_vocabulary(training, **settings)))
 
-    def ablation(settings: dict[str, Any], **weights: Any) -> dict[str, Any]:
-        return trained(replace(learnt, vocabulary=vocabulary(**settings), sizes=args.ablation_sizes), **weights)
-
-    true_part = replace(true, sizes=args.true_sizes)
     tables: dict[str, dict[str, Any]] = {
         "whole": {
             "zero-shot": partial(true.zero_shot, model),
-            "linear head": partial(learnt.linear_head, model),
+            "linear head, on the embedding": partial(learnt.linear_head, model),
+            "linear head, on the same features": partial(learnt.linear_head, model, on_same_features),
+            "the paper's form": partial(trained, learnt, _papers_form()),
             "CELF": partial(learnt.retrieval, model),
         },
-        "true": {"linear head": partial(true_part.linear_head, model), "CELF": partial(trained, true_part)},
+        "true": {
+            "linear head, on the embedding": partial(true_part.linear_head, model),
+            "CELF": partial(trained, true_part),
+        },
         "ablations": {
-            "linear head": partial(replace(learnt, sizes=args.ablation_sizes).linear_head, model),
-            "CELF": partial(ablation, {}),
-            "image-concept loss only": partial(ablation, {}, graph_weight=0.0),
-            "image-graph loss only": partial(ablation, {}, concept_weight=0.0),
-            "without HDBSCAN": partial(ablation, {"cluster": False}),
-            "without merging": partial(ablation, {"merge_threshold": 1.0}),
-            "merging at 0.85": partial(ablation, {"merge_threshold": 0.85}),
-            "merging at 0.95": partial(ablation, {"merge_threshold": 0.95}),
+            "linear head, on the embedding": partial(few.linear_head, model),
+            "CELF": partial(trained, few),
+            "without HDBSCAN": partial(with_vocabulary, cluster=False),
+            "with UMAP": patch.object(clustering, "_UMAP_FROM", 0)(with_vocabulary),
+            "without merging": partial(with_vocabulary, merge_threshold=1.0),
+            "merging at 0.85": partial(with_vocabulary, merge_threshold=0.85),
+            "merging at 0.95": partial(with_vocabulary, merge_threshold=0.95),
+            "the paper's form": partial(trained, few, _papers_form()),
+            "the paper's form, image-concept loss only": partial(trained, few, _papers_form(graph_weight=0.0)),
+            "the paper's form, image-graph loss only": partial(trained, few, _papers_form(concept_weight=0.0)),
         },
     }
     results: dict[str, Any] = {
@@ -140,41 +154,21 @@ def cmnist_tables(args: argparse.Namespace) -> dict[str, Any]:
         "true_sizes": args.true_sizes,
         "ablation_sizes": args.ablation_sizes,
     }
-    for table in args.tables:
-        for row, compute in tables.get(table, {}).items():
-            results.setdefault(table, {})[row] = cached(steps / f"{table} {row}.json", compute)
-            print(table, row, results[table][row], flush=True)
+    for table, task in {"whole": learnt, "true": true_part, "ablations": few}.items():
+        if table in args.tables:
+            rows = {row: cached(steps / f"{table} {row}.json", compute) for row, compute in tables[table].items()}
+            results[table] = task.compared(rows)
+            print(table, results[table], flush=True)
     return results
-
-
-def coco_table(args: argparse.Namespace) -> dict[str, Any]:
-    """Macro AUC by the instance labels, over the categories that the vocabulary names."""
-    model = fitted_retriever(args.data / "coco", args.work / "coco", args.backbone)
-    samples = read_data(args.data / "coco").split("validation").samples
-    vocabulary = Vocabulary.from_dict(model.config.vocabulary)
-    categories = sorted({name for sample in samples for name in sample.concepts or []})
-    entries = {name: entry for name, (entry, _) in zip(categories, vocabulary.assign(categories), strict=True) if entry}
-    truth = np.array([[name in (sample.concepts or []) for name in entries] for sample in samples])
-    logits = logits_of(model, Examples(samples, [[]] * len(samples), 0))
-    scores = {
-        "retriever": logits[:, [vocabulary.names.index(entry) for entry in entries.values()]],
-        "zero-shot, entry names": zero_shot_scores(model.backbone, samples, list(entries.values())).numpy(),
-        "zero-shot, category names": zero_shot_scores(model.backbone, samples, list(entries)).numpy(),
-    }
-    aucs = {name: round(100 * per_concept(roc_auc_score, truth, values).mean(), 2) for name, values in scores.items()}
-    return {"entries": entries, **aucs}
 
 
 def main() -> None:
     parser = celf_parser(__doc__)
-    parser.add_argument("--tables", nargs="+", default=["whole", "true", "ablations", "coco"])
+    parser.add_argument("--tables", nargs="+", default=["whole", "true", "ablations"])
     parser.add_argument("--true-sizes", type=int, nargs=3, default=[1440, 400, 333], help="train, validation, test")
     parser.add_argument("--ablation-sizes", type=int, nargs=3, default=[256, 100, 150], help="train, validation, test")
     args = celf_arguments(parser)
-    results = {"cmnist": cmnist_tables(args)} if args.tables != ["coco"] else {}
-    if "coco" in args.tables:
-        results["coco"] = cached(args.work / "retrieval" / "coco.json", partial(coco_table, args))
-    save_result("retrieval", {"backbone": args.backbone, **results})
+    save_result("retrieval", {"backbone": args.backbone, "cmnist": cmnist_tables(args)})
 
 
 if __name__ == "__main__":

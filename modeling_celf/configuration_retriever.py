@@ -14,6 +14,7 @@ class CelfRetrieverConfig(ConceptConfig):
     """`vocabulary` is the content of `vocabulary.json`; `token_counts` has the length of each entry's name.
 
     `region_words` are those of the extractor behind the vocabulary, for reading new captions in the same way.
+    `patch_width` is that of the patch encoder that `guide` pins. Without one, the retriever has the paper's form.
     """
 
     model_type = "celf-retriever"
@@ -34,6 +35,13 @@ class CelfRetrieverConfig(ConceptConfig):
     attention_heads: int = 4
     lora_targets: list | tuple = ()
     lora_rank: int = 8
+    patch_width: int = 0
+    guide: dict | None = None
+    guide_bundled: bool = False
+
+    @property
+    def is_papers(self) -> bool:
+        return not self.patch_width
 
     @property
     def concepts(self) -> list[str]:

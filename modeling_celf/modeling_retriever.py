@@ -1,6 +1,8 @@
 """CELF's concept retriever (section 5.2 of the paper)."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -8,9 +10,10 @@ from torch import nn
 from transformers.utils import ModelOutput
 
 from modeling_celf.configuration_retriever import CelfRetrieverConfig
+from modeling_celf.dense_head import DenseHead, Photos
 from modeling_celf.low_rank import LowRankUpdates
 from modeling_common.backbone import Backbone, finite
-from modeling_common.modeling_base import ConceptModel
+from modeling_common.patch_reader import PatchReader, PatchReadingModel
 
 
 @dataclass
@@ -24,7 +27,7 @@ class RetrieverOutput(ModelOutput):
 
 
 class RetrievalHead(nn.Module):
-    """Cross-attention from each concept's tokens to the patches, added to the logit of the plain cosine.
+    """The paper's: cross-attention from each concept's tokens to the patches, added to the cosine's logit.
 
     The last layer starts at zero, so an untrained head answers as the backbone does.
     """
@@ -52,6 +55,10 @@ class RetrievalHead(nn.Module):
         self.weight = nn.Parameter(torch.zeros(count, width))
         self.bias = nn.Parameter(torch.zeros(count))
 
+    @property
+    def input_shapes(self) -> list[tuple[int, ...]]:
+        return [(len(self.image_mean),), (len(self.places), len(self.image_mean))]
+
     def cosine_logits(self, embeddings: torch.Tensor) -> torch.Tensor:
         return (embeddings - self.image_mean) @ self.concept_embeddings.T + self.bias
 
@@ -71,7 +78,7 @@ class RetrievalHead(nn.Module):
         return self.cosine_logits(embeddings) + (features * self.weight).sum(-1), pooled.mean(1)
 
 
-class CelfRetriever(ConceptModel):
+class CelfRetriever(PatchReader, PatchReadingModel):
     """Finds a learnt vocabulary's concepts in images. Each concept is present from its own threshold on."""
 
     config_class = CelfRetrieverConfig
@@ -80,26 +87,41 @@ class CelfRetriever(ConceptModel):
 
     def _build(self) -> None:
         self.updates = LowRankUpdates(list(self.config.lora_targets), self.config.lora_rank, self.config.vision_width)
-        self.head = RetrievalHead(self.config)
+        self.head: Any = (RetrievalHead if self.config.is_papers else DenseHead)(self.config)
         self.register_buffer("thresholds", torch.zeros(len(self.config.token_counts)))
 
     @classmethod
     def _geometry(cls, backbone: Backbone) -> dict[str, Any]:
         return {"embedding_size": backbone.embedding_size, "vision_width": backbone.width, "grid": backbone.grid}
 
+    @property
+    def patch_reader(self) -> PatchReader:
+        return self
+
+    def _bundling(self, folder: Path, self_contained: bool | None) -> AbstractContextManager[None]:  # type: ignore[override]
+        return super()._bundling(folder, False if self.config.is_papers else self_contained)
+
     def encode(self, hidden: torch.Tensor, layer: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """The tuned encoder's embeddings and projected patches, from activations below the tuned layers."""
+        """In the paper's form: the embeddings and projected patches, from activations below the tuned layers."""
         with self.updates.applied_to(self.backbone):
             final = self.backbone.finish(hidden, layer)
         return self.backbone.pool(final), self.backbone.embed_patches(final)
 
-    def encode_pixels(self, pixel_values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """`encode` from the start. The layers below the updates run apart, which a runtime can make faster."""
+    def encode_photos(self, pixel_values: torch.Tensor) -> Photos:
+        trace, views = self.backbone.trace_patches(pixel_values, torch.eye(self.config.grid**2))
+        rgb = self.backbone.rgb(pixel_values)
+        return Photos(trace.embedding, views.patches, self.encode_patches(rgb), rgb)
+
+    def encode_pixels(self, pixel_values: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """What the head reads."""
+        if not self.config.is_papers:
+            return self.head.read(self.encode_photos(pixel_values))
+        # The layers below the updates run apart, which a runtime can make faster.
         lowest = min((int(name.split(".")[1]) for name in self.updates.targets), default=self.backbone.depth)
         return self.encode(self.backbone.activations(pixel_values, lowest), lowest)
 
-    def decide(self, embeddings: torch.Tensor, patches: torch.Tensor) -> RetrieverOutput:
-        logits, attention = self.head(embeddings, patches)
+    def decide(self, *inputs: torch.Tensor) -> RetrieverOutput:
+        logits, attention = self.head(*inputs)
         maps = attention.unflatten(-1, (self.config.grid, self.config.grid))
         return RetrieverOutput(finite(logits), logits.sigmoid(), logits >= self.thresholds, maps)
 

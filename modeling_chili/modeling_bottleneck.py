@@ -21,6 +21,7 @@ from modeling_chili.decomposition import EncodedConcepts, decompose, fold
 from modeling_chili.score_kinds import SCORE_KINDS
 from modeling_common.backbone import Backbone, finite
 from modeling_common.errors import InputError
+from modeling_common.patch_grids import as_squares, resized
 from modeling_localizer.concept_parser import ParsedConcepts
 from modeling_localizer.detectors import (
     Detectors,
@@ -34,7 +35,6 @@ from modeling_localizer.footing import LEARNT, VISUAL, ZERO_SHOT, footing
 from modeling_localizer.image_features import ImageFeatures
 from modeling_localizer.localizing_model import LocalizingModel
 from modeling_localizer.map_methods import Drawing, MapMethod, draw_heat
-from modeling_localizer.patch_grids import as_squares, resized
 from modeling_localizer.patch_patterns import PatchPatterns, match_heat
 from modeling_localizer.presence import PRESENT_FROM
 

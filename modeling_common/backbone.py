@@ -164,6 +164,12 @@ class Backbone(nn.Module, ABC):
     def _image_parts(self) -> list[nn.Module]:
         return [module for name, module in self.model.named_children() if not name.startswith("text")]
 
+    def rgb(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        """The pixels from 0 to 1."""
+        pixels = pixel_values.to(self.device)
+        mean, std = (pixels.new_tensor(self.image_settings[name])[:, None, None] for name in ("mean", "std"))
+        return (pixels * std + mean).float()
+
     def trace(self, pixel_values: torch.Tensor) -> ImageTrace:
         """Encode images and keep each patch's direct contribution (CHILI, equation 2)."""
         pixels = pixel_values.to(self.device, self.model.dtype)

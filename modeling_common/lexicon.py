@@ -12,6 +12,13 @@ def _by_word(groups: Mapping[str, str]) -> dict[str, str]:
     return {word: basic for basic, others in groups.items() for word in (basic, *others.split())}
 
 
+# Their mean embedding is subtracted from every concept, which removes what a patch says of any prompt at all.
+NEUTRAL_CONCEPTS = (
+    "wall", "floor", "ceiling", "sky", "cloud", "grass", "bush", "leaves", "branch", "road", "pavement", "sand", "snow",
+    "water", "mountain", "rock", "dirt", "field", "fence", "building", "curtain", "carpet", "wood", "metal", "paper",
+    "fabric", "shadow", "light", "blur", "background", "texture", "room",
+)  # fmt: skip
+
 # Each basic attribute, with the words that are checked as it.
 _COLOURS = {
     "red": "crimson scarlet maroon", "orange": "", "yellow": "gold", "green": "",

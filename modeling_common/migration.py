@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-FORMAT_VERSION = 4  # CELF's models have not changed since format 1, and keep that number
+FORMAT_VERSION = 4  # extractors, and retrievers in the paper's form, are as in format 1 and keep that number
 _LOCALIZER_WEIGHTS = {
     "stuff": "background.stuff",
     "things": "background.things",

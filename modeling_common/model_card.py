@@ -110,7 +110,8 @@ def _base_model(config: Mapping[str, Any]) -> str:
 
 
 def _patch_encoder(config: Mapping[str, Any]) -> list[str]:
-    if "guide_bundled" not in config or config.get("scores", "detected") != "detected":
+    draws_maps = "traced_heads" in config and config.get("scores", "detected") == "detected"
+    if "guide_bundled" not in config or not (draws_maps or config.get("patch_width")):
         return []
     name = as_text((config.get("guide") or {}).get("id", "facebook/dinov2-small"))
     place = "A copy lies in `guide/`." if config["guide_bundled"] else "It downloads on first use."

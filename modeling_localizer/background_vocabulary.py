@@ -4,14 +4,8 @@ import torch
 from torch import nn
 from torch.nn.functional import normalize
 
-from modeling_localizer.patch_grids import deviation, standardised
+from modeling_common.patch_grids import deviation, standardised
 
-# Their mean embedding is subtracted from every concept, which removes what a patch says of any prompt at all.
-NEUTRAL_CONCEPTS = (
-    "wall", "floor", "ceiling", "sky", "cloud", "grass", "bush", "leaves", "branch", "road", "pavement", "sand", "snow",
-    "water", "mountain", "rock", "dirt", "field", "fence", "building", "curtain", "carpet", "wood", "metal", "paper",
-    "fabric", "shadow", "light", "blur", "background", "texture", "room",
-)  # fmt: skip
 STUFF = (
     "wall", "floor", "ceiling", "sky", "cloud", "grass", "bush", "leaves", "branch", "tree", "forest", "road",
     "pavement", "sand", "snow", "ice", "water", "sea", "river", "waves", "mountain", "hill", "rock", "gravel", "dirt",

@@ -8,8 +8,8 @@ from torch.nn.functional import avg_pool2d, normalize
 
 from modeling_common.backbone import ImageTrace
 from modeling_common.lexicon import BASIC_COLOURS
+from modeling_common.patch_grids import as_squares
 from modeling_localizer.image_features import ImageFeatures
-from modeling_localizer.patch_grids import as_squares
 from modeling_localizer.taxonomy import Taxonomy
 from modeling_localizer.word_space import WordSpace
 

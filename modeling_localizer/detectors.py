@@ -6,8 +6,8 @@ import torch
 from torch import nn
 from torch.nn.functional import interpolate, normalize
 
+from modeling_common.patch_grids import as_squares, resized
 from modeling_localizer.image_features import ImageFeatures
-from modeling_localizer.patch_grids import as_squares, resized
 
 _SUREST, _LEAST_PROBABILITY = 1e-3, 1e-12
 _SHADES, _AMPLE, _GRID = 5, 0.01, 14  # of each channel; a colour's share from which it counts in full; patches a side

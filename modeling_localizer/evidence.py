@@ -10,9 +10,9 @@ import torch
 from torch.nn.functional import normalize
 
 from modeling_common.backbone import finite
+from modeling_common.patch_grids import standardised
 from modeling_localizer.background_vocabulary import BackgroundVocabulary
 from modeling_localizer.image_features import ImageFeatures
-from modeling_localizer.patch_grids import standardised
 
 Cues = dict[str, torch.Tensor]
 

@@ -3,12 +3,11 @@
 import torch
 from torch import nn
 
+from modeling_common.patch_grids import blur
 from modeling_localizer.detectors import photo_features
 from modeling_localizer.image_features import ImageFeatures
-from modeling_localizer.patch_grids import blur
 
 LOCATION_GRID = 32  # the patch encoder's patches a side
-PRESENCE_GRID = 16  # presence is read from the backbone's own pixels, so that every way of calling the model agrees
 LIFT = 0.5  # of a map's logits: a probe fitted to few photos is timid at the edges of a part in a new one
 LEEWAY = 3.0  # by so much a detector may exceed its best patch, in log odds: it knows no unrelated photo, and they do
 

@@ -8,8 +8,8 @@ import torch
 from torch.nn.functional import layer_norm, normalize
 
 from modeling_common.backbone import Backbone, ImageTrace
+from modeling_common.patch_grids import blur, standardised
 from modeling_localizer.colours import colour_shares
-from modeling_localizer.patch_grids import blur, standardised
 
 
 @dataclass
@@ -65,7 +65,5 @@ def encode_images(backbone: Backbone, pixel_values: torch.Tensor) -> ImageFeatur
     distinct = normalize(appearance - usual, dim=-1)
     affinity = distinct @ distinct.mT * (1 - torch.eye(distinct.shape[1], device=distinct.device))
     plainness = standardised((appearance * usual).sum(-1))
-    mean, std = (pixel_values.new_tensor(backbone.image_settings[name])[:, None, None] for name in ("mean", "std"))
-    rgb = (pixel_values * std + mean).float()
-    regions = normalize(views.regions, dim=-1)
+    regions, rgb = normalize(views.regions, dim=-1), backbone.rgb(pixel_values)
     return ImageFeatures(trace, views.patches, regions, affinity, plainness, rgb, activations=views.activations)

@@ -9,24 +9,25 @@ from typing import Any
 import torch
 from PIL import Image
 from torch import nn
-from torch.nn.functional import interpolate, normalize
+from torch.nn.functional import normalize
 
 from modeling_common.backbone import Backbone
 from modeling_common.errors import InputError, ResourceError
 from modeling_common.hub_upload import logger
 from modeling_common.images import ImagePreparation
+from modeling_common.lexicon import NEUTRAL_CONCEPTS
 from modeling_common.limits import checked_concepts
-from modeling_localizer.background_vocabulary import NEUTRAL_CONCEPTS, BackgroundVocabulary
+from modeling_common.patch_grids import as_squares, resized
+from modeling_common.patch_reader import PRESENCE_GRID, PatchReader
+from modeling_localizer.background_vocabulary import BackgroundVocabulary
 from modeling_localizer.compressed_features import CompressedFeatures
 from modeling_localizer.concept_parser import Embed, ParsedConcepts, modifiers
 from modeling_localizer.configuration_localizer import LocalizerConfig
 from modeling_localizer.evidence import Cues, evidence_cues, logits_of
-from modeling_localizer.few_shot_probes import PRESENCE_GRID, FewShotProbes
+from modeling_localizer.few_shot_probes import FewShotProbes
 from modeling_localizer.image_features import ImageFeatures, encode_images
 from modeling_localizer.judging import NO_REASON, judged, reason_text
 from modeling_localizer.map_methods import MAP_METHODS, QUICK_METHOD, Drawing, MapMethod, checked_method
-from modeling_localizer.patch_encoder import PatchEncoder, pinned_patch_encoder
-from modeling_localizer.patch_grids import as_squares, resized
 from modeling_localizer.presence import Features, composed_presence, verdict
 from modeling_localizer.presence_head import CueInputs, presence_cues
 from modeling_localizer.refined_maps import location_cues
@@ -41,7 +42,7 @@ _PROMINENT_FROM = 3.9  # a z-score; chosen on the train splits of COCO and the a
 _CELLS = 2**21  # the most photos × concepts × patches at a time
 
 
-class ConceptLocalizer(nn.Module):
+class ConceptLocalizer(PatchReader, nn.Module):
     """It shares its owner's config and backbone, and holds all that calibration and teaching fit.
 
     >>> features, concepts = localizer.encode_images(pixel_values), localizer.parse(["beak", "red wing"])
@@ -50,7 +51,7 @@ class ConceptLocalizer(nn.Module):
     >>> heatmap, mask = next(localizer.heatmaps(photo, features, concepts))
     """
 
-    backbone: Backbone
+    config: LocalizerConfig
     background: BackgroundVocabulary | None
     sharpener: Sharpener | None
     probes: FewShotProbes | None
@@ -62,8 +63,6 @@ class ConceptLocalizer(nn.Module):
         self.background = self.sharpener = self.probes = self.word_space = None
         self.head_weights = nn.Buffer(torch.ones(config.traced_layers, config.traced_heads))
         self.set_parts({name: torch.zeros(shape) for name, shape in (config.tensor_shapes or {}).items()})
-        self.hub_options: dict[str, Any] = {}  # for fetching the patch encoder
-        self.loaded_patch_encoder: PatchEncoder | None = None
         self._neutral: dict[tuple[str, torch.dtype], list[float]] = {}
 
     def attach(self, backbone: Backbone) -> None:
@@ -200,23 +199,6 @@ class ConceptLocalizer(nn.Module):
     def unpack(self, rows: torch.Tensor, fine: bool = False) -> CompressedFeatures:
         """From the bytes that `CompressedFeatures.packed` gave."""
         return CompressedFeatures.unpacked(rows.to(self.backbone.device), self.backbone.grid, self._built_in()[0], fine)
-
-    @property
-    def patch_encoder(self) -> PatchEncoder:
-        """It loads on first use, so that whoever draws no sharp map never fetches it."""
-        if self.loaded_patch_encoder is None:
-            self.loaded_patch_encoder = pinned_patch_encoder(self.config.guide, **self.hub_options)
-        return self.loaded_patch_encoder
-
-    def encode_patches(self, rgb: torch.Tensor, grid: int) -> torch.Tensor:
-        """The patch encoder's features on a grid, in the backbone's precision."""
-        size = self.patch_encoder.preparation(grid).size
-        if rgb.shape[-1] != size:
-            rgb = interpolate(rgb.cpu(), size, mode="bilinear", antialias=True)
-        return self.patch_encoder.features(rgb, self.backbone)
-
-    def dense_key(self, grid: int = PRESENCE_GRID) -> tuple[str, int]:
-        return self.patch_encoder.identity.fingerprint, grid
 
     def dense_features(
         self, features: ImageFeatures, rgb: torch.Tensor | None = None, grid: int = PRESENCE_GRID

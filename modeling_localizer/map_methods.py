@@ -11,10 +11,10 @@ from PIL import Image
 
 from modeling_common.errors import InputError
 from modeling_common.images import ImagePreparation, open_image
+from modeling_common.patch_grids import as_squares, resized
 from modeling_localizer.concept_parser import ParsedConcepts
 from modeling_localizer.edges import follow_edges
 from modeling_localizer.image_features import ImageFeatures
-from modeling_localizer.patch_grids import as_squares, resized
 
 if TYPE_CHECKING:
     from modeling_localizer.localizer import ConceptLocalizer

@@ -6,9 +6,9 @@ import torch
 from torch import nn
 from torch.nn.functional import normalize
 
+from modeling_common.patch_grids import resized
 from modeling_localizer.image_features import ImageFeatures
 from modeling_localizer.map_methods import HEAT_SHARE
-from modeling_localizer.patch_grids import resized
 
 RANK = 128  # of each of the two encoders' features
 BEST_PATCHES = 3  # a photo matches a pattern as well as these do

@@ -8,9 +8,9 @@ from math import isqrt
 
 import torch
 
+from modeling_common.patch_grids import resized, standardised
 from modeling_localizer.compressed_features import CompressedFeatures, on_regions
 from modeling_localizer.evidence import Cues
-from modeling_localizer.patch_grids import resized, standardised
 from modeling_localizer.word_space import PlacedTexts, WordSpace
 
 _NO_WORD = -1e6  # the z-score of the best among no words

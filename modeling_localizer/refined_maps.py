@@ -2,8 +2,8 @@
 
 import torch
 
+from modeling_common.patch_grids import TINY, TUNED_GRID, blur, flush_subnormals, squared_distances, standardised
 from modeling_localizer.image_features import ImageFeatures
-from modeling_localizer.patch_grids import TINY, TUNED_GRID, blur, flush_subnormals, squared_distances, standardised
 
 
 def location_cues(features: ImageFeatures, texts: torch.Tensor) -> dict[str, torch.Tensor]:

@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch.nn.functional import normalize
 
+from modeling_common.patch_grids import as_squares, resized
 from modeling_localizer.colours import kept_to_colours
 from modeling_localizer.concept_grammar import bare_colours
 from modeling_localizer.concept_parser import ParsedConcepts
@@ -15,7 +16,6 @@ from modeling_localizer.edges import follow_edges
 from modeling_localizer.few_shot_probes import LIFT, LOCATION_GRID, probe_logits, with_neighbours
 from modeling_localizer.image_features import ImageFeatures
 from modeling_localizer.map_methods import BEST_METHOD, Drawing, MapMethod, Maps, cut_near_peak
-from modeling_localizer.patch_grids import as_squares, resized
 from modeling_localizer.presence import PRESENT_FROM
 from modeling_localizer.sharpening import PatchAffinity
 from modeling_localizer.tiling import MASK_FLOOR, MASK_SHARE, tiled, tiles, zoomed_in

@@ -6,9 +6,9 @@ import torch
 from torch import nn
 from torch.nn.functional import normalize, silu
 
+from modeling_common.patch_grids import flush_subnormals, resized, squared_distances, standardised
 from modeling_localizer.background_vocabulary import BackgroundVocabulary
 from modeling_localizer.image_features import ImageFeatures
-from modeling_localizer.patch_grids import flush_subnormals, resized, squared_distances, standardised
 
 # Without fitted networks: the weights of `PatchAffinity.cues`, and a bias. From SigLIP on COCO's train split.
 _DEFAULT_WEIGHTS, _DEFAULT_BIAS = (0.1, 0.1, 0.3, 1.8, 0.1, 0.3, 1.3, 0.3, 0.4, 0), -0.8

@@ -25,7 +25,7 @@ from conceptlens.encoding import PhotoIndex
 from conceptlens.localization.discovery import LOOKED_AT, Discovery, meanings, spread
 from conceptlens.measures.association import FALSE_DISCOVERIES, wilson
 from conceptlens.probing.steadiness import AT_RANDOM
-from modeling_localizer.background_vocabulary import NEUTRAL_CONCEPTS
+from modeling_common.lexicon import NEUTRAL_CONCEPTS
 from modeling_localizer.presence import PRESENT_FROM
 
 _DISCOVERED, _MOST_DOUBTS, _TAKEN_FOR, _TO_TELL_CHANCE = 150, 10, 2, 20

@@ -8,7 +8,6 @@ import torch
 from conceptlens.bottleneck.choice import Fit, Fitter
 from conceptlens.bottleneck.contradictions import contradictions
 from conceptlens.bottleneck.ood import fit_ood_detector
-from conceptlens.localization.loading import patch_encoder_pin
 from modeling_chili import ChiliClassifier
 from modeling_localizer.footing import LEARNT, footings
 
@@ -44,7 +43,7 @@ def _detector_parts(fitter: Fitter, fit: Fit) -> Parts:
     settings["drawn_by_detector"] = [name for name in settings.get("drawn_by_detector", ()) if name in drawn]
     settings["refinement"] = asdict(replace(localizer.config.fitted, neutral=localizer.neutral.tolist()))
     if pool or drawn:
-        settings |= {"patch_width": localizer.patch_encoder.width, "guide": patch_encoder_pin(localizer)}
+        settings |= {"patch_width": localizer.patch_encoder.width, "guide": localizer.patch_encoder_pin()}
     else:
         tensors["detectors.directions"] = tensors["detectors.directions"][:, :of_backbone]
     if pool:

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from conceptlens.celf.training.retriever import TunedFeatures
+from conceptlens.celf.training.head_inputs import HeadInputs
 from conceptlens.data import Data
 from conceptlens.data.pictures import Picture, thumbnail
 from modeling_celf import CelfExtractor, CelfRetriever
@@ -35,7 +35,7 @@ def read_captions(data: Data, extractor: CelfExtractor) -> list[dict[str, Any]]:
 
 @torch.no_grad()
 def retrieved_photos(data: Data, retriever: CelfRetriever, pictures: bool) -> list[dict[str, Any]]:
-    test, features, shown = [s for s in data if s.split == "test"], TunedFeatures(retriever), []
+    test, features, shown = [s for s in data if s.split == "test"], HeadInputs(retriever), []
     for sample in test[:: max(len(test) // _PHOTOS, 1)][:_PHOTOS]:
         output, image = retriever.decide(*features([sample])), thumbnail(sample.preview()) if pictures else None
         lay_over = retriever.config.preparation.lay_over

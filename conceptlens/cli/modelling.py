@@ -167,6 +167,7 @@ def fit(parser: ArgumentParser) -> Run:
     group = parser.add_argument_group("the extractor and the retriever")
     group.add_argument("--preset", choices=("trial", "quick", "paper"), help="the training schedule (default: quick)")
     group.add_argument("--max-concepts", type=int, metavar="N", help="keep the commonest entries (default: 1000)")
+    group.add_argument("--paper-retriever", action="store_true", help="the paper's form, on the backbone alone")
     group.add_argument("--full", action="store_true", help="fine-tune the whole backbone instead of using LoRA")
     group.add_argument("--registers", type=int, metavar="N", help="register tokens while training the extractor")
     caption_options(parser)

@@ -15,6 +15,7 @@ from conceptlens.storage.keys import digest
 from conceptlens.storage.tensors import TensorCache
 from modeling_common.backbone import Backbone, ImageTrace, finite
 from modeling_common.images import ImagePreparation
+from modeling_common.patch_reader import PatchReader
 from modeling_localizer.image_features import ImageFeatures, encode_images
 
 _MESSAGE_SCALE = 256.0  # they are tiny, and would lose their digits at the bottom of fp16's range
@@ -154,6 +155,13 @@ class Encoder:
     def views(self, samples: Sequence[Sample], pixels: torch.Tensor | None = None) -> ImageFeatures:
         """All that presence is read from. Its trace has the embeddings, but no messages."""
         return self._unpacked(*self._read(["views"], samples, pixels, keep=True))
+
+    def dense(self, reader: PatchReader, samples: Sequence[Sample], rgb: torch.Tensor) -> torch.Tensor:
+        """The patch encoder's features of the photos whose views hold this `rgb`."""
+        rows = self.cached(
+            f"dense {reader.dense_key()}", samples, lambda rows: compact(reader.encode_patches(rgb[rows]))
+        )
+        return rows.to(rgb)
 
     def messages(self, samples: Sequence[Sample], encoded: Callable[[], ImageFeatures]) -> torch.Tensor:
         """Kept without the views. `encoded` gives the photos' `whole` features, if any is missing."""

@@ -91,13 +91,8 @@ class Scorer:
 
     def with_dense(self, samples: Sequence[Sample], features: ImageFeatures | None = None) -> ImageFeatures:
         """Some photos' views, or these `features` of theirs, with the patch encoder's features from the cache."""
-        localizer, features = self.localizer, features or self.encoder.views(samples)
-        key = localizer.dense_key()
-
-        def compute(rows: list[int]) -> torch.Tensor:
-            return compact(localizer.encode_patches(features.rgb[rows], key[1]))
-
-        features.dense[key] = self.encoder.cached(self._kind("dense"), samples, compute).to(features.patches)
+        features = features or self.encoder.views(samples)
+        features.dense[self.localizer.dense_key()] = self.encoder.dense(self.localizer, samples, features.rgb)
         return features
 
     def readable(self, samples: Sequence[Sample], photos: PhotoPass) -> list[Sample]:

@@ -1,8 +1,5 @@
 """Opening a CHILI model that is ready to judge: a bare backbone is calibrated on first use."""
 
-from dataclasses import asdict
-from typing import Any
-
 from conceptlens.encoding import PhotoPass
 from conceptlens.localization.calibration.built_in import add_built_in_words
 from conceptlens.localization.calibration.calibrating import ALPHA, MIN_AREA, fit_calibration, settings_of
@@ -12,8 +9,6 @@ from conceptlens.messages import logger
 from conceptlens.models.resolving import Dtype, ModelLike, Models, is_converted
 from modeling_chili import ChiliModel
 from modeling_common.backbone import Backbone
-from modeling_common.model_card import last_name
-from modeling_localizer.localizer import ConceptLocalizer
 
 
 def _on_collages(model: ChiliModel) -> Kept:
@@ -33,15 +28,6 @@ def _calibrated(model: ChiliModel) -> ChiliModel:
     if is_converted(model.backbone):
         model.config.bundled_fingerprint = model.config.backbone_fingerprint
     return model
-
-
-def patch_encoder_pin(localizer: ConceptLocalizer) -> dict[str, Any]:
-    """The config's `guide`, for a model that learns on the patch encoder."""
-    encoder = localizer.patch_encoder.identity
-    return localizer.config.guide or {
-        **asdict(encoder),
-        "id": encoder.id if encoder.revision else last_name(encoder.id),
-    }
 
 
 def on_backbone(backbone: Backbone) -> ChiliModel:

@@ -9,7 +9,7 @@ from conceptlens.workflows.building import SENTENCE_ENCODER
 from evaluate_metrics.scs import scs
 from modeling_common.backbone_loading import DEFAULT_BACKBONE, load_backbone
 from modeling_common.offline import reachable_copy
-from modeling_localizer.patch_encoder import DEFAULT_PATCH_ENCODER, load_patch_encoder
+from modeling_common.patch_encoder import DEFAULT_PATCH_ENCODER, load_patch_encoder
 
 # Loading a model fetches just the files that are used, in one format, and proves that they work.
 _LOADERS: dict[str, Callable[[str], object]] = {

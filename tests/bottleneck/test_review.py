@@ -13,9 +13,9 @@ from conceptlens.bottleneck.contradictions import contradictions
 from conceptlens.localization.learning.asking import least_sure, varied
 from conceptlens.localization.learning.weak_labels import WeakLabels
 from modeling_chili import ConceptClassificationPipeline, ConceptLocalizationPipeline
+from modeling_common.patch_encoder import PatchEncoder
 from modeling_localizer.concept_grammar import parse_concept
 from modeling_localizer.concept_parser import ParsedConcepts
-from modeling_localizer.patch_encoder import PatchEncoder
 from tests.bottleneck.conftest import plate
 
 

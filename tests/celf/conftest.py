@@ -37,7 +37,9 @@ def shorten_presets(patch):
     short = replace(extractor.PRESETS["quick"], schedule=Schedule(8, 1e-2, epochs=6, check_every=10))
     patch.setitem(extractor.PRESETS, "quick", short)
     stages = {"alignment": Schedule(16, 1e-2, epochs=3), "head": Schedule(16, 1e-2, epochs=3)}
-    patch.setitem(retriever.PRESETS, "quick", replace(retriever.PRESETS["quick"], **stages))
+    quick = retriever.PRESETS["quick"]
+    dense = Schedule(16, 1e-2, epochs=3)
+    patch.setitem(retriever.PRESETS, "quick", replace(quick, paper=replace(quick.paper, **stages), dense=dense))
 
 
 @pytest.fixture(scope="package", autouse=True)

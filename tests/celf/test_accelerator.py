@@ -22,7 +22,8 @@ def test_both_models_train_on_cuda(backbone, shapes, dtype, tmp_path):
     vocabulary = listed_vocabulary(["red crown", "green crown", "blue crown"])
     examples = examples_of(data, [dict.fromkeys(sample.concepts, 1) for sample in data], vocabulary)
     splits = examples.pick(range(72)), examples.pick(range(72, 96))
-    model, _ = retriever.train_retriever(encoder, vocabulary, *splits, retriever.PRESETS["quick"])
-    model.save_pretrained(tmp_path)
-    for device, loaded in (("cuda", model), ("cpu", CelfRetriever.from_pretrained(tmp_path))):
-        assert ConceptRetrievalPipeline(loaded, device=device)(shapes / "1.png")[0]["concept"] == "green crown"
+    for recipe in (retriever.PRESETS["quick"], retriever.PRESETS["quick"].in_papers_form()):
+        model, _ = retriever.train_retriever(encoder, vocabulary, *splits, recipe)
+        model.save_pretrained(tmp_path)
+        for device, loaded in (("cuda", model), ("cpu", CelfRetriever.from_pretrained(tmp_path))):
+            assert ConceptRetrievalPipeline(loaded, device=device)(shapes / "1.png")[0]["concept"] == "green crown"

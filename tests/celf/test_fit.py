@@ -25,11 +25,11 @@ from tests.celf.conftest import save_shapes
 from tests.faults.harness import KILLED, run, together
 
 
-def trained(shapes, out, siglip):
+def trained(shapes, out, siglip, papers):
     def job():
         # Every check counts as a gain, so that the models compared are trained ones.
         examples.SureGain.__call__ = lambda self, logits: time.time()
-        conceptlens.fit(shapes, out, backbone=siglip, device="cpu")
+        conceptlens.fit(shapes, out, backbone=siglip, device="cpu", paper_retriever=papers)
 
     return job
 
@@ -37,7 +37,7 @@ def trained(shapes, out, siglip):
 def assert_same_models(first, second, tolerance, retriever_drift=None):
     for model in ("classifier", "extractor", "retriever"):
         ours, theirs = (load_file(folder / model / "model.safetensors") for folder in (first, second))
-        assert model == "classifier" or ours["updates.up"].any()
+        assert model == "classifier" or ours["head.share" if "head.share" in ours else "updates.up"].any()
         if model == "retriever" and retriever_drift:
             # By whole tensors: Adam turns rounding into full steps for a weight whose gradient is near zero.
             assert ours.keys() == theirs.keys()
@@ -51,11 +51,16 @@ def assert_same_models(first, second, tolerance, retriever_drift=None):
     assert ours["head.weight"].any()
 
 
+@pytest.fixture(scope="module", params=[False, True], ids=["default", "paper's form"])
+def papers(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def unbroken(shapes, siglip, tmp_path_factory):
+def unbroken(shapes, siglip, papers, tmp_path_factory):
     out = tmp_path_factory.mktemp("unbroken")
     empty_cache = {"CONCEPTLENS_CACHE": str(tmp_path_factory.mktemp("cache"))}
-    assert run(trained(shapes, out, siglip), environment=empty_cache).status == 0
+    assert run(trained(shapes, out, siglip, papers), environment=empty_cache).status == 0
     return out
 
 
@@ -70,21 +75,21 @@ def killed_at(text, nth, job):
     return lambda: sys.addaudithook(hook) or job()
 
 
-def test_a_killed_run_resumes_and_ends_with_the_same_models(unbroken, shapes, siglip, tmp_path):
-    job = trained(shapes, tmp_path, siglip)
+def test_a_killed_run_resumes_and_ends_with_the_same_models(unbroken, shapes, siglip, papers, tmp_path):
+    job = trained(shapes, tmp_path, siglip, papers)
     assert run(killed_at("trainer_state.json", 3, job)).status == KILLED
     assert not (tmp_path / "extractor").exists()
     assert run(killed_at("concepts.jsonl", 1, job)).status == KILLED
     assert (tmp_path / "extractor").exists()
     assert run(killed_at("trainer_state.json", 2, job)).status == KILLED
-    assert len(list(tmp_path.glob(".checkpoints/retriever/*/alignment/*/trainer_state.json"))) > 0
+    assert list(tmp_path.glob(f".checkpoints/retriever/*/{'alignment' if papers else 'head'}/*/trainer_state.json"))
     assert run(job).status == 0
     assert_same_models(tmp_path, unbroken, 1e-6)
     assert [path.name for path in tmp_path.glob(".*")] == [".conceptlens-files.json"]
 
 
-def test_two_processes_match_one(unbroken, shapes, siglip, tmp_path):
-    assert [outcome.status for outcome in together(trained(shapes, tmp_path, siglip), 2)] == [0, 0]
+def test_two_processes_match_one(unbroken, shapes, siglip, papers, tmp_path):
+    assert [outcome.status for outcome in together(trained(shapes, tmp_path, siglip, papers), 2)] == [0, 0]
     assert_same_models(tmp_path, unbroken, 2e-2, retriever_drift=0.1)
 
 
@@ -125,8 +130,8 @@ def test_each_photo_passes_the_frozen_layers_once(shapes, siglip, tmp_path, enco
 def test_the_papers_preset_tunes_everything_with_registers(siglip, tmp_path, monkeypatch):
     monkeypatch.setattr(examples.SureGain, "__call__", lambda self, logits: 1.0)
     finding = retriever.PRESETS["paper"]
-    shorter = {stage: replace(getattr(finding, stage), epochs=2) for stage in ("alignment", "head")}
-    monkeypatch.setitem(retriever.PRESETS, "paper", replace(finding, **shorter))
+    shorter = {stage: replace(getattr(finding.paper, stage), epochs=2) for stage in ("alignment", "head")}
+    monkeypatch.setitem(retriever.PRESETS, "paper", finding.in_papers_form(**shorter))
     registers, finish = set(), Backbone.finish
 
     def watched(self, hidden, layer, added=None):

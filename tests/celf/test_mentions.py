@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from conceptlens import Vocabulary, build_vocabulary
-from conceptlens.celf.training.alignment_stage import fit_logistic
 from conceptlens.celf.training.examples import examples_of
+from conceptlens.celf.training.logistic import fit_logistic
 from conceptlens.celf.vocabulary import mention_counts
 from conceptlens.data import Data, Sample
 from conceptlens.data.splits import assign_splits

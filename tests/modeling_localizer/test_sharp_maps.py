@@ -9,9 +9,9 @@ from skimage import data as photos
 import conceptlens
 from conceptlens.localization.calibration import calibrating, sharpening
 from modeling_chili import ChiliModel, ConceptLocalizationPipeline
+from modeling_common.patch_encoder import PatchEncoder
 from modeling_localizer import tiling
 from modeling_localizer.concept_grammar import bare_colours
-from modeling_localizer.patch_encoder import PatchEncoder
 from tests import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:There are no head weights")

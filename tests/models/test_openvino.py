@@ -15,7 +15,7 @@ from conceptlens.models import openvino
 from conceptlens.models.fast import running_in
 from modeling_celf.low_rank import LowRankUpdates
 from modeling_chili import ChiliModel
-from modeling_localizer.patch_encoder import load_patch_encoder
+from modeling_common.patch_encoder import load_patch_encoder
 from tests import tiny
 
 pytestmark = pytest.mark.skipif(not openvino.is_installed(), reason="needs OpenVINO")

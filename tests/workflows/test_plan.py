@@ -26,7 +26,7 @@ class Hopeless(Objective):
 
 @pytest.mark.parametrize(("stage", "steps"), [("alignment", 4), ("head", 6)])
 def test_training_that_gains_nothing_ends_where_the_plan_says(stage, steps):
-    schedule, objective = getattr(QUICK, stage), Hopeless()
+    schedule, objective = getattr(QUICK.paper, stage), Hopeless()
     train(objective, 64, schedule, torch.device("cpu"), 0, starting_score=0.0)
     assert objective.steps == schedule.fewest_steps(64) == steps < schedule.steps(64)
 

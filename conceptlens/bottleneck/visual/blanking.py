@@ -8,8 +8,8 @@ from torch.nn.functional import interpolate, max_pool2d
 
 from conceptlens.data import Sample
 from conceptlens.encoding import Scorer
+from modeling_common.patch_grids import as_squares
 from modeling_localizer.map_methods import HEAT_SHARE
-from modeling_localizer.patch_grids import as_squares
 from modeling_localizer.patch_patterns import PatchPatterns, best_match, match_heat
 
 TRIED_PHOTOS = 3

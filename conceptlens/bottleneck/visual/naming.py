@@ -11,7 +11,7 @@ from conceptlens.bottleneck.visual.crops import Spot, crop_at
 from conceptlens.data import Sample
 from conceptlens.encoding import Scorer
 from conceptlens.localization.learning.trust import are_unusual
-from modeling_localizer.patch_grids import as_squares, standardised
+from modeling_common.patch_grids import as_squares, standardised
 
 # In z-scores among the built-in words, as means over a concept's examples. Chosen by reading the words that
 # training photos of birds, of actions and from the air got.

@@ -9,6 +9,7 @@ from torch import nn
 
 from conceptlens.celf.training.concept_graph import ConceptGraph
 from conceptlens.celf.training.examples import Examples, SureGain
+from conceptlens.celf.training.logistic import fit_logistic, prior_logits
 from conceptlens.celf.training.loop import Objective
 from conceptlens.celf.training.tuning import ImageEncoder, contrastive_loss
 from conceptlens.storage.keys import code_version
@@ -17,31 +18,6 @@ _PRIOR_STRENGTHS = (3.0, 0.3, 0.03, 0.003)
 _GRAPH_RANK = 64
 # Offsets act through the temperature, about 100, so they take smaller steps than LoRA's weights.
 _OFFSET_PACE = 0.1
-
-
-def fit_logistic(
-    features: torch.Tensor,
-    targets: torch.Tensor,
-    base: torch.Tensor,
-    strength: float,
-    trust: torch.Tensor | None = None,
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Weights and biases of an L2-penalised logistic regression for each column, on top of the logits `base`."""
-    weight = features.new_zeros(targets.shape[1], features.shape[1], requires_grad=True)
-    bias = features.new_zeros(targets.shape[1], requires_grad=True)
-    optimiser = torch.optim.LBFGS([weight, bias], max_iter=60, history_size=10, line_search_fn="strong_wolfe")
-
-    def loss() -> torch.Tensor:
-        optimiser.zero_grad()
-        logits = base + features @ weight.T + bias
-        value = nn.functional.binary_cross_entropy_with_logits(logits, targets, trust, reduction="sum") / len(targets)
-        value = value + strength / 2 * weight.square().sum() + 1e-4 * bias.square().sum()
-        value.backward()
-        return value
-
-    with torch.enable_grad():
-        optimiser.step(loss)
-    return weight.detach(), bias.detach()
 
 
 class AlignmentObjective(Objective):
@@ -85,7 +61,7 @@ class AlignmentObjective(Objective):
         self.image_mean = embeddings.mean(0)
         embeddings, held_out = embeddings - self.image_mean, held_out - self.image_mean
         prompts, spread = self.concept_embeddings(), embeddings.std().clamp(min=1e-6)
-        prior = ((targets.sum(0) + 0.5) / (len(targets) + 1)).logit()
+        prior = prior_logits(targets)
         base = embeddings @ prompts.T + prior
         self.bias.copy_(prior + fit_logistic(embeddings[:, :0], targets, base, 0, trust)[1])
         gain, best = SureGain(average_precision_score, self.held_out, held_out @ prompts.T), 0.0

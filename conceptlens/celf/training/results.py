@@ -6,7 +6,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from conceptlens.celf.training.examples import Examples
-from conceptlens.celf.training.retriever import TunedFeatures
+from conceptlens.celf.training.head_inputs import HeadInputs
 from conceptlens.data import Sample
 from conceptlens.encoding import Encoder
 from conceptlens.measures.detection import detection_figures, judgeable, per_concept
@@ -27,7 +27,7 @@ def held_out_results(retriever: CelfRetriever, backbone: Backbone, test: Example
     truth = test.truth()
     if not len(judgeable(truth)):
         return {"test": None}
-    names, logits = retriever.config.concepts, TunedFeatures(retriever).logits(test, batch_size)
+    names, logits = retriever.config.concepts, HeadInputs(retriever).logits(test, batch_size)
     found = detection_figures(names, truth, logits.numpy(), (logits >= retriever.thresholds.cpu()).numpy())
     cosines = zero_shot_scores(backbone, test.samples, names, batch_size).numpy()
     zero_shot = float(per_concept(roc_auc_score, truth, cosines).mean())

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from conceptlens.celf.training.examples import Examples
-from conceptlens.celf.training.retriever import TunedFeatures
+from conceptlens.celf.training.head_inputs import HeadInputs
 from conceptlens.measures.detection import concept_check, often_enough
 from modeling_celf import CelfRetriever
 
@@ -39,7 +39,7 @@ def check_thresholds(model: CelfRetriever, training: Examples, validation: Examp
     """Replace the paper's thresholds, and return the weak concepts."""
     splits = [examples.at_most(_MOST_PHOTOS) for examples in (training, validation)]
     truth = np.concatenate([examples.truth() for examples in splits])
-    logits = torch.cat(list(map(TunedFeatures(model).logits, splits))).float().numpy()
+    logits = torch.cat(list(map(HeadInputs(model).logits, splits))).float().numpy()
     thresholds = checked_thresholds(truth, logits, np.arange(len(truth)) >= len(splits[0]))
     model.thresholds.copy_(torch.from_numpy(thresholds))
     return [name for name, threshold in zip(model.config.concepts, thresholds, strict=True) if threshold == NEVER]

@@ -16,7 +16,8 @@ from conceptlens.localization.calibration.sharpening import LEAST_MASKS, fit_sha
 from conceptlens.messages import InputError, ResourceError, logger
 from conceptlens.storage.keys import digest
 from modeling_chili import ChiliModel
-from modeling_localizer.background_vocabulary import BLANK_PROMPT, NEUTRAL_CONCEPTS, STUFF, THINGS
+from modeling_common.lexicon import NEUTRAL_CONCEPTS
+from modeling_localizer.background_vocabulary import BLANK_PROMPT, STUFF, THINGS
 
 ALPHA, MIN_AREA = 10.0, 0.02
 _KEPT_PHOTOS = 2000  # ample for a dozen numbers, and it bounds the memory

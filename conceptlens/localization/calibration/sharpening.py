@@ -11,7 +11,7 @@ from torch.nn.functional import adaptive_avg_pool2d, binary_cross_entropy_with_l
 
 from conceptlens.data import Sample
 from conceptlens.encoding import PhotoPass, Scorer
-from modeling_localizer.patch_grids import resized
+from modeling_common.patch_grids import resized
 from modeling_localizer.sharp_maps import GRID
 from modeling_localizer.sharpening import PatchAffinity, network
 

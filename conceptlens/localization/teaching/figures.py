@@ -3,7 +3,7 @@
 import torch
 
 from conceptlens.localization.teaching.support_set import SupportExample
-from modeling_localizer.patch_grids import resized
+from modeling_common.patch_grids import resized
 from modeling_localizer.tiling import MASK_FLOOR, MASK_SHARE
 
 UNCHECKED = "not checked, as no mark could be held out"

@@ -17,8 +17,9 @@ from conceptlens.localization.teaching.unmarked import agreed_targets, guesses
 from conceptlens.localization.teaching.whether import Presence, presence_probes
 from conceptlens.measures.detection import balanced_accuracy
 from modeling_common.images import ImagePreparation
-from modeling_localizer.few_shot_probes import LIFT, LOCATION_GRID, PRESENCE_GRID, with_neighbours
-from modeling_localizer.patch_grids import resized
+from modeling_common.patch_grids import resized
+from modeling_common.patch_reader import PRESENCE_GRID
+from modeling_localizer.few_shot_probes import LIFT, LOCATION_GRID, with_neighbours
 
 _RIDGE, _RIDGE_UNMARKED = 60.0, 300.0
 _ONE_OBJECT = 0.5  # of so few photos, this share may well be exposures of one

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import torch
 
-from conceptlens.localization.loading import patch_encoder_pin
 from conceptlens.messages import InputError
 from modeling_common.configuration_base import saved_config
 from modeling_common.migration import FORMAT_VERSION
@@ -66,4 +65,4 @@ def add_lesson(localizer: ConceptLocalizer, lesson: Lesson) -> None:
     accuracies = {name: value for name, value in (config.taught_accuracy or {}).items() if name.casefold() not in again}
     config.taught = [*(localizer.taught[at] for at in kept), *lesson.names]
     config.taught_accuracy = accuracies | lesson.accuracies
-    config.guide, config.format_version = patch_encoder_pin(localizer), FORMAT_VERSION
+    config.guide, config.format_version = localizer.patch_encoder_pin(), FORMAT_VERSION

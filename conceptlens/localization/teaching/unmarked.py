@@ -3,10 +3,10 @@
 import torch
 from torch.nn.functional import normalize, pad
 
+from modeling_common.patch_grids import resized
 from modeling_localizer.few_shot_probes import LOCATION_GRID
 from modeling_localizer.image_features import ImageFeatures
 from modeling_localizer.localizer import ConceptLocalizer
-from modeling_localizer.patch_grids import resized
 
 _RIDGE, _ROUNDS, _SHARPNESS = 3.0, 3, 12
 

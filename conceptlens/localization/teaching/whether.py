@@ -6,8 +6,8 @@ import torch
 from torch.nn.functional import max_pool2d
 
 from conceptlens.localization.teaching.probes import ProbeTask
+from modeling_common.patch_grids import as_squares
 from modeling_localizer.few_shot_probes import probe_logits
-from modeling_localizer.patch_grids import as_squares
 
 _SPAN = 8  # log odds from a usual photo with the concept to one without
 _LEAST_UNMARKED, _TRAILS, _QUIET = 5, 0.35, 0.8  # photos; a share of that span; a share of the marked photos

@@ -37,6 +37,7 @@ class FitConfig:
     max_concepts: int
     blocklist: list[str]
     encoder: str
+    paper_retriever: bool
     full: bool
     registers: int | None
     self_contained: bool
@@ -69,9 +70,9 @@ class FitConfig:
     @property
     def retriever_recipe(self) -> retriever.RetrieverRecipe:
         recipe = retriever.PRESETS[self.preset]
-        if self.full and not recipe.full:
-            recipe = replace(recipe, full=True, alignment=recipe.alignment.for_full_tuning())
-        return recipe
+        if self.full and not recipe.paper.full:
+            return recipe.in_papers_form(full=True, alignment=recipe.paper.alignment.for_full_tuning())
+        return recipe.in_papers_form() if self.paper_retriever else recipe
 
     def values(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}

@@ -40,17 +40,24 @@ from modeling_common.configuration_base import BACKBONE_FOLDER
 from modeling_common.ownership import Ledger
 
 
+def _distinct(*groups: Sequence[Sample]) -> list[Sample]:
+    return list({id(sample): sample for group in groups for sample in group}.values())
+
+
 def _encode(stages: Stages, plan: Plan, draft: Data, classified: Sequence[Sample]) -> None:
     """Say what is ahead, and pass each photo through the backbone."""
     encoder, processes = stages.scorer.encoder, stages.space.processes
     photos = [sample for sample in draft if sample.source is not None]
     # The split reads a labelled photo's views and any other's embedding, and the retriever its own photos' embeddings.
     whole = classified or [sample for sample in photos if sample.labels]
-    photos = [
-        sample for sample in photos if not sample.labels or ("retriever" in plan.stages and plan.describes(sample))
-    ]
+    retrieved = [sample for sample in photos if "retriever" in plan.stages and plan.describes(sample)]
+    photos = _distinct([sample for sample in photos if not sample.labels], retrieved)
+    densely = retrieved if stages.config.retriever_recipe.dense else []
+    whole = _distinct(whole, densely)
     traced, embedded = encoder.lacking(whole, photos)
-    undescribed = stages.scorer.lacking_features(classified) if stages.config.scores == DETECTED else []
+    undescribed = stages.scorer.lacking_features(
+        _distinct(classified if stages.config.scores == DETECTED else [], densely)
+    )
     seconds = estimate_seconds(
         encoder.backbone, stages.config, stages.described, classified, len(traced) + len(embedded)
     )
@@ -162,6 +169,7 @@ def fit(
     max_concepts: int = 1000,
     blocklist: Concepts | None = None,
     encoder: str = DEFAULT_ENCODER,
+    paper_retriever: bool = False,
     full: bool = False,
     registers: int | None = None,
     self_contained: bool = False,
@@ -205,7 +213,8 @@ def fit(
         encoder: The sentence-transformers model that clusters phrases.
         seed: The same seed gives the same result.
         max_concepts: The most entries in the vocabulary.
-        full: Fine-tune the whole backbone instead of using LoRA.
+        paper_retriever: Give the retriever the paper's form, which reads the backbone alone.
+        full: Fine-tune the whole backbone instead of using LoRA. The retriever then has the paper's form.
         registers: Register tokens in the image encoder while the extractor trains. The "paper" preset has four.
         self_contained: Save the backbone with each model.
         photos: False leaves the photos out of the report, and keeps no examples or crops.

@@ -24,6 +24,7 @@ _PURPOSES = {
 }
 _CLUSTERING_SECONDS, _HEAD_SECONDS, _USUAL_CONCEPTS = 45, 30, 300
 _READING_SECONDS = 0.01  # a photo's features, from the cache
+_ATTENDING_SECONDS = 0.003  # a photo, in one step of the default retriever
 _BESIDE_LAYERS = 1.3  # a photo is also decoded, pooled and stored
 _WITH_PATCHES = 1.7  # and for detectors, passed through the patch encoder
 _VISUAL_ENCODINGS = 6  # a class, to blank its visual concepts
@@ -96,15 +97,18 @@ def estimate_seconds(
     read = seen(config.extractor_recipe.schedule, sum(len(sample.captions) for sample in training))
     read[0] *= not config.extractor_recipe.may_skip
     finding = config.retriever_recipe
-    aligned, attended = seen(finding.alignment, len(training)), seen(finding.head, len(training))
-    texts = (aligned if full else np.minimum(aligned, len(training))) + concepts
+    if finding.dense:
+        retrieving = (seen(finding.dense, len(training)) + 2 * len(described)) * _ATTENDING_SECONDS + concepts * text
+    else:
+        aligned, attended = seen(finding.paper.alignment, len(training)), seen(finding.paper.head, len(training))
+        texts = (aligned if full else np.minimum(aligned, len(training))) + concepts
+        retrieving = (aligned * 3 + len(described) * 1.5) * top + attended * photo / 12 + texts * text
+    with_patches = (photos and config.scores == DETECTED) or (finding.dense and len(described))
     return {
-        "encoding": np.full(
-            2, unencoded * photo * (_WITH_PATCHES if photos and config.scores == DETECTED else _BESIDE_LAYERS)
-        ),
+        "encoding": np.full(2, unencoded * photo * (_WITH_PATCHES if with_patches else _BESIDE_LAYERS)),
         "extractor": read * 3 * (text + photo * full),
         "vocabulary": np.array([0, captions * text]) + _CLUSTERING_SECONDS * bool(captions),
-        "retriever": (aligned * 3 + len(described) * 1.5) * top + attended * photo / 12 + texts * text,
+        "retriever": retrieving,
         "classifier": np.full(2, concepts * text + scoring + fitting),
     }
 

@@ -176,7 +176,9 @@ class Stages:
             return model, {**facts, **held_out_results(model, backbone, examples("test"), config.batch_size)}
 
         inputs = [self._celf_inputs, recipe, vocabulary.to_dict(), phrases, known, regions]
-        return self._model(CelfRetriever, inputs, train, recipe.full)
+        return self._model(
+            CelfRetriever, [*inputs, recipe.dense and self.scorer.localizer.dense_key()], train, recipe.paper.full
+        )
 
     def _mentions(self, offered: Vocabulary, phrases: Phrases, known: bool) -> Mentions:
         """The retriever and the classifier often ask for the same."""
