@@ -7,6 +7,7 @@ import torch
 from modeling_chili.modeling_bottleneck import ChiliClassifier, Interventions, largest
 from modeling_localizer.presence import PRESENT_FROM, UNSURE_FROM
 
+SURE_FROM = 0.9  # for a class this likely, what is `missing` is mostly an alternative to what was found
 _OFTEN = 0.25  # a concept is missed only if the class's photos have it this often
 
 

@@ -20,6 +20,7 @@ from conceptlens.report.pages import templates_of
 from conceptlens.storage.tables import table_text
 
 _TEMPLATES = templates_of("conceptlens.app")
+Table = Sequence[Mapping[str, Any]]
 
 
 class Answer(NamedTuple):
@@ -37,13 +38,13 @@ def _link(kind: str, text: str) -> str:
     return f"data:{kind};base64,{base64.b64encode(text.encode(errors='replace')).decode()}"
 
 
-def answer(template: str, data: dict[str, Any], table: Sequence[Mapping[str, Any]] = (), **shown: object) -> Answer:
+def _csv(table: Table) -> str:
+    return table_text([*table[:1], *(row.values() for row in table)])
+
+
+def answer(template: str, data: dict[str, Any], table: Table = (), **shown: object) -> Answer:
     """The page links to `data` as JSON, and to `table` as CSV."""
-    files = (
-        {f"{template}.csv": _link("text/csv", table_text([table[0], *(row.values() for row in table)]))}
-        if table
-        else {}
-    )
+    files = {f"{template}.csv": _link("text/csv", _csv(table))} if table else {}
     files[f"{template}.json"] = _link("application/json", json.dumps(data, indent=1, ensure_ascii=False))
     return Answer(render(template, **data, **shown, files=files), data)
 
@@ -58,12 +59,17 @@ def archive(name: str) -> Iterator[tuple[Path, Path]]:
         shutil.make_archive(str(place), "zip", scratch)
 
 
-def maps_archive(name: str, image: Image.Image, concepts: list[str], maps: Iterable[Found]) -> Path:
-    """As `explain --export png` writes them."""
+def maps_archive(
+    name: str, image: Image.Image, concepts: list[str], maps: Mapping[str, Iterable[Found]], verdicts: Table
+) -> Path:
+    """`maps` are by their folder, in which they lie as `explain --export png` writes them."""
     with archive("maps") as (folder, zipped):
-        export = PngExport(folder, concepts)
-        export.photo(Photo(Sample(name), image, [], [], [], [], Prediction(None)))
-        for found in maps:
-            export.add(found)
-        export.finish()
+        (folder / "verdicts.csv").write_text(_csv(verdicts), encoding="utf-8", errors="replace", newline="")
+        for place, drawn in maps.items():
+            (folder / place).mkdir(exist_ok=True)
+            export = PngExport(folder / place, concepts)
+            export.photo(Photo(Sample(name), image, [], [], [], [], Prediction(None)))
+            for found in drawn:
+                export.add(found)
+            export.finish()
     return zipped

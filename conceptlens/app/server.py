@@ -23,7 +23,7 @@ from conceptlens.models.resolving import Dtype, ModelLike, Models
 from conceptlens.storage.processes import pick_device
 from evaluate_metrics.scs.scs import MODEL
 
-_STYLE, _SCRIPT = (Path(__file__).parent / "templates" / name for name in ("style.css", "page.js"))
+_STYLE, *_SCRIPTS = (Path(__file__).parent / "templates" / name for name in ("style.css", "page.js", "marks.js"))
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _HEADING = "<h1>conceptlens</h1><p>Which concepts an image-text model finds, where, and on what evidence.</p>"
 # Gradio confines `css` to the inside of this element, whose margins would take a sixth of a phone's width.
@@ -134,7 +134,7 @@ def launch_app(
             app_kwargs={"middleware": [Middleware(Guard)]},
             theme=_THEME,
             css_paths=_STYLE,
-            head=f"{_HEAD}<script>{_SCRIPT.read_text(encoding='utf-8')}</script>",
+            head=f"{_HEAD}<script>{''.join(script.read_text(encoding='utf-8') for script in _SCRIPTS)}</script>",
         )
     except OSError as error:
         place = host if port is None else f"{host}:{port}"

@@ -13,7 +13,7 @@ from conceptlens.encoding import Scorer
 from conceptlens.measures.classification import label_matrix, unknown_matrix
 from conceptlens.storage.keys import digest
 from modeling_chili import ChiliClassifier
-from modeling_chili.attribution import attribute
+from modeling_chili.attribution import SURE_FROM, attribute
 from modeling_localizer.image_features import ImageFeatures
 
 Examples = dict[str, list[list[int]]]  # of right and wrong answers, each a test photo's row and the class to explain
@@ -79,10 +79,15 @@ def explained_answers(
         )
         drawn = _pictures(model, scorer, sample, features, columns, image) if image else [None] * len(columns)
         cards = list(zip(attribution.reasons, drawn, strict=True))
-        scale = max([1e-9, *(abs(reason.contribution) for reason in attribution.reasons)])
         photo = {"name": sample.shown_name, "truth": sample.labels, "predicted": said, "picture": image}
         missed = [at for at, name in enumerate(classes) if name in sample.labels and name not in said and at != label]
         lost = [attribute(model, output.concept_scores[0], at, _REASONS) for at in missed[:_SHOWN]]
-        return {**vars(attribution), **photo, "cards": cards, "scale": scale, "lost": lost}
+        return {
+            **vars(attribution),
+            **photo,
+            "cards": cards,
+            "sure": attribution.probability >= SURE_FROM,
+            "lost": lost,
+        }
 
     return {kind: [explained(row, label) for row, label in rows] for kind, rows in chosen.items()}

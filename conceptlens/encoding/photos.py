@@ -14,6 +14,7 @@ from conceptlens.encoding.identity import model_identity
 from conceptlens.messages import InputError, logger
 from conceptlens.storage.journal import Chunk, Journal
 from conceptlens.storage.processes import pick_device
+from conceptlens.storage.turns import give_way
 from modeling_common.images import ImagePreparation, UnreadableImageError
 from modeling_common.modeling_base import ConceptModel
 
@@ -81,6 +82,7 @@ class PhotoPass:
                             raise
                         batch.failures[place] = str(error)
                         self.skip(samples[place], str(error))
+                give_way()
                 yield batch
                 progress.update(len(futures))
 

@@ -9,6 +9,7 @@ from conceptlens.data import Sample
 from conceptlens.data.pictures import Picture, thumbnail
 from conceptlens.encoding import Scorer
 from conceptlens.storage.keys import digest
+from conceptlens.storage.turns import give_way
 from modeling_localizer.tiling import TILED_FROM
 
 
@@ -26,6 +27,7 @@ class Cards:
 
     @torch.no_grad()
     def pictures(self, sample: Sample, concepts: Sequence[str]) -> list[Picture]:
+        give_way()
         scorer, image = self.scorer, sample.preview(TILED_FROM // 2) if self.many else sample.open()
 
         def compute(rows: list[int]) -> list[torch.Tensor]:

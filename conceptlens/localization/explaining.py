@@ -15,7 +15,7 @@ from conceptlens.encoding import ConceptScores, ResumablePass, Scorer
 from conceptlens.encoding.compression import Compressor
 from conceptlens.encoding.photos import Results
 from conceptlens.localization.cards import Cards
-from conceptlens.localization.selection import MAX_CONCEPTS, MAX_PHOTOS, Selection
+from conceptlens.localization.selection import MAX_CONCEPTS, MAX_NAMED, MAX_PHOTOS, ConceptPhotos, Selection
 from conceptlens.storage.journal import Chunk
 from conceptlens.storage.keys import digest
 from conceptlens.storage.tables import table_text
@@ -125,21 +125,34 @@ class Explainer:
             cards[at] = {"image": sample.shown_name, "concept": self.names[at], "picture": picture, **values, **about}
         return cards
 
+    def _photos_by_concept(self) -> dict[int, ConceptPhotos]:
+        drawn, column = self.selection.concepts(), _KINDS.index("probability")
+        batches = [(torch.tensor(places), chunk.tensors["scores"][:, drawn, column]) for places, chunk in self.work]
+        places, probabilities = map(torch.cat, zip(*batches, strict=True))
+        return {at: ConceptPhotos.of(places, each) for at, each in zip(drawn, probabilities.T, strict=True)}
+
     def findings(self) -> dict[str, object]:
-        """After `write_table`: some photos with their best concepts, and the concepts with their best photos."""
+        """After `write_table`: some photos with their best concepts, and the concepts with their own photos."""
         samples, chosen = self.work.samples, self.selection
-        top_photos = chosen.top_photos() if chosen.count > 1 else {}
+        by_concept = self._photos_by_concept() if chosen.count > 1 else {}
         wanted = defaultdict(set, {place: set(best) for place, best in chosen.photos.items()})
-        for concept, place in ((concept, place) for concept, best in top_photos.items() for place in best):
-            wanted[place].add(concept)
+        for concept, own in by_concept.items():
+            for place in own.surest + own.doubtful:
+                wanted[place].add(concept)
         drawn = Cards(self.scorer, self.method, many=chosen.count > MAX_PHOTOS)
         progress = tqdm(wanted.items(), "Drawing", unit="image", delay=2, disable=None)
         cards = {place: self._cards(place, sorted(concepts), drawn) for place, concepts in progress}
         rows = {place: [cards[place][concept] for concept in best] for place, best in chosen.photos.items()}
-        concepts = [[cards[place][concept] for place in best] for concept, best in top_photos.items()]
-        parts = [
-            abs(card[part]) for row in (*concepts, *rows.values()) for card in row for part in ("object", "context")
+        concepts = [
+            {
+                "name": self.names[at],
+                "surest": [cards[place][at] for place in own.surest],
+                "doubtful": [cards[place][at] for place in own.doubtful],
+                "holding": [(samples[place].shown_name, probability) for place, probability in own.holding],
+            }
+            for at, own in by_concept.items()
         ]
+        parts = [abs(card[part]) for own in cards.values() for card in own.values() for part in ("object", "context")]
         captions = {at: next((caption.text for caption in samples[at].captions), "") for at in rows}
         photos = [
             {
@@ -152,6 +165,7 @@ class Explainer:
             for at in rows
         ]
         counts: dict[str, object] = {"photo_count": chosen.count, "concept_count": len(self.names)}
+        counts["most_named"] = MAX_NAMED
         counts["holding"] = dict(zip(self.names, self._holding.tolist(), strict=True))
         remarks = filter(None, map(remark, self.names))
         counts["remarks"] = list(islice(remarks, MAX_CONCEPTS))

@@ -1,4 +1,4 @@
-"""Choosing what a report draws while scores stream past, in memory that does not grow with the photos."""
+"""Choosing what a report draws while scores stream past."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -6,41 +6,55 @@ from typing import NamedTuple
 
 import torch
 
+from modeling_localizer.presence import PRESENT_FROM, UNSURE_FROM
+
 MAX_CONCEPTS = 24
 PHOTOS_PER_CONCEPT = 4
 MAX_PHOTOS = 12
+MAX_NAMED = 1000  # photos of a concept
 CONCEPTS_PER_PHOTO = 4
 CONCEPTS_PER_PHOTO_IF_FEW = 12
 _CONCEPTS_PER_LABEL = 5
 
 
 class Selection:
-    """Keeps each concept's best photos, and evenly spaced photos with their best concepts, all as indices."""
+    """Keeps each concept's highest probability, and evenly spaced photos with their best concepts, as indices."""
 
     def __init__(self, concept_count: int, total: int) -> None:
-        self.concept_count = concept_count
         self.count = 0
         self.photos: dict[int, list[int]] = {}
         self._spaced = {index * total // MAX_PHOTOS for index in range(MAX_PHOTOS)}
         self._per_photo = CONCEPTS_PER_PHOTO_IF_FEW if total <= 3 else CONCEPTS_PER_PHOTO
-        self._ranks = torch.empty(0, concept_count)
-        self._places = torch.empty(0, concept_count, dtype=torch.long)
+        self._highest = torch.zeros(concept_count)
 
-    def add(self, places: list[int], ranks: torch.Tensor) -> None:
+    def add(self, places: list[int], probabilities: torch.Tensor) -> None:
         """Take some photos' (photos, concepts) values."""
-        own = torch.tensor(places)[:, None].expand_as(ranks)
-        merged, order = torch.cat([self._ranks, ranks]).sort(dim=0, descending=True, stable=True)
-        self._ranks = merged[:PHOTOS_PER_CONCEPT]
-        self._places = torch.cat([self._places, own]).gather(0, order[:PHOTOS_PER_CONCEPT])
-        for row, place in enumerate(places):
+        self._highest = self._highest.maximum(probabilities.amax(0))
+        for row, place in zip(probabilities, places, strict=True):
             if place in self._spaced:
-                self.photos[place] = ranks[row].argsort(descending=True, stable=True)[: self._per_photo].tolist()
+                self.photos[place] = row.argsort(descending=True, stable=True)[: self._per_photo].tolist()
         self.count += len(places)
 
-    def top_photos(self) -> dict[int, list[int]]:
-        """The concepts to draw, in the user's order: all of them, or those whose best photo ranks highest."""
-        strongest = self._ranks[0].argsort(descending=True, stable=True)[:MAX_CONCEPTS]
-        return {concept: self._places[:, concept].tolist() for concept in sorted(strongest.tolist())}
+    def concepts(self) -> list[int]:
+        """Those to draw, in the user's order: all of them, or those whose best photo ranks highest."""
+        return sorted(self._highest.argsort(descending=True, stable=True)[:MAX_CONCEPTS].tolist())
+
+
+class ConceptPhotos(NamedTuple):
+    """One concept's photos, each list by falling probability."""
+
+    surest: list[int]
+    doubtful: list[int]  # the least sure of those that hold it, where errors gather; failing those, unsure ones
+    holding: list[tuple[int, float]]  # with their probabilities
+
+    @classmethod
+    def of(cls, places: torch.Tensor, probabilities: torch.Tensor) -> "ConceptPhotos":
+        ranked, order = probabilities.sort(descending=True, stable=True)
+        photos, each = places[order].tolist(), PHOTOS_PER_CONCEPT // 2
+        present, possible = (int((ranked >= least).sum()) for least in (PRESENT_FROM, UNSURE_FROM))
+        end = min(max(present, PHOTOS_PER_CONCEPT), possible)
+        holding = zip(photos[: min(present, MAX_NAMED)], ranked.tolist(), strict=False)
+        return cls(photos[: max(min(each, possible), 1)], photos[max(end - each, each) : end], list(holding))
 
 
 class LabelRow(NamedTuple):

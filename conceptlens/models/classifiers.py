@@ -20,6 +20,7 @@ from conceptlens.messages import ConceptlensError, InputError, ResourceError, en
 from conceptlens.models.adapters import is_adapter, open_adapter
 from conceptlens.models.resolving import Models, is_ours
 from conceptlens.storage.processes import pick_device
+from conceptlens.storage.turns import give_way
 from modeling_chili import ChiliClassifier
 from modeling_common.model_card import last_name
 from modeling_common.offline import NO_HUB_KERNELS, one_download, reachable_copy
@@ -54,6 +55,7 @@ class Classifier:
     @torch.no_grad()
     def __call__(self, images: list[Image.Image], classes: Sequence[str] = ()) -> list[Probabilities]:
         """`classes` name the columns where the classifier gives rows of scores. Without them they are numbered."""
+        give_way()
         given = self.guarded(self.run, images)
         given = given.logits if hasattr(given, "logits") else given
         given = given.detach().cpu().tolist() if isinstance(given, torch.Tensor) else given

@@ -2,19 +2,30 @@
 
 import base64
 import hashlib
+import re
+import shlex
 from html import escape
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from conceptlens.report.drawing import data_uri
+
+_SHORT_NAME = 16  # characters, which fit a line anywhere
+
+
+def _breakable(name: object) -> Markup:
+    """A long name may break after its underscores, dots and slashes, and so seldom has to within a word."""
+    pieces = re.split(r"(?<=[_./\\])(?=[^\W_])", str(name)) if len(str(name)) > _SHORT_NAME else [str(name)]
+    return Markup("<wbr>").join(pieces)
 
 
 def templates_of(package: str) -> Environment:
     templates = Environment(
         loader=PackageLoader(package), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    templates.filters["uri"] = data_uri
+    templates.filters |= {"uri": data_uri, "breakable": _breakable, "quoted": shlex.quote, "zip": zip}
     return templates
 
 

@@ -1,7 +1,9 @@
 import os
+import re
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, packages_distributions, requires
 from types import SimpleNamespace
 
@@ -9,6 +11,7 @@ import pytest
 import torch
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from playwright.sync_api import expect
 from transformers import BertConfig, BertModel
 
 from conceptlens.app.space import PACKAGES, export_space
@@ -16,6 +19,7 @@ from conceptlens.english import english_lexicon
 from modeling_celf import CelfExtractor, CelfRetriever
 from modeling_chili import ChiliClassifier, ChiliModel
 from tests import tiny
+from tests.app.browsing import PATIENCE
 
 CONCEPTS = ["red crown", "blue wing", "<b>beak</b>"]
 CLASSES = ["finch", "<i>jay</i>"]
@@ -89,10 +93,9 @@ def modules_not_brought_by(requirements):
     return hidden - set(PACKAGES) - set(sys.stdlib_module_names)
 
 
-@pytest.fixture(scope="session")
-def server(fit_folder, encoder, tmp_path_factory):
+@contextmanager
+def serving(root, *options):
     """The exported Space, run from its own folder with nothing but its requirements."""
-    root = tmp_path_factory.mktemp("server")
     space = export_space(root / "space")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -100,10 +103,7 @@ def server(fit_folder, encoder, tmp_path_factory):
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("GRADIO_", "PYTHONPATH"))}
     hidden = modules_not_brought_by((space / "requirements.txt").read_text().split())
     environment.update(HIDDEN=" ".join(hidden), GRADIO_TEMP_DIR=str(root / "uploads"), HF_HUB_OFFLINE="1")
-    photos = tiny.save_coco(root / "photos", count=2)
-    options = ["--model", fit_folder, "--examples", photos, "--encoder", encoder, "--port", port, "--device", "cpu"]
-    options += ["--photos", save_labelled(root / "private")]
-    command = [sys.executable, "-c", AS_A_SPACE, *map(str, options)]
+    command = [sys.executable, "-c", AS_A_SPACE, *map(str, options), "--port", str(port), "--device", "cpu"]
     with (
         (root / "log").open("w") as log,
         subprocess.Popen(command, cwd=space, env=environment, stdout=subprocess.PIPE, stderr=log, text=True) as process,
@@ -114,3 +114,45 @@ def server(fit_folder, encoder, tmp_path_factory):
             yield SimpleNamespace(url=line.split()[-1], space=space, uploads=root / "uploads", hidden=hidden)
         finally:
             process.terminate()
+
+
+@pytest.fixture(scope="session")
+def server(fit_folder, encoder, tmp_path_factory):
+    root = tmp_path_factory.mktemp("server")
+    examples, photos = tiny.save_coco(root / "photos", count=2), save_labelled(root / "private")
+    with serving(root, "--model", fit_folder, "--examples", examples, "--encoder", encoder, "--photos", photos) as it:
+        yield it
+
+
+@pytest.fixture(scope="module")
+def shared_page(browser, server):
+    page, faults = browser.new_page(), []
+    page.set_default_timeout(PATIENCE)
+    expect.set_options(timeout=PATIENCE)
+
+    def foreign(route):
+        faults.append(route.request.url)
+        route.abort()
+
+    page.route(re.compile(f"^(?!{re.escape(server.url)})"), foreign)
+    page.on("pageerror", faults.append)
+    page.on("dialog", faults.append)
+    page.goto(server.url)
+    expect(page.locator("#locate .card").first).to_be_visible()
+    return page, faults
+
+
+@pytest.fixture
+def visit(shared_page):
+    """Opens a tab. Afterwards it must fit a phone, and have asked nothing of another host."""
+    page, faults = shared_page
+
+    def open_tab(name):
+        page.set_viewport_size({"width": 1280, "height": 800})
+        page.get_by_role("tab", name=name, exact=True).click()
+        return page.get_by_role("tabpanel")
+
+    yield open_tab
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.wait_for_function("document.documentElement.scrollWidth <= 390")
+    assert not faults

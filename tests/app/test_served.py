@@ -4,8 +4,8 @@ import csv
 import io
 import json
 import re
+import shlex
 import threading
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.error import HTTPError
@@ -20,74 +20,20 @@ from playwright.sync_api import expect
 from conceptlens.app.limits import MAX_LOCATED, MAX_REQUEST_BYTES, MAX_TAUGHT_PHOTOS, MAX_UPLOAD_MEGABYTES
 from modeling_chili import ChiliModel
 from tests import tiny
+from tests.app.browsing import (
+    MARKUP,
+    PATIENCE,
+    archive,
+    choose,
+    contrast,
+    downloaded,
+    sizes,
+    style,
+    table,
+    upload,
+)
 
 pytestmark = pytest.mark.xdist_group("app")
-MARKUP = "<img src=x onerror=alert(1)> ${1+1} {{value}}"
-PATIENCE = 120_000
-
-
-@pytest.fixture(scope="module")
-def shared_page(browser, server):
-    page, faults = browser.new_page(), []
-    page.set_default_timeout(PATIENCE)
-    expect.set_options(timeout=PATIENCE)
-
-    def foreign(route):
-        faults.append(route.request.url)
-        route.abort()
-
-    page.route(re.compile(f"^(?!{re.escape(server.url)})"), foreign)
-    page.on("pageerror", faults.append)
-    page.on("dialog", faults.append)
-    page.goto(server.url)
-    expect(page.locator("#locate .card").first).to_be_visible()
-    return page, faults
-
-
-@pytest.fixture
-def visit(shared_page):
-    """Opens a tab. Afterwards it must fit a phone, and have asked nothing of another host."""
-    page, faults = shared_page
-
-    def open_tab(name):
-        page.set_viewport_size({"width": 1280, "height": 800})
-        page.get_by_role("tab", name=name, exact=True).click()
-        return page.get_by_role("tabpanel")
-
-    yield open_tab
-    page.set_viewport_size({"width": 390, "height": 800})
-    page.wait_for_function("document.documentElement.scrollWidth <= 390")
-    assert not faults
-
-
-def choose(tab, label, option):
-    tab.get_by_label(label, exact=True).click()
-    tab.page.get_by_role("option", name=option, exact=True).click()
-
-
-def downloaded(tab, name):
-    with tab.page.expect_download() as download:
-        tab.locator(".downloads").get_by_text(name, exact=True).click()
-    return download.value.path().read_bytes()
-
-
-def table(tab):
-    return list(csv.DictReader(io.StringIO(downloaded(tab, "CSV").decode())))
-
-
-def archive(tab, name):
-    return zipfile.ZipFile(io.BytesIO(downloaded(tab, name)))
-
-
-def sizes(zipped, folder):
-    return [Image.open(zipped.open(name)).size for name in zipped.namelist() if folder in name and ".png" in name]
-
-
-def upload(tab, path, image):
-    image.save(path)
-    with tab.page.expect_file_chooser() as chooser:
-        tab.get_by_label("Upload file").click()
-    chooser.value.set_files(path)
 
 
 def test_locate_in_a_browser(visit, tmp_path):
@@ -103,6 +49,7 @@ def test_locate_in_a_browser(visit, tmp_path):
     expect(tab.locator(".card").first.locator("figcaption")).to_have_text(["raw", "refined"])
     tab.get_by_label("Object and context").check()
     expect(tab.locator(".card").first.locator("figcaption")).to_have_text(["object", "context"])
+    tab.get_by_label("Sharp", exact=True).check()
 
     tab.get_by_label("Remove Image").click()
     tab.get_by_role("button", name="Locate").click()
@@ -187,13 +134,11 @@ def test_the_selected_tab_is_legible(browser, server, dark):
     page = browser.new_page(color_scheme="dark" if dark else "light")
     page.goto(server.url)
     page.locator("#locate .card").first.wait_for(timeout=PATIENCE)
-    lights = []
-    for selector, name in (("[role=tab][aria-selected=true]", "color"), ("body", "backgroundColor")):
-        colour = page.locator(selector).evaluate("(element, name) => getComputedStyle(element)[name]", name)
-        linear = [((int(part) / 255 + 0.055) / 1.055) ** 2.4 for part in re.findall(r"\d+", colour)[:3]]
-        lights.append(0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2] + 0.05)
+    ratio = contrast(
+        style(page.locator("[role=tab][aria-selected=true]"), "color"), style(page.locator("body"), "backgroundColor")
+    )
     page.close()
-    assert (lights[0] > lights[1]) == dark and max(lights) / min(lights) >= 4.5
+    assert (ratio if dark else 1 / ratio) >= 4.5
 
 
 def test_teaching_by_clicks_gives_a_model_that_no_other_visitor_sees(visit, browser, server, siglip, tmp_path):
@@ -324,8 +269,16 @@ def test_classify_and_intervene_in_a_browser(visit):
     expect(present).to_have_attribute("aria-pressed", "true")
     expect(present).to_be_focused()
     assert present.bounding_box() == pytest.approx(place, abs=1)
+    expect(tab.get_by_role("heading", name="Why not finch?")).to_be_visible()
     tab.page.keyboard.press("Enter")
     expect(predicted).to_have_text("finch")
+    for setting, shown in (("ignored", "ignored"), ("absent", "marked absent")):
+        tab.get_by_role("group", name="Treat red crown as").get_by_role("button", name=setting).click()
+        expect(tab.locator(".card.faded .verdict").first).to_have_text(shown)
+    tab.get_by_role("button", name="Undo all").click()
+    expect(tab.locator(".card.faded")).to_have_count(0)
+    *terms, total = (float(text) for text in tab.locator(".sum .bar > :last-child").all_inner_texts())
+    assert len(terms) == 5 and sum(terms) == pytest.approx(total, abs=0.03)
     tab.get_by_role("button", name="<i>jay</i>").click()
     expect(tab.get_by_role("heading", name="Why not <i>jay</i>?")).to_be_visible()
     tab.get_by_role("button", name="finch").click()
@@ -374,6 +327,129 @@ def test_scs_in_a_browser(visit):
     tab.get_by_role("button", name="Score").click()
     expect(tab.locator(".figures strong")).to_have_text(["0.25", "0.50", "0.33"])
     assert json.loads(downloaded(tab, "JSON"))["precision"] == 0.25
+
+
+def teach_with(tab, paths):
+    if (clear := tab.get_by_role("button", name="Start again")).count():
+        clear.click()
+    if (remove := tab.get_by_role("button", name="Clear")).count():
+        remove.click()
+    tab.locator("input[type=file]").first.set_input_files(paths)
+    return tab.locator("#marks img"), tab.locator(".dot")
+
+
+def saved(folder, count):
+    paths = [folder / f"{number}.png" for number in range(count)]
+    for number, path in enumerate(paths):
+        tiny.noise(200, 100, seed=50 + number).save(path)
+    return paths
+
+
+def test_parts_outlast_a_reload_and_can_be_renamed_removed_and_cleared(visit, tmp_path):
+    photos, dots = teach_with(tab := visit("Teach"), saved(tmp_path, 3))
+    (part := tab.get_by_label("The part that you click")).fill("crest")
+    photos.nth(0).dblclick(position={"x": 30, "y": 30})
+    expect(dots).to_have_count(1)
+    tab.page.reload()
+    expect(part).to_have_value("crest")
+    for number in (1, 2):
+        photos.nth(number).click()
+        expect(dots).to_have_count(number + 1)
+    dots.first.dblclick()
+    expect(dots).to_have_count(2)
+    tab.get_by_label("Rename crest").fill("red crest")
+    tab.page.keyboard.press("Enter")
+    for number, dot in enumerate(dots.all(), 1):
+        expect(dot).to_have_accessible_name(f"Remove the mark of red crest in {number}.png")
+    expect(part).to_have_value("red crest")
+    expect(dots).to_have_count(2)
+    tab.get_by_role("button", name="Start again").click()
+    expect(dots).to_have_count(0)
+    expect(photos).to_have_count(3)
+
+
+def test_teaching_by_keyboard_goes_on_beside_a_broken_and_an_expired_photo(visit, server, tmp_path):
+    (broken := tmp_path / "broken.png").write_text("no photo")
+    photos, dots = teach_with(tab := visit("Teach"), [*saved(tmp_path, 2), broken])
+    expect(tab.get_by_role("alert").first).to_contain_text("broken.png is left out. This file is not a whole photo")
+    tiny.noise(seed=99).save(gone := tmp_path / "gone.png")
+    teach_with(tab, [*saved(tmp_path, 2), gone])
+    expect(photos).to_have_count(3)
+    next(server.uploads.glob("*/gone.png")).unlink()
+    tab.get_by_label("The part that you click").fill("it's; rm")
+    for number in range(2):
+        tab.get_by_role("button", name=f"Mark a part in {number}.png").focus()
+        for key in ("Shift+ArrowLeft", "ArrowDown", "Enter"):
+            tab.page.keyboard.press(key)
+        expect(dots).to_have_count(number + 1)
+    expect(dots.last).to_have_attribute("style", "left:40.0%;top:52.0%")
+    expect(tab.locator("#marks").get_by_role("alert")).to_contain_text("gone.png is left out. This photo is no longer")
+    tab.get_by_role("button", name="Teach").press("Enter")
+    expect(tab.locator("#teach h3")).to_have_text(["0.png", "1.png"])
+    command = shlex.split(tab.locator("#teach code").first.inner_text())
+    assert command[-4:] == ["--concepts", "it's; rm", "--out", "report"]
+
+
+def test_a_late_answer_is_marked_as_out_of_date_and_the_archive_holds_what_is_shown(visit):
+    tab = visit("Locate")
+    tab.locator("#locate-photos button").nth(1).click()
+    expect(tab.locator(".card h3").first).to_have_text("cat")
+    tab.get_by_label("Concepts").fill("no dog, hat")
+    tab.get_by_label("Concepts").press("Enter")
+    expect(tab.locator(".card h3")).to_have_text(["no dog", "hat"])
+    # As when the visitor has asked about another photo, and the earlier answer arrives only now.
+    newer = [{"path": "/uploads/0123/newer.png"}, "no dog, hat", "Sharp"]
+    tab.page.evaluate("(values) => { lens.asked('locate', values); lens.answered('locate', values); }", newer)
+    expect(tab.get_by_role("status")).to_contain_text("Out of date")
+
+    if not tab.get_by_label("Raw and refined").is_visible():
+        tab.get_by_text("Other maps").click()
+    tab.get_by_label("Raw and refined").check()
+    expect(tab.locator(".card").first.locator("figcaption")).to_have_text(["raw", "refined"])
+    zipped = archive(tab, "Heatmaps and masks")
+    assert {name.split("/")[0] for name in zipped.namelist()} == {"raw", "refined", "verdicts.csv"}
+    verdicts = list(csv.DictReader(io.StringIO(zipped.read("verdicts.csv").decode())))
+    assert verdicts == table(tab) and [row["concept"] for row in verdicts] == ["no dog", "hat"]
+
+
+def test_search_goes_on_page_by_page_and_enlarges_a_photo(visit):
+    tab = visit("Search")
+    tab.get_by_label("Query").fill("water AND NOT water")
+    tab.get_by_label("Query").press("Enter")
+    expect(tab.locator(".summary")).to_contain_text("water AND NOT water")
+    expect(tab.locator(".pages")).to_contain_text("Photos 1 to 4 of 20")
+    ranked = [row["image"] for row in table(tab)]
+    tab.get_by_role("button", name="Next").press("Enter")
+    expect(tab.locator(".card > p")).to_have_text(ranked[4:])
+    (thumbnail := tab.get_by_role("button", name=f"Enlarge {ranked[4]}", exact=True)).press("Enter")
+    assert tab.page.get_by_role("dialog").locator("img").bounding_box()["width"] > 3 * thumbnail.bounding_box()["width"]
+    tab.page.keyboard.press("Escape")
+    expect(thumbnail).to_be_focused()
+    tab.get_by_label("Query").fill("boat AND NOT boat")
+    tab.get_by_label("Query").press("Enter")
+    expect(tab.locator(".pages")).to_contain_text("Photos 1 to 4 of 20")
+
+
+@pytest.mark.parametrize(("theme", "system"), [("dark", "light"), ("light", "dark")])
+def test_the_audits_report_follows_the_apps_theme(browser, server, theme, system):
+    with browser.new_page(color_scheme=system) as page:
+        page.set_default_timeout(PATIENCE)
+        page.goto(f"{server.url}?__theme={theme}")
+        page.get_by_role("tab", name="Audit").click()
+        page.get_by_label("Concepts that you suspect").fill("water, boat")
+        page.get_by_role("button", name="Audit").click()
+        (report := page.frame_locator("#audit iframe")).get_by_text("20 photos judged").wait_for()
+        picture = Image.open(io.BytesIO(report.locator("h1").screenshot())).convert("L")
+    darkest, lightest = picture.getextrema()
+    assert lightest - darkest > 150
+
+
+def test_every_button_has_a_name(visit):
+    for name in ("Locate", "Teach", "Classify", "Why", "Search", "Audit", "Review", "Extract", "C-MNIST", "SCS"):
+        page = visit(name).page
+        for width in (1280, 390):
+            page.set_viewport_size({"width": width, "height": 800})
+            expect(page.get_by_role("button", name=re.compile(r"^\W*$"))).to_have_count(0, timeout=5000)
 
 
 def test_twenty_visitors_at_once_each_get_their_own_answer(server, siglip, tmp_path):

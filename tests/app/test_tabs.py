@@ -178,13 +178,18 @@ def test_detected_reasons_come_with_what_is_missing_and_a_warning_for_a_strange_
     prediction = data["prediction"]
     assert (prediction["label"], prediction["unfamiliar"], prediction["reasons"]) == ("Cardinal", False, [])
     assert [prediction[name][0]["concept"] for name in ("missing", "against")] == ["blue crown", "red crown"]
-    assert "Why not Jay?" in html and "did not find blue crown; and it found red crown, which counts more for" in html
+    assert "Why not Jay?" in html and "rests on blue crown, which the classifier did not find" in html
+    assert "The photo has red crown, which counts more for Cardinal" in html
 
     def places(page):
-        return re.findall(r"<h[23]>(?!Prediction)(.*?)</h", page)
+        return re.findall(r"<h3>(.*?)</h", page)
 
     own = upload("own.png", Image.open(tmp_path / "shapes" / "0.png"))
-    assert places(classify(own, "bird", "Jay", ["blue crown"], ["red crown"], []).html) == places(html)
+    corrected, data = classify(own, "bird", "Jay", ["blue crown"], ["red crown"], [])
+    assert places(corrected) == places(html)
+    assert data["prediction"]["label"] == "Jay" and "Why not" not in corrected
+    half_corrected = classify(own, "bird", "Jay", [], ["red crown", "blue crown"], []).html
+    assert "The photo has red crown" not in half_corrected
     with zipfile.ZipFile(classify.maps(own)) as zipped:
         assert Image.open(zipped.open("png/masks/own/red_crown.png")).size == Image.open(own["path"]).size
     examples = own_examples(fitted_examples([tmp_path / "out" / "classifier"]))

@@ -108,14 +108,22 @@ def test_the_report_counts_filters_and_says_where_it_cuts(siglip, browser):
     with browser.new_page(viewport={"width": 390, "height": 800}) as page:
         page.goto((result.folder / "report.html").as_uri())
         assert set(page.locator(".index a").all_inner_texts()) == {f"{name} {count}" for name, count in holding.items()}
-        assert page.get_by_text("and 12 more in scores.csv").count() == 6
+        assert page.get_by_text("The names of all 16").count() == 6
         assert page.get_by_text("and 2 more present: no").count() == 12
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         page.get_by_role("searchbox").fill("BUS")
         assert page.locator("[id^=concept-] h3:visible").all_inner_texts() == ["no bus"]
         assert page.locator("[id^=concept-] img:visible").count() == 0
         page.locator(".index a:visible").click()
-        assert page.locator("[id^=concept-] img:visible").count() == 4
+        ranked = result.scores.query("concept == 'no bus'").sort_values("probability", ascending=False, kind="stable")
+        names = ranked.image.tolist()
+        assert page.locator("[id^=concept-] strong:visible").all_inner_texts() == names[:2] + names[-2:]
+
+        undrawn = set(names) - set(page.locator("details:not([id]) > summary h3").all_text_contents())
+        page.get_by_role("searchbox").fill(name := max(undrawn, key=lambda name: (len(name), name)))
+        assert {each.get_attribute("data-photo") for each in page.locator(".holders li:visible").all()} == {name}
+        page.get_by_role("searchbox").fill("zebra")
+        assert "Nothing on this page matches" in page.get_by_role("status").inner_text()
 
 
 def test_the_report_is_bounded_and_leads_with_the_top_photo(siglip):

@@ -72,5 +72,5 @@ def add_tab(model: ChiliModel, photos: Data, named: ClassifierLike | None, fitte
         button = gr.Button("Audit", variant="primary")
         hint = f"Finds where the classifier fails among {len(photos):,} photos. The first audit can take minutes."
         panel = Panel("audit", [concepts], hint)
-    panel.connect(respond, [button.click, concepts.submit], gpu=True)
-    panel.offer(auditing.report)
+    panel.connect(respond, [button.click, concepts.submit], gpu=True, lane="long")
+    panel.offer(auditing.report, lane="long")

@@ -18,7 +18,7 @@ from conceptlens.app.photos import EXAMPLES, photo_input, without_our_words
 from conceptlens.report.drawing import data_uri, overlay
 from conceptlens.report.exports import Found
 from modeling_chili import ChiliClassifier
-from modeling_chili.attribution import attribute
+from modeling_chili.attribution import SURE_FROM, attribute
 from modeling_localizer.image_features import ImageFeatures
 
 _CANDIDATES = "astronaut, flag, helmet, cat, dog, coffee, spoon, motorcycle, bench, rocket, tower, camera, man, bird"
@@ -97,9 +97,12 @@ class Classifier:
         row = classes.index(label) if label else order[0]
         attribution = attribute(model, scores, row, _SHOWN_REASONS, overruled)
         plain = attribute(model, scores, row, _SHOWN_REASONS) if overruled else attribution
+        now = attribute(model, after.concept_scores[0], row, _SHOWN_REASONS) if overruled else attribution
         # An overruled concept keeps the place that it had before.
         updated = {reason.column: reason for reason in attribution.reasons}
         doubts = {name: [updated.get(each.column, each) for each in getattr(plain, name)] for name in _DOUBTS}
+        if plain.probability >= SURE_FROM:
+            doubts["missing"] = []
         doubted = {reason.column for listed in doubts.values() for reason in listed}
         cards = [reason for reason in attribution.reasons if reason.column not in doubted]
         new = [reason.column for reason in cards if reason.column not in pictures]
@@ -129,8 +132,9 @@ class Classifier:
                 for reason in attribution.reasons
             ],
         }
-        shown = {"cards": cards, "doubts": doubts, "pictures": pictures, "crops": self.crops, "rival": plain.runner_up}
-        return prediction, {**shown, "row": row, "why_not": not before["predicted"][row]}
+        shown = {"cards": cards, "doubts": doubts, "pictures": pictures, "crops": self.crops, "row": row}
+        states = {"was_predicted": bool(before["predicted"][row]), "is_predicted": bool(after.predicted[0, row])}
+        return prediction, {**shown, **states, "now": now, "rival": plain.runner_up}
 
     @torch.no_grad()
     def __call__(self, upload: Any, text: Any = None, label: Any = None, *chosen: Any) -> Answer:
@@ -148,15 +152,18 @@ class Classifier:
         if (model := self.model) is None:
             raise Refusal("No classifier is loaded. The Locate tab gives any concept's maps.")
         photo = read_photo(upload)
-        cards = self._prediction(model, photo, label, chosen)[1]["cards"]
-        reasons, image = [reason for reason in cards if not reason.absent], opened(photo)
+        prediction, shown = self._prediction(model, photo, label, chosen)
+        denied = [name for name, setting in prediction["interventions"].items() if setting != "present"]
+        reasons, image = [each for each in shown["cards"] if not (each.absent or each.concept in denied)], opened(photo)
         small, features, _output, _pictures = self._classified(model, photo)
         drawings = model.heatmaps(small, features, [reason.column for reason in reasons], image)
         found = (
             Found(at, reason.probability or 1.0, model.map_method.to_unit_range(heatmap), mask)
             for at, (reason, (heatmap, mask)) in enumerate(zip(reasons, drawings, strict=True))
         )
-        return maps_archive(photo.name, image, [reason.concept for reason in reasons], found)
+        return maps_archive(
+            photo.name, image, [reason.concept for reason in reasons], {"": found}, prediction["reasons"]
+        )
 
 
 def add_tab(models: AppModels, own_photos: Sequence[str]) -> None:
@@ -195,7 +202,6 @@ def add_tab(models: AppModels, own_photos: Sequence[str]) -> None:
             with gr.Accordion("Intervene on any concept", open=False, visible=bool(config)):
                 label = gr.Dropdown([("The likeliest", ""), *classes], value="", label="Class to explain")
                 lists = [gr.Dropdown(names, value=[], multiselect=True, label=f"Treat as {key}") for key in _SETTINGS]
-                undo = gr.Button("Undo all")
         with gr.Column(scale=2, min_width=300):
             panel = Panel("classify", [photo, text, label, *lists])
 
@@ -206,7 +212,7 @@ def add_tab(models: AppModels, own_photos: Sequence[str]) -> None:
     toggled = panel.html.overrule(toggle, lists, [label, *lists], **quietly).then
     questioned = panel.html.question(question, None, label, **quietly).then
     uploaded = without_our_words(photo.upload, text, [_CANDIDATES])
-    triggers = [button.click, text.submit, *map(cleared, (*clicked, uploaded, undo.click))]
+    triggers = [button.click, text.submit, *map(cleared, (*clicked, uploaded, panel.html.undo))]
     in_place = [panel.opened, toggled, questioned, *(each.input for each in (label, *lists))]
     panel.connect(respond, triggers, in_place, gpu=True)
     panel.offer(classifier.maps)

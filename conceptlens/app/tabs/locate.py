@@ -1,5 +1,6 @@
 """Locate: a photo and typed concepts give heatmaps and the parts of each score."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import gradio as gr
 
 from conceptlens.app.answers import Answer, answer, maps_archive
-from conceptlens.app.inputs import Refusal, opened, prepared, read_concepts, read_photo
+from conceptlens.app.inputs import Photo, Refusal, opened, prepared, read_concepts, read_photo
 from conceptlens.app.limits import MAX_LOCATED
 from conceptlens.app.models import AppModels
 from conceptlens.app.panels import Panel, examples
@@ -17,7 +18,6 @@ from conceptlens.report.exports import Found
 from modeling_chili.modeling_chili import PARTS
 from modeling_localizer.concept_grammar import remark
 from modeling_localizer.map_methods import MapMethod
-from modeling_localizer.presence import PRESENT_FROM
 
 
 def _views(models: AppModels) -> dict[str, list[MapMethod]]:
@@ -28,19 +28,28 @@ def _views(models: AppModels) -> dict[str, list[MapMethod]]:
     return views
 
 
-def locate(models: AppModels, upload: Any, text: Any, view: Any = None) -> Answer:
-    photo, (names, split) = read_photo(upload), read_concepts(text, MAX_LOCATED)
+def _methods(models: AppModels, view: Any) -> list[MapMethod]:
     views = _views(models)
     if view not in (None, *views):
         raise Refusal(f"Choose the maps to show: {' or '.join(views)}.")
-    model, output = models.chili, models.score(photo, names)
-    _, small = prepared(photo, model.config.preparation)
+    return sorted(views[view or next(iter(views))], key=lambda method: method.name)
+
+
+def _findings(models: AppModels, photo: Photo, names: list[str]) -> list[dict[str, Any]]:
+    output = models.score(photo, names)
     numbers = {key: output[key][0].tolist() for key in (*PARTS, "probability", "present")}
     found = [{"concept": name, **{key: row[j] for key, row in numbers.items()}} for j, name in enumerate(names)]
     for concept, reason in zip(found, output.reason[0].tolist(), strict=True):
-        concept |= model.localizer.finding(concept["probability"], reason)
+        concept |= models.chili.localizer.finding(concept["probability"], reason)
+    return found
+
+
+def locate(models: AppModels, upload: Any, text: Any, view: Any = None) -> Answer:
+    photo, (names, split), methods = read_photo(upload), read_concepts(text, MAX_LOCATED), _methods(models, view)
+    model, found = models.chili, _findings(models, photo, names)
+    _, small = prepared(photo, model.config.preparation)
     pictures = {}
-    for method in sorted(views[view or next(iter(views))], key=lambda method: method.name):
+    for method in methods:
         drawings = method.draw(models.maps(photo, names, method), small)
         pictures[method.title or method.name] = [data_uri(overlay(small, *drawing)) for drawing in drawings]
     shown = {
@@ -51,17 +60,22 @@ def locate(models: AppModels, upload: Any, text: Any, view: Any = None) -> Answe
     return answer("locate", {"concepts": found}, found, pictures=pictures, parts=PARTS[1:], model=model, **shown)
 
 
-def maps(models: AppModels, upload: Any, text: Any, _: Any = None) -> Path:
-    """The best maps at the photo's size, of what is present. Any other mask would be a false annotation."""
-    photo, (names, _) = read_photo(upload), read_concepts(text, MAX_LOCATED)
-    image, output = opened(photo), models.score(photo, names)
-    found = {at: value for at, value in enumerate(output.probability[0].tolist()) if value >= PRESENT_FROM}
-    if not found:
+def maps(models: AppModels, upload: Any, text: Any, view: Any = None) -> Path:
+    """Every verdict, and the shown maps at the photo's size. An absent concept's mask would be a false annotation."""
+    photo, (names, _), methods = read_photo(upload), read_concepts(text, MAX_LOCATED), _methods(models, view)
+    image, verdicts = opened(photo), _findings(models, photo, names)
+    present = {at: found["probability"] for at, found in enumerate(verdicts) if found["present"]}
+    if not present:
         raise Refusal("None of these concepts was found, so there is no mask.")
-    method = models.methods[0]
-    squares = models.maps(photo, names, method)
-    drawings = zip(found.items(), method.draw([squares[at] for at in found], image), strict=True)
-    return maps_archive(photo.name, image, names, (Found(*concept, *drawing) for concept, drawing in drawings))
+
+    def drawn(method: MapMethod) -> Iterator[Found]:
+        squares = models.maps(photo, names, method)
+        drawings = method.draw([squares[at] for at in present], image)
+        for concept, (heatmap, mask) in zip(present.items(), drawings, strict=True):
+            yield Found(*concept, method.to_unit_range(heatmap), mask)
+
+    folders = {(method.title or method.name) if methods[1:] else "": drawn(method) for method in methods}
+    return maps_archive(photo.name, image, names, folders, verdicts)
 
 
 def add_tab(models: AppModels) -> None:

@@ -1,15 +1,14 @@
 """Teach: clicks on a few photos give a model that finds that part. The marks stay in the visitor's browser."""
 
-import json
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gradio as gr
 import torch
 
 from conceptlens.app.answers import Answer, answer, archive, render
-from conceptlens.app.inputs import Photo, Refusal, opened, prepared, read_photo, read_text
+from conceptlens.app.inputs import Photo, Refusal, opened, prepared
 from conceptlens.app.limits import (
     MAX_CONCEPT_CHARACTERS,
     MAX_MARKS,
@@ -17,6 +16,7 @@ from conceptlens.app.limits import (
     MAX_TAUGHT_PHOTOS,
     MAX_UPLOAD_MEGABYTES,
 )
+from conceptlens.app.marks import Click, read_clicks, read_photos
 from conceptlens.app.models import AppModels
 from conceptlens.app.panels import Panel, in_browser
 from conceptlens.data import Data, Sample
@@ -30,46 +30,6 @@ from modeling_chili import ChiliModel
 from modeling_localizer.presence import verdict
 
 _KEPT_MODELS = 4
-_MARKED = """(part, text) => {
-    const marks = JSON.parse(text), {photo, x, y, remove} = lens.click;
-    if (remove) marks.splice(remove, 1);
-    else marks.push({photo, concept: part.trim() || "part", x, y});
-    return JSON.stringify(marks);
-}"""
-
-
-class Click(NamedTuple):
-    """A visitor's mark on one photo."""
-
-    photo: str  # its digest
-    concept: str
-    x: float  # as shares of the photo's sides
-    y: float
-
-
-def _photos(uploads: Any) -> tuple[Photo, ...]:
-    if not isinstance(uploads, list) or not uploads:
-        raise Refusal("Upload a few photos of one kind. Five that you mark do well.")
-    photos = tuple(dict.fromkeys(map(read_photo, uploads)))
-    if len(photos) > MAX_TAUGHT_PHOTOS:
-        raise Refusal(f"These are {len(photos)} photos, and the limit is {MAX_TAUGHT_PHOTOS}. Remove some.")
-    return photos
-
-
-def _clicks(text: Any, photos: tuple[Photo, ...]) -> dict[int, Click]:
-    """Those on these photos, by their place in the browser's list. Names that differ in case are one part."""
-    digests, spelt, clicks = {photo.digest for photo in photos}, dict[str, str](), {}
-    try:
-        for number, click in enumerate(Click(**mark) for mark in json.loads(read_text(text))):
-            if click.photo in digests:
-                name = " ".join(read_text(click.concept).split())[:MAX_CONCEPT_CHARACTERS]
-                x, y = (min(1.0, max(0.0, float(share))) for share in (click.x, click.y))
-                clicks[number] = Click(click.photo, spelt.setdefault(name.casefold(), name), x, y)
-    except (TypeError, ValueError) as error:
-        raise Refusal(
-            "Give the marks as a JSON list of photo (its SHA-256), concept, x and y (from 0 to 1)."
-        ) from error
-    return clicks
 
 
 class Teacher:
@@ -78,21 +38,22 @@ class Teacher:
     def __init__(self, models: AppModels) -> None:
         self.base, self._taught = models.untaught, lru_cache(_KEPT_MODELS)(self._teach)
 
-    def sheet(self, uploads: Any, marks: Any) -> Answer:
+    def sheet(self, uploads: Any, marks: Any, _part: Any = None) -> Answer:
         """The photos to click on."""
-        photos = _photos(uploads)
-        clicks, preparation = _clicks(marks, photos), self.base.config.preparation
+        preparation = self.base.config.preparation
+        photos, left_out = read_photos(uploads, preparation)
+        clicks = read_clicks(marks, photos)
         shown = [
             {
                 "name": photo.name,
                 "digest": photo.digest,
                 "picture": data_uri(prepared(photo, preparation)[1]),
-                "marks": [(number, click) for number, click in clicks.items() if click.photo == photo.digest],
+                "marks": [click for click in clicks if click.photo == photo.digest],
             }
             for photo in photos
         ]
-        parts = list(dict.fromkeys(click.concept for click in clicks.values()))
-        return Answer(render("marks", photos=shown, parts=parts), {})
+        parts = list(dict.fromkeys(click.concept for click in clicks))
+        return Answer(render("marks", photos=shown, parts=parts, left_out=left_out, longest=MAX_CONCEPT_CHARACTERS), {})
 
     def _teach(self, photos: tuple[Photo, ...], clicks: tuple[Click, ...]) -> ChiliModel:
         samples = []
@@ -111,8 +72,8 @@ class Teacher:
             raise Refusal(str(error)) from error
 
     def _support(self, uploads: Any, marks: Any) -> tuple[tuple[Photo, ...], tuple[Click, ...], ChiliModel]:
-        photos = _photos(uploads)
-        clicks = tuple(_clicks(marks, photos).values())
+        photos, _ = read_photos(uploads, self.base.config.preparation)
+        clicks = read_clicks(marks, photos)
         if len({click.photo for click in clicks}) < 2:
             raise Refusal("Click the part in at least two photos. Five do well.")
         if len(clicks) > MAX_MARKS or len({click.concept for click in clicks}) > MAX_TAUGHT_PARTS:
@@ -133,7 +94,11 @@ class Teacher:
                 about = {"image": photo.name, "concept": part, "marked": (photo.digest, part) in marked}
                 found.append({**about, "probability": probability, "verdict": verdict(probability)})
                 pictures[part].append(data_uri(overlay(small, *drawn)))
-        data = {"held_out": model.config.results, "found": found}
+        data = {
+            "held_out": model.config.results,
+            "found": found,
+            "left_out": read_photos(uploads, model.config.preparation)[1],
+        }
         return answer("teach", data, found, pictures=pictures, local=not model.config.backbone_revision)
 
     def model(self, uploads: Any, marks: Any) -> Path:
@@ -165,10 +130,10 @@ def add_tab(models: AppModels) -> None:
             part = gr.Textbox("part", label="The part that you click", info=info, max_length=MAX_CONCEPT_CHARACTERS)
             marks = gr.Textbox("[]", label="Marks", visible="hidden")
         with gr.Column(scale=2, min_width=300):
-            sheet = Panel("marks", [photos, marks])
+            sheet = Panel("marks", [photos, marks, part])
             button = gr.Button("Teach", variant="primary")
             panel = Panel("teach", [photos, marks])
-    marked = in_browser(sheet.html.mark, _MARKED, [part, marks], marks)
-    sheet.connect(teacher.sheet, [], [sheet.opened, photos.change, marked], models=False)
+    marked = in_browser(sheet.html.mark, "(part, marks) => lens.marked(part, marks)", [part, marks], [part, marks])
+    sheet.connect(teacher.sheet, [], [sheet.opened, photos.change, marked], lane="pages")
     panel.connect(respond, [button.click], gpu=True)
     panel.offer(teacher.model)
