@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 
 import conceptlens
 from conceptlens.bottleneck.visual import blanking, pool
+from conceptlens.bottleneck.visual.backdrop import flat_colours, is_backdrop
 from conceptlens.cli import main
 from conceptlens.encoding import Scorer
 from modeling_chili import ChiliClassifier, ConceptClassificationPipeline
@@ -30,6 +32,29 @@ def test_a_reason_is_a_pattern_of_its_class_and_peaks_on_what_tells_it(visual):
             assert re.fullmatch(rf"{kind} \d", reason["concept"])
             assert (reason["footing"], reason["held_out_accuracy"] > 0.8) == ("visual", True)
             assert np.abs(np.subtract(divmod(reason["heatmap"].argmax(), 64)[::-1], centre)).max() <= 10
+
+
+def test_an_empty_backdrop_is_one_flat_colour_that_most_photos_share():
+    rgb = torch.rand(4, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    rgb[:3, :, :4] = 0
+    rgb[0, :, 4:, :4] = 0.8  # a flat part of the subject
+    expected = [[True, True, False, False]] * 3 + [[False] * 4]
+    assert is_backdrop(flat_colours(rgb, 2)).tolist() == expected
+    assert not is_backdrop(flat_colours(rgb[[0, 3, 3]], 2)).any()  # a white sky in a few photos
+    assert not is_backdrop(flat_colours(rgb[[3, 3]], 2)).any()
+
+
+def test_no_example_of_a_pattern_lies_on_an_empty_backdrop(siglip, tmp_path):
+    draw, rows = np.random.default_rng(0), []
+    for at in range(48):
+        pixels, (x, y) = np.zeros((64, 64, 3), np.uint8), draw.integers(4, 44, 2)
+        pixels[y : y + 16, x : x + 16, at % 2] = draw.integers(128, 256, (16, 16))
+        rows.append({"image": Image.fromarray(pixels), "label": ("red", "green")[at % 2]})
+    crops = list((conceptlens.fit(rows, tmp_path, backbone=siglip).folder / "concept-examples").glob("*.png"))
+    for strip in (np.asarray(Image.open(path).convert("RGB")).astype(int) for path in crops):
+        tiles = [tile for row in np.array_split(strip, 2) for tile in np.array_split(row, 3, 1)]
+        assert all(np.ptp(tile, axis=2).max() > 100 for tile in tiles)
+    assert crops
 
 
 def test_test_photos_shape_no_pattern(visual, plates, siglip, tmp_path):

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import isqrt
 
 import torch
 from torch.nn.functional import pad
 
+from conceptlens.bottleneck.visual.backdrop import flat_colours, is_backdrop
 from conceptlens.data import Sample
 from conceptlens.encoding import Scorer
 from conceptlens.localization.discovery import spread
@@ -19,10 +21,11 @@ _BACKBONE_WEIGHT = 0.8  # beside the patch encoder
 
 @dataclass
 class Patches:
-    """Of the photos that patterns learn from."""
+    """Of the photos that patterns learn from. `read_patches` zeroes those of an empty backdrop."""
 
     embedded: torch.Tensor  # (photos, patches, dim), in half precision
     rarity: torch.Tensor  # (photos, patches)
+    flat_colours: torch.Tensor  # (photos, patches, 3)
 
     def __getitem__(self, rows: torch.Tensor) -> torch.Tensor:
         return self.embedded[rows].float()
@@ -49,13 +52,18 @@ def embedded_batches(scorer: Scorer, space: PatchPatterns, samples: Sequence[Sam
         features = scorer.with_dense(batch)
         dense = scorer.localizer.dense_features(features).cpu()
         features.patches = features.patches.cpu()
-        yield Patches(space.embed(features, dense).half(), rarity(dense))
+        yield Patches(
+            space.embed(features, dense).half(), rarity(dense), flat_colours(features.rgb, isqrt(dense.shape[1]))
+        )
 
 
 def read_patches(scorer: Scorer, space: PatchPatterns, samples: Sequence[Sample]) -> Patches:
-    patches, start = scorer.localizer.dense_key()[1] ** 2, 0
-    found = Patches(torch.empty(len(samples), patches, 2 * RANK, dtype=torch.half), torch.empty(len(samples), patches))
+    shape, start = (len(samples), scorer.localizer.dense_key()[1] ** 2), 0
+    found = Patches(torch.empty(*shape, 2 * RANK, dtype=torch.half), torch.empty(shape), torch.empty(*shape, 3))
     for batch in embedded_batches(scorer, space, samples):
-        rows = slice(start, start + len(batch.rarity))
-        found.embedded[rows], found.rarity[rows], start = batch.embedded, batch.rarity, rows.stop
+        rows = slice(start, start := start + len(batch.rarity))
+        for name, values in vars(batch).items():
+            getattr(found, name)[rows] = values
+    empty = is_backdrop(found.flat_colours)
+    found.embedded[empty], found.rarity[empty] = 0, 0
     return found

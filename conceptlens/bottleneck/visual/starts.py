@@ -54,7 +54,8 @@ def choose_starts(
         if not len(own) or not len(others):
             continue
         chances = (patches.rarity[own] / patches.rarity[own].amax(1, keepdim=True)) ** _RARITY + 1e-9
-        picked = torch.multinomial(chances.flatten(), min(tried, chances.numel()), generator=generator)
+        chances *= patches.rarity[own] > 0
+        picked = torch.multinomial(chances.flatten(), min(tried, int(chances.count_nonzero())), generator=generator)
         photos, places = torch.unravel_index(picked, chances.shape)
         candidates = patches.embedded[own[photos], places].float()
         in_class = _in_other_groups(_best_matches(patches, own, candidates), groups[own], groups[own[photos]])
