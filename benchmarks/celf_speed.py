@@ -1,16 +1,15 @@
 """CELF's inference as a multiple of the backbone's own: extraction, and retrieval with 500 concepts."""
 
 from functools import partial
-from typing import Any
 
 import torch
 
 from benchmarks.common import celf_parser, median_seconds, save_result
+from benchmarks.random_backbones import untrained_retriever
 from conceptlens import read_data
 from conceptlens.english import english_lexicon
-from modeling_celf import CelfExtractor, CelfRetriever
+from modeling_celf import CelfExtractor
 from modeling_common.backbone_loading import load_backbone
-from modeling_common.patch_encoder import pinned_patch_encoder
 
 
 @torch.no_grad()
@@ -22,9 +21,7 @@ def main() -> None:
     targets = [f"text.{layer}.{name}_proj" for layer in range(backbone.text_depth) for name in "qk"]
     extractor = CelfExtractor.from_backbone(backbone, lora_targets=targets)
     extractor.lexicon = english_lexicon()
-    widths: dict[str, Any] = {"patch_width": pinned_patch_encoder(None).width, "attention_width": 128}
-    retriever = CelfRetriever.from_backbone(backbone, token_counts=[1] * 500, **widths)
-    retriever.head.share.fill_(0.5)  # so that its attention runs
+    retriever = untrained_retriever(backbone, list(map(str, range(500))))
     input_ids = backbone.tokenize(backbone.tokenizer, captions, backbone.window)
     pixels = torch.randn(2, 3, *[retriever.config.preparation.size] * 2)
     jobs = {

@@ -22,10 +22,11 @@ from transformers import pipeline
 import conceptlens
 from benchmarks.common import empty_cache, save_result, seconds_of
 from benchmarks.made_photos import SIZES, SMALL, made_photos
+from benchmarks.random_backbones import untrained_retriever
 from conceptlens.data import Data
 from conceptlens.models.fast import photo_seconds
 from conceptlens.models.resolving import Models
-from modeling_celf import CelfExtractor, CelfRetriever
+from modeling_celf import CelfExtractor
 from modeling_chili import ChiliClassifier, ChiliModel
 
 CONCEPTS = ["person", "water", "rock", "car", "sky", "rope", "boat", "grass", "helmet", "crowd"]
@@ -185,8 +186,7 @@ def _saved_models(chili: ChiliModel, labelled: Path, folder: Path) -> ChiliClass
     conceptlens.fit(labelled, folder, backbone=chili)
     chili.save_pretrained(folder / "chili")
     CelfExtractor.from_backbone(chili.backbone).save_pretrained(folder / "extractor")
-    vocabulary = {"entries": [{"name": name} for name in CONCEPTS]}
-    retriever = CelfRetriever.from_backbone(chili.backbone, vocabulary=vocabulary, token_counts=[1] * len(CONCEPTS))
+    retriever = untrained_retriever(chili.backbone, CONCEPTS)
     retriever.save_pretrained(folder / "retriever")
     return Models(folder / "classifier").load(ChiliClassifier)
 

@@ -1,10 +1,18 @@
-"""Backbones with random weights, for timing shapes whose pretrained weights are not at hand."""
+"""Models with random weights, for timing."""
 
 import torch
 from transformers import CLIPConfig, CLIPModel, SiglipConfig, SiglipModel
 
+from conceptlens.celf.training.dense_form import new_retriever
+from modeling_celf import CelfRetriever
 from modeling_common.backbone import Backbone, BackboneIdentity
 from modeling_common.backbone_loading import ADAPTERS, fingerprint
+
+
+def untrained_retriever(backbone: Backbone, concepts: list[str]) -> CelfRetriever:
+    model = new_retriever(backbone, {"entries": [{"name": name} for name in concepts]})
+    model.head.share.fill_(0.5)  # so that its attention runs
+    return model
 
 
 def random_b16(family: str, dtype: torch.dtype = torch.float32) -> Backbone:

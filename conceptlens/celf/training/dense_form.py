@@ -27,6 +27,19 @@ _LEAST_CUE_WEIGHT = 0.05  # a concept without examples has nothing else
 _BATCH = 16
 
 
+def new_retriever(backbone: Backbone, vocabulary: dict[str, Any]) -> CelfRetriever:
+    model = CelfRetriever.from_backbone(
+        backbone,
+        vocabulary=vocabulary,
+        token_counts=[1] * len(vocabulary["entries"]),
+        patch_width=pinned_patch_encoder(None).width,
+        attention_width=_ATTENTION_WIDTH,
+        format_version=FORMAT_VERSION,
+    )
+    model.config.guide = model.patch_encoder_pin()
+    return model
+
+
 def _principal_axes(centred: torch.Tensor, rank: int) -> torch.Tensor:
     """Half whitened, so that slight directions count without their noise taking over."""
     variances, axes = torch.linalg.eigh((centred.T @ centred / len(centred)).cpu().double())
@@ -131,11 +144,7 @@ def train_dense_form(
     checkpoints: Path | None,
 ) -> tuple[CelfRetriever, dict[str, float]]:
     """The retriever without thresholds, and the sure gain of each step."""
-    widths: dict[str, Any] = {"patch_width": pinned_patch_encoder(None).width, "attention_width": _ATTENTION_WIDTH}
-    model = CelfRetriever.from_backbone(
-        backbone, vocabulary=vocabulary, token_counts=[1] * training.count, format_version=FORMAT_VERSION, **widths
-    )
-    model.config.guide = model.patch_encoder_pin()
+    model = new_retriever(backbone, vocabulary)
     logger.info("  stage 1: weighing whole photos")
     with torch.no_grad():
         _prepare(model, training)
