@@ -119,9 +119,9 @@ def app(parser: ArgumentParser) -> Run:
 
 @command
 def demo(parser: ArgumentParser) -> Run:
-    """Explain a few bundled photos, then fit a classifier on generated digits; needs no data."""
+    """Show concepts with maps, why ResNet-50 gave its answers, and a classifier with reasons; needs no data."""
     parser.add_argument("--out", default="demo-output", metavar="DIR", help="where results go (default: demo-output)")
-    parser.add_argument("--photos-only", action="store_true", help="stop after the photos, in about a minute")
+    parser.add_argument("--photos-only", action="store_true", help="stop after the concepts and their maps")
     parser.add_argument("--backbone", metavar="ID_OR_DIR", help=ANY_BACKBONE)
     running_options(parser)
     return lambda given: resolve_name("conceptlens.workflows.demo:run_demo")(**given)

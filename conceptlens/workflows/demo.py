@@ -1,6 +1,7 @@
 """A first result with no data: photos that scikit-image ships, and generated digits."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +9,18 @@ from conceptlens.data import read_data
 from conceptlens.data.samples import Caption, Data, Sample
 from conceptlens.messages import logger
 from conceptlens.workflows.building import build_dataset
+from conceptlens.workflows.classifier_explanation import ClassifierExplanation
+from conceptlens.workflows.demo_overview import concepts_row, reasons_row, why_row, write_overview
 from conceptlens.workflows.explaining import explain
 from conceptlens.workflows.fitting.fit import fit
 from conceptlens.workflows.predicting import predict
 from modeling_common.backbone_loading import DEFAULT_BACKBONE
 from modeling_common.staging import staged
 
-_DIGITS = 360
+CLASSIFIER = "microsoft/resnet-50"
+_DIGITS, _ASKED_WHY = 360, 3
 _HUES = {"red": 0, "yellow": 57, "green": 120, "blue": 225, "purple": 275, "pink": 322}
-# Classes that the captions never name, so that the classifier has to explain them by colours.
+# Each class is two colours, which the classifier has to find for itself.
 _RECIPE = {
     "transformations": ["colour", "scale"],
     "concepts": [2, 2],
@@ -42,21 +46,24 @@ def demo_photos() -> Data:
 
 
 def run_demo(out: str | Path, *, photos_only: bool = False, backbone: str | None = None, **options: Any) -> None:
-    """Explain the photos; then build a small C-MNIST, fit every stage on it, and classify its test images."""
+    """Find concepts in the photos, explain ResNet-50's answers to some, and fit a classifier on a small C-MNIST."""
     out = Path(out)
     photos = demo_photos()
-    explain(photos, out, model=backbone, **options)
+    explained = explain(photos, out, model=backbone, **options)
     with staged(out / "photos", "demo") as folder:  # for the tutorial
         for sample in photos:
             shutil.copyfile(sample.source, folder / sample.name)
     logger.info("Concepts in real photos: %s", out / "report.html")
     if photos_only:
         return
-    built = build_dataset("c-mnist", out / "c-mnist", "simple", size=_DIGITS, config=_RECIPE)
-    digits = read_data(built)
-    recipe: dict[str, Any] = {"backbone": backbone or DEFAULT_BACKBONE, "preset": "trial", "concepts_per_class": 5}
-    fitted = fit(digits, out / "model", **recipe, **options)
+    asked = replace(photos, samples=photos.samples[:_ASKED_WHY])
+    why = explain(asked, out / "why", classifier=CLASSIFIER, model=backbone, **options)
+    assert isinstance(why, ClassifierExplanation)
+    digits = read_data(build_dataset("c-mnist", out / "c-mnist", "simple", size=_DIGITS, config=_RECIPE))
+    digits.samples = [replace(sample, captions=[], concepts=None, regions={}) for sample in digits]
+    fitted = fit(digits, out / "model", backbone=backbone or DEFAULT_BACKBONE, **options)
     predict(digits.split("test"), fitted.folder, out / "answers.csv", **options)
-    logger.info("\nConcepts in real photos: %s", out / "report.html")
-    logger.info("From captioned digits to a classifier: %s", fitted.folder / "report.html")
-    logger.info("Its answers, with reasons: %s", out / "answers.csv")
+    rows = [concepts_row(explained, photos[0]), why_row(why, photos[0]), reasons_row(fitted, digits.split("test")[0])]
+    with staged(out, "demo overview") as folder:
+        write_overview(folder / "index.html", rows)
+    logger.info("\nOpen %s", out / "index.html")

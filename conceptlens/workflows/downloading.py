@@ -5,7 +5,9 @@ from collections.abc import Callable
 from conceptlens.celf.vocabulary.meaning import DEFAULT_ENCODER, NLI_MODEL, opposite_judge, sentence_encoder
 from conceptlens.evaluation.gandelsman import IMAGENET_MODEL, imagenet_classes
 from conceptlens.messages import ResourceError, logger
+from conceptlens.models.classifiers import load_classifier
 from conceptlens.workflows.building import SENTENCE_ENCODER
+from conceptlens.workflows.demo import CLASSIFIER
 from evaluate_metrics.scs import scs
 from modeling_common.backbone_loading import DEFAULT_BACKBONE, load_backbone
 from modeling_common.offline import reachable_copy
@@ -17,6 +19,7 @@ _LOADERS: dict[str, Callable[[str], object]] = {
     DEFAULT_PATCH_ENCODER: load_patch_encoder,
     **dict.fromkeys((DEFAULT_ENCODER, SENTENCE_ENCODER, scs.MODEL), lambda name: sentence_encoder(name, "cpu")),
     **dict.fromkeys((NLI_MODEL, scs.NLI_MODEL), lambda name: opposite_judge(name, "cpu")),
+    CLASSIFIER: lambda name: load_classifier(name, "cpu"),
     IMAGENET_MODEL: lambda name: (reachable_copy(name), imagenet_classes()),
 }
 

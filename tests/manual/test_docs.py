@@ -9,6 +9,8 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 
 from conceptlens.celf.vocabulary import meaning
+from conceptlens.models.classifiers import load_classifier
+from conceptlens.workflows import demo
 from evaluate_metrics.scs import scs
 from modeling_common.backbone_loading import DEFAULT_BACKBONE
 from tests import tiny
@@ -26,6 +28,7 @@ def folder(siglip, tmp_path_factory):
         (meaning.DEFAULT_ENCODER, meaning.sentence_encoder),
         (scs.MODEL, meaning.sentence_encoder),
         (meaning.NLI_MODEL, meaning.opposite_judge),
+        (demo.CLASSIFIER, load_classifier),
     ):
         load(name, "cpu")
         places[name] = Path(try_to_load_from_cache(name, "config.json")).parent
@@ -53,6 +56,8 @@ def test_the_code_in_the_manual_runs_from_a_wheel(folder, installed, tmp_path):
     assert int(result.stdout.split()[-1]) > 30
     made = folder / "newcomer"
     assert "astronaut.png" in (made / "demo-output" / "report.html").read_text()
+    links = re.findall(r'href="(.*?)"', (made / "demo-output" / "index.html").read_text())
+    assert len(links) == 3 and all((made / "demo-output" / link).exists() for link in links)
     assert "Linear probe" in (made / "demo-output" / "model" / "report.html").read_text()
     assert list(pd.read_csv(made / "answers.csv").columns[:4]) == ["image", "label", "score", "concepts"]
     assert "Audit of" in (made / "audited" / "report.html").read_text()
