@@ -10,36 +10,30 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 import conceptlens
+from conceptlens.celf.training import dense_form
+from conceptlens.celf.training.examples import SureGain
 from tests import tiny
 from tests.celf.conftest import save_shapes
 from tests.compatibility import answers
 
 HERE = Path(__file__).resolve().parent
-_BARE = ("visual",)  # of a fit without captions, nothing but the model is read again
+_BARE = ("dense",)  # of a fit without captions, nothing but the model is read again
 
 
 def store_everything(work):
     """What the newest format adds, into the working folder. What is only needed on the way goes into `work`."""
     patch = pytest.MonkeyPatch()
     patch.setattr(tiny, "TOWER", {**tiny.TOWER, "hidden_size": 16, "intermediate_size": 16})
-    coco, shapes = tiny.save_coco(work / "coco"), save_shapes(work / "shapes", 48)
+    patch.setattr(dense_form, "_ATTENTION_WIDTH", 8)
+    patch.setattr(SureGain, "__call__", lambda self, logits: 1.0)  # so that every part has a say
+    shapes = save_shapes(work / "shapes", 48)
     os.environ["CONCEPTLENS_GUIDE"] = str(tiny.save_patch_encoder(work / "guide"))
-    table = pd.read_csv(shapes / "metadata.csv").assign(image=lambda rows: f"{shapes}/" + rows.image)
-    backbone = tiny.save_backbone(work / "tiny", "siglip", patch=4)
-    conceptlens.calibrate(coco, "siglip", backbone=backbone, self_contained=True)
-    said = pd.DataFrame({"image": table.image, "red crown": table.label == "Cardinal"})[:20]
-    said["green crown"] = table.caption.str.contains("green")
-    conceptlens.teach(table[["image"]], "taught", answers=said, model="siglip")
-    labels = table[["image", "label"]]
-    conceptlens.fit(labels, "visual", backbone="siglip", photos=False)
-    named = said.assign(**{"blue crown": None, "beak": None, "Jay 1 = blue patch": None})
-    with patch.context() as unusual:
-        unusual.setattr("conceptlens.bottleneck.inputs.are_unusual", lambda *_: True)
-        conceptlens.fit(labels, "visual", backbone="siglip", answers=named, photos=False)
+    backbone = tiny.save_backbone(work / "tiny", "siglip", patch=16)
+    options = {"stage": "retriever", "known_concepts": True, "self_contained": True, "photos": False}
+    conceptlens.fit(shapes, "dense", backbone=backbone, **options)
     (shapes / "0.png").rename("photo.png")
     for path in [path for path in Path().rglob("*") if path.is_file()]:
         if path.name in ("report.html", "metrics.json") or (len(path.parts) == 2 and path.parts[0] in _BARE):
