@@ -13,6 +13,7 @@ markdown_extensions:
 nav:
   - index.md
   - tutorial.md
+  - specialist.md
   - Jobs: [explain.md, search.md, teach.md, fit.md, review.md, captions.md, why.md, audit.md, evaluate.md, app.md, hub.md, scale.md, troubleshooting.md]
   - glossary.md
   - figures.md

@@ -105,7 +105,8 @@ def write_tables(args: argparse.Namespace) -> None:
         args.out.mkdir(parents=True, exist_ok=True)
         (args.out / "tables.md").write_text("\n".join(manual.possible_tables(results)), encoding="utf-8")
         return
-    manual.PAGE.write_text(manual.current_text(manual.read_results(RESULTS)), encoding="utf-8")
+    for page in manual.PAGES:
+        page.write_text(manual.current_text(page, manual.read_results(RESULTS)), encoding="utf-8")
 
 
 def main(argv: list[str] | None = None) -> None:

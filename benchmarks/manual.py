@@ -1,6 +1,6 @@
 """The manual's tables of figures, from the stored results.
 
-The table after `<!-- table: NAME -->` in `docs/figures.md` is the macro NAME of a file in `tables/`, which leaves out
+The table after `<!-- table: NAME -->` in one of the `PAGES` is the macro NAME of a file in `tables/`, which leaves out
 the rule under the heading.
 """
 
@@ -19,7 +19,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, UndefinedErro
 from conceptlens.measures.association import wilson
 
 TEMPLATES = Path(__file__).parent / "tables"
-PAGE = Path(__file__).parents[1] / "docs" / "figures.md"
+PAGES = [Path(__file__).parents[1] / name for name in ("docs/figures.md", "README.md")]
 MARKED = re.compile(r"(?m)^(<!-- table: (\w+) -->\n)(?:\|.*\n)*")
 
 
@@ -52,9 +52,9 @@ def tables(results: Mapping[str, Any]) -> dict[str, Callable[[], str]]:
     return {name: partial(_ruled, macro) for name, macro in names if callable(macro) and name[0] != "_"}
 
 
-def current_text(results: Mapping[str, Any]) -> str:
+def current_text(page: Path, results: Mapping[str, Any]) -> str:
     made = tables(results)
-    return MARKED.sub(lambda found: found[1] + made[found[2]](), PAGE.read_text(encoding="utf-8"))
+    return MARKED.sub(lambda found: found[1] + made[found[2]](), page.read_text(encoding="utf-8"))
 
 
 def possible_tables(results: Mapping[str, Any]) -> Iterator[str]:

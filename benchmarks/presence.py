@@ -1,8 +1,8 @@
-"""The presence verdict: ranking, calibration, hard cases, and the test of a "suggested by context only" flag."""
+"""The presence verdict: ranking, calibration and hard cases."""
 
 from collections.abc import Callable
 from functools import partial
-from itertools import islice, product
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from benchmarks.calibrations import Encodings, compared_models, comparing_parser
 from benchmarks.chili_common import rounded
 from benchmarks.common import save_result
 from benchmarks.context_edits import edits
-from conceptlens.data import Data, read_data
+from conceptlens.data import Data
 from conceptlens.evaluation.annotations import Presence, held_out, says_presence
 from conceptlens.evaluation.answers import ScoreTable
 from conceptlens.evaluation.detection import detection_aurocs
@@ -22,9 +22,8 @@ from conceptlens.evaluation.hallucination import probe_figures
 from conceptlens.evaluation.segmentation import MIN_AREA
 from conceptlens.measures.auroc import Contrast, macro_aurocs
 from modeling_chili import ChiliModel
-from modeling_localizer.presence import PRESENT_FROM
 
-TRAINING_EDITS, SCORED_EDITS = 80, 100
+SCORED_EDITS = 100
 KINDS = ("removed", "swapped", "unrelated")
 Scorer = Callable[[Image.Image, list[str]], dict[str, torch.Tensor]]
 
@@ -76,25 +75,8 @@ def edit_scores(data: Data, count: int, scorer: Scorer) -> np.ndarray:
     return np.array([[[float(one[key]) for key in ("plain", "probability, masks")] for one in row] for row in rows]).T
 
 
-def flag_test(training: np.ndarray, scored: np.ndarray, present_from: float) -> dict[str, Any]:
-    """The flag is a high plain score without the verdict "present". Its baseline is a range of the plain score alone.
-
-    Either should fire on `removed` and on neither other kind. Both have their thresholds fitted on the train split.
-    """
-
-    def margins(fired: np.ndarray) -> np.ndarray:
-        return fired[0] - fired[1:].mean(0)
-
-    def flag(values: np.ndarray, low: float) -> np.ndarray:
-        return (values[0] > low) & (values[1] < present_from)
-
-    def band(values: np.ndarray, low: float, high: float) -> np.ndarray:
-        return (values[0] > low) & (values[0] <= high)
-
-    cuts = [-np.inf, *np.quantile(training[0], np.arange(1, 20) / 20), np.inf]
-    low = max(cuts, key=lambda cut: margins(flag(training, cut)).mean())
-    bounds = max(product(cuts, cuts), key=lambda pair: margins(band(training, *pair)).mean())
-    fired = {"flag": flag(scored, low), "plain": band(scored, *bounds)}
+def object_against_context(scored: np.ndarray) -> dict[str, Any]:
+    """Whether the object on another photo outscores its own photo with it removed."""
     count = scored.shape[-1]
     resamples = np.random.default_rng(0).integers(count, size=(1000, count))
 
@@ -104,14 +86,8 @@ def flag_test(training: np.ndarray, scored: np.ndarray, present_from: float) -> 
     def object_over_context(values: np.ndarray, rows: Any) -> float:
         return float(roc_auc_score(np.repeat([0, 1], count), values[:2, rows].ravel()))
 
-    gain = margins(fired["flag"]) - margins(fired["plain"])
     return {
         "edits": count,
-        **{
-            name: {**dict(zip(KINDS, rule.mean(1).tolist(), strict=True)), "margin": margins(rule).mean()}
-            for name, rule in fired.items()
-        },
-        "gain_interval": interval(lambda rows: gain[rows].mean()),
         "swapped_against_removed": {
             name: {
                 "auroc": object_over_context(values, ...),
@@ -127,13 +103,12 @@ def main() -> None:
     args = comparing_parser(__doc__).parse_args()
     data, models = held_out(args.data, args.split).where(says_presence), compared_models(args)
     scorer = partial(scores, Encodings(models["masks"]), models)
-    presence, present_from = Presence(data), PRESENT_FROM
+    presence = Presence(data)
     table = ScoreTable(presence.names)
     for sample in data:
         table.add(sample, sample.open(), scorer)
     found = {name: np.stack(list(columns.values()), 1).ravel() for name, columns in table.scores().items()}
     detection, probe = detection_aurocs(table), probe_figures(table, None)
-    training = edit_scores(read_data(args.data).split("train"), TRAINING_EDITS, scorer)
     figures = {
         "backbone": models["masks"].config.backbone_id,
         "data": data.name,
@@ -146,7 +121,7 @@ def main() -> None:
         },
         "small_objects": small_objects(table, presence),
         "usual_scene": {"triplets": len(probe["triplets"]), "methods": probe["methods"]},
-        "context_only": flag_test(training, edit_scores(data, SCORED_EDITS, scorer), present_from),
+        "context_only": object_against_context(edit_scores(data, SCORED_EDITS, scorer)),
     }
     save_result("presence", rounded(figures))
 

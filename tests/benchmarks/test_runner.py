@@ -25,21 +25,24 @@ def test_steps_are_kept_apart_by_backbone_and_data(siglip, clip, coco, tmp_path)
 
 
 def test_the_manuals_tables_are_those_of_the_stored_results():
-    results, text = manual.read_results(RESULTS), manual.PAGE.read_text(encoding="utf-8")
-    assert text == manual.current_text(results), "run: python -m benchmarks --tables-only"
-    assert sorted(name for _, name in manual.MARKED.findall(text)) == sorted(manual.tables(results))
+    results, names = manual.read_results(RESULTS), []
+    for page in manual.PAGES:
+        text = page.read_text(encoding="utf-8")
+        assert text == manual.current_text(page, results), "run: python -m benchmarks --tables-only"
+        names += [name for _, name in manual.MARKED.findall(text)]
+    assert sorted(names) == sorted(manual.tables(results))
 
 
 def test_no_table_of_figures_is_written_by_hand():
-    for page in manual.PAGE.parent.glob("*.md"):
+    for page in [*manual.PAGES, *manual.PAGES[0].parent.glob("*.md")]:
         text = page.read_text(encoding="utf-8")
-        assert not FIGURES.findall(manual.MARKED.sub("", text) if page == manual.PAGE else text), page.name
+        assert not FIGURES.findall(manual.MARKED.sub("", text) if page in manual.PAGES else text), page.name
 
 
 def test_a_changed_result_changes_its_table():
     results = manual.read_results(RESULTS)
     results["localization"]["methods"]["legrad"]["miou"] = 0.1234
-    assert re.search(r"\| LeGrad \| [^|]+ \| 12.3 \(", manual.current_text(results))
+    assert re.search(r"\| LeGrad \| [^|]+ \| 12.3 \(", manual.current_text(manual.PAGES[0], results))
 
 
 def noisy_answers(images):
