@@ -21,11 +21,12 @@ CLASSIFIER = "microsoft/resnet-50"
 _DIGITS, _ASKED_WHY = 360, 3
 _HUES = {"red": 0, "yellow": 57, "green": 120, "blue": 225, "purple": 275, "pink": 322}
 # Each class is two colours, which the classifier has to find for itself.
+_CLASSES = {"fire": ["red", "yellow"], "nature": ["green", "blue"], "blossom": ["purple", "pink"]}
 _RECIPE = {
     "transformations": ["colour", "scale"],
     "concepts": [2, 2],
     "bins": {"colour": {name: [hue - 5, hue + 5] for name, hue in _HUES.items()}},
-    "labels": {"fire": ["red", "yellow"], "nature": ["green", "blue"], "blossom": ["purple", "pink"]},
+    "labels": _CLASSES,
     **dict.fromkeys(("omit_rate", "synonym_rate", "filler_rate"), 0),
 }
 # The captions are model-written.
@@ -63,7 +64,8 @@ def run_demo(out: str | Path, *, photos_only: bool = False, backbone: str | None
     digits.samples = [replace(sample, captions=[], concepts=None, regions={}) for sample in digits]
     fitted = fit(digits, out / "model", backbone=backbone or DEFAULT_BACKBONE, **options)
     predict(digits.split("test"), fitted.folder, out / "answers.csv", **options)
-    rows = [concepts_row(explained, photos[0]), why_row(why, photos[0]), reasons_row(fitted, digits.split("test")[0])]
+    photo, digit = photos[0], digits.split("test")[0]
+    rows = [concepts_row(explained, photo), why_row(why, photo), reasons_row(fitted, digit, _CLASSES)]
     with staged(out, "demo overview") as folder:
         write_overview(folder / "index.html", rows)
     logger.info("\nOpen %s", out / "index.html")

@@ -50,13 +50,14 @@ def why_row(why: ClassifierExplanation, sample: Sample) -> Row:
 
 
 @torch.no_grad()
-def reasons_row(fitted: Fitted, sample: Sample) -> Row:
+def reasons_row(fitted: Fitted, sample: Sample, colours: dict[str, list[str]]) -> Row:
     model, photo = fitted.classifier, sample.open()
     assert model is not None
     features = model.localizer.encode_image(photo)
     output = model.classify_images(features)
     answer = attribute(model, output.concept_scores[0], int(output.logits[0].argmax()), top_k=1)
-    pictures: list[tuple[str, Picture | Image.Image]] = [(f"{answer.label}, {answer.probability:.0%}", photo)]
+    said = f"{answer.label}, {answer.probability:.0%}: the class of {' and '.join(colours[answer.label])} digits"
+    pictures: list[tuple[str, Picture | Image.Image]] = [(said, photo)]
     crops = crop_files(model.config.to_dict(), fitted.folder)
     drawings = model.heatmaps(photo, features, [reason.column for reason in answer.reasons])
     for reason, drawing in zip(answer.reasons, drawings, strict=True):
