@@ -18,15 +18,16 @@ from conceptlens.celf.training import examples, retriever
 from conceptlens.cli import main
 from conceptlens.data import Data, Sample
 from conceptlens.data.splits import assign_splits
-from modeling_celf import CelfExtractor, CelfRetriever
+from modeling_celf import CelfExtractor, CelfRetriever, dense_head
 from modeling_common.backbone import Backbone
 from modeling_common.backbone_loading import load_backbone
 from tests.celf.conftest import save_shapes
 from tests.faults.harness import KILLED, run, together
 
 
-def trained(shapes, out, siglip, papers):
+def trained(shapes, out, siglip, papers, dropout=dense_head._DROPOUT):
     def job():
+        dense_head._DROPOUT = dropout
         # Every check counts as a gain, so that the models compared are trained ones.
         examples.SureGain.__call__ = lambda self, logits: time.time()
         conceptlens.fit(shapes, out, backbone=siglip, device="cpu", paper_retriever=papers)
@@ -88,9 +89,12 @@ def test_a_killed_run_resumes_and_ends_with_the_same_models(unbroken, shapes, si
     assert [path.name for path in tmp_path.glob(".*")] == [".conceptlens-files.json"]
 
 
-def test_two_processes_match_one(unbroken, shapes, siglip, papers, tmp_path):
-    assert [outcome.status for outcome in together(trained(shapes, tmp_path, siglip, papers), 2)] == [0, 0]
-    assert_same_models(tmp_path, unbroken, 2e-2, retriever_drift=0.1)
+def test_two_processes_match_one(shapes, siglip, papers, tmp_path):
+    # Each process would draw its own dropout.
+    one, two = (trained(shapes, tmp_path / name, siglip, papers, dropout=0) for name in ("one", "two"))
+    assert run(one, environment={"CONCEPTLENS_CACHE": str(tmp_path / "cache")}).status == 0
+    assert [outcome.status for outcome in together(two, 2)] == [0, 0]
+    assert_same_models(tmp_path / "two", tmp_path / "one", 2e-2, retriever_drift=0.1)
 
 
 def test_a_second_run_keeps_stages_and_uses_edits(fitted, shapes, backbone, tmp_path, caplog):

@@ -33,7 +33,10 @@ def store_everything(work):
     os.environ["CONCEPTLENS_GUIDE"] = str(tiny.save_patch_encoder(work / "guide"))
     backbone = tiny.save_backbone(work / "tiny", "siglip", patch=16)
     options = {"stage": "retriever", "known_concepts": True, "self_contained": True, "photos": False}
-    conceptlens.fit(shapes, "dense", backbone=backbone, **options)
+    retriever = conceptlens.fit(shapes, "dense", backbone=backbone, **options).retriever
+    for weight in retriever.head.parameters():  # so brief a training leaves some too near 0 for their loss to show
+        weight.normal_(0, 0.6 if weight.dim() == 1 else 0.2)
+    retriever.save_pretrained("dense/retriever")
     (shapes / "0.png").rename("photo.png")
     for path in [path for path in Path().rglob("*") if path.is_file()]:
         if path.name in ("report.html", "metrics.json") or (len(path.parts) == 2 and path.parts[0] in _BARE):
