@@ -1,6 +1,7 @@
 """The default retriever, which reads both encoders' patches and their colours."""
 
 import json
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -16,6 +17,7 @@ from conceptlens.celf.training.head_inputs import HeadInputs
 from conceptlens.celf.training.loop import Schedule
 from conceptlens.celf.training.retriever import PRESETS, RetrieverRecipe, train_retriever
 from conceptlens.data import Sample
+from conceptlens.encoding import Encoder
 from modeling_celf import CelfRetriever, CelfRetrieverConfig
 from modeling_celf.colour_histograms import colour_histograms
 from modeling_celf.dense_head import DenseHead, Photos
@@ -72,6 +74,26 @@ def test_the_papers_form_needs_no_patch_encoder(shapes, siglip, tmp_path, monkey
     fitted = conceptlens.fit(shapes, tmp_path / "out", backbone=chili, **options)
     assert fitted.retriever.config.is_papers and fitted.metrics["retriever"]["test"]["auc"] > 0.9
     assert "DINOv2" not in (fitted.folder / "retriever" / "README.md").read_text(encoding="utf-8")
+
+
+def test_it_takes_the_patch_encoder_that_its_backbones_model_bundles(shapes, siglip, tmp_path, monkeypatch):
+    conceptlens.load_chili(siglip).save_pretrained(tmp_path / "chili", self_contained=True)
+    monkeypatch.setenv("CONCEPTLENS_GUIDE", str(tmp_path / "gone"))
+    options = {"stage": "retriever", "known_concepts": True, "backbone": tmp_path / "chili"}
+    conceptlens.fit(shapes, tmp_path / "out", **options)
+    assert conceptlens.predict(shapes / "1.png", tmp_path / "out").label.item() == "green crown"
+
+
+def test_a_set_too_large_for_whole_features_is_not_encoded_in_every_epoch(
+    shapes, siglip, tmp_path, encoded, monkeypatch
+):
+    data, chili = conceptlens.read_data(shapes), conceptlens.load_chili(siglip)
+    data.samples = [replace(sample, labels=[]) for sample in data]
+    monkeypatch.setattr(Encoder, "has_room_for", lambda *_: False)
+    encoded.clear()
+    conceptlens.fit(data, tmp_path, backbone=chili, stage="retriever", known_concepts=True)
+    assert not any(Encoder(chili.backbone).has("views", sample) for sample in data)
+    assert sum(encoded) <= 3 * len(data)  # for the split, for the patches' axes, and for the head
 
 
 def test_untrained_attention_lies_where_the_text_matches():

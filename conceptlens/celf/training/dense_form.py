@@ -18,6 +18,7 @@ from modeling_common.backbone import Backbone
 from modeling_common.lexicon import NEUTRAL_CONCEPTS
 from modeling_common.migration import FORMAT_VERSION
 from modeling_common.patch_encoder import pinned_patch_encoder
+from modeling_common.patch_reader import PatchReader
 
 _ATTENTION_WIDTH = 128
 _STATISTICS_IMAGES, _LINEAR_IMAGES = 128, 8000
@@ -27,16 +28,19 @@ _LEAST_CUE_WEIGHT = 0.05  # a concept without examples has nothing else
 _BATCH = 16
 
 
-def new_retriever(backbone: Backbone, vocabulary: dict[str, Any]) -> CelfRetriever:
+def new_retriever(backbone: Backbone, vocabulary: dict[str, Any], lender: PatchReader | None = None) -> CelfRetriever:
+    """On the patch encoder of the `lender`, or else on the default one."""
     model = CelfRetriever.from_backbone(
         backbone,
         vocabulary=vocabulary,
         token_counts=[1] * len(vocabulary["entries"]),
-        patch_width=pinned_patch_encoder(None).width,
+        patch_width=(lender.patch_encoder if lender else pinned_patch_encoder(None)).width,
         attention_width=_ATTENTION_WIDTH,
         format_version=FORMAT_VERSION,
     )
-    model.config.guide = model.patch_encoder_pin()
+    if lender:
+        model.share_patch_encoder(lender)
+    model.config.guide = (lender or model).patch_encoder_pin()
     return model
 
 
@@ -135,16 +139,14 @@ class _AttentionObjective(Objective):
 
 
 def train_dense_form(
-    backbone: Backbone,
-    vocabulary: dict[str, Any],
+    model: CelfRetriever,
     training: Examples,
     validation: Examples,
     schedule: Schedule,
     seed: int,
     checkpoints: Path | None,
-) -> tuple[CelfRetriever, dict[str, float]]:
-    """The retriever without thresholds, and the sure gain of each step."""
-    model = new_retriever(backbone, vocabulary)
+) -> dict[str, float]:
+    """Train a `new_retriever` but for its thresholds, and return the sure gain of each step."""
     logger.info("  stage 1: weighing whole photos")
     with torch.no_grad():
         _prepare(model, training)
@@ -153,7 +155,7 @@ def train_dense_form(
 
     logger.info("  stage 2: training the cross-attention")
     objective, folder = _AttentionObjective(inputs, training, validation), checkpoints and checkpoints / "head"
-    if head_gain := train(objective, len(training), schedule, backbone.device, seed, folder, starting_score=0.0):
+    if head_gain := train(objective, len(training), schedule, model.device, seed, folder, starting_score=0.0):
         gains = objective.gains()
         model.head.share.fill_(max(gains, key=gains.__getitem__))
-    return model, {"linear_gain": linear_gain, "head_gain": head_gain}
+    return {"linear_gain": linear_gain, "head_gain": head_gain}

@@ -15,8 +15,8 @@ from modeling_celf.dense_head import Photos
 
 
 def cached_photos(model: CelfRetriever, encoder: Encoder, samples: Sequence[Sample]) -> Photos:
-    """`CelfRetriever.encode_photos`, from the entries that the classifier and `explain` use too."""
-    views = encoder.views(samples)
+    """`CelfRetriever.encode_photos`, through the cache. Only `fit` knows whether all whole features fit there."""
+    views = encoder.whole(samples, keep=False)
     return Photos(views.embedding, views.patches, encoder.dense(model, samples, views.rgb), views.rgb)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from conceptlens.celf.training.dense_form import train_dense_form
+from conceptlens.celf.training.dense_form import new_retriever, train_dense_form
 from conceptlens.celf.training.examples import Examples
 from conceptlens.celf.training.head_inputs import HeadInputs
 from conceptlens.celf.training.loop import Schedule
@@ -16,6 +16,7 @@ from conceptlens.measures.detection import fit_thresholds
 from conceptlens.messages import logger
 from modeling_celf import CelfRetriever
 from modeling_common.backbone import Backbone
+from modeling_common.patch_reader import PatchReader
 
 
 @dataclass(frozen=True)
@@ -67,12 +68,14 @@ def train_retriever(
     batch_size: int = 8,
     seed: int = 0,
     checkpoints: Path | None = None,
+    lender: PatchReader | None = None,
 ) -> tuple[CelfRetriever, dict[str, Any]]:
     """The retriever, and facts about its training. Each stage's change is kept only if validation surely gains."""
     torch.manual_seed(seed)
     splits = training, validation.at_most(recipe.validation_images)
     if recipe.dense:
-        model, gains = train_dense_form(backbone, vocabulary.to_dict(), *splits, recipe.dense, seed, checkpoints)
+        model = new_retriever(backbone, vocabulary.to_dict(), lender)
+        gains = train_dense_form(model, *splits, recipe.dense, seed, checkpoints)
     else:
         model, gains = train_paper_form(backbone, vocabulary, *splits, recipe.paper, batch_size, seed, checkpoints)
     model.requires_grad_(False).eval()

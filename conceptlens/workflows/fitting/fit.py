@@ -52,7 +52,7 @@ def _encode(stages: Stages, plan: Plan, draft: Data, classified: Sequence[Sample
     whole = classified or [sample for sample in photos if sample.labels]
     retrieved = [sample for sample in photos if "retriever" in plan.stages and plan.describes(sample)]
     photos = _distinct([sample for sample in photos if not sample.labels], retrieved)
-    densely = retrieved if stages.config.retriever_recipe.dense else []
+    densely = retrieved if stages.config.retriever_recipe.dense and encoder.has_room_for(len(retrieved)) else []
     whole = _distinct(whole, densely)
     traced, embedded = encoder.lacking(whole, photos)
     undescribed = stages.scorer.lacking_features(

@@ -167,7 +167,11 @@ class Stages:
             examples = partial(
                 examples_of, self.described, self._mentions(vocabulary, phrases, known).shares, vocabulary
             )
-            options = {**config.values("batch_size", "seed"), "checkpoints": checkpoints}
+            options = {
+                **config.values("batch_size", "seed"),
+                "checkpoints": checkpoints,
+                "lender": self.scorer.localizer,
+            }
             model, facts = retriever_training.train_retriever(
                 backbone, vocabulary, examples("train"), examples("validation"), recipe, **options
             )
