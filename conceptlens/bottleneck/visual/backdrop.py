@@ -7,6 +7,7 @@ import torch
 from torch.nn.functional import adaptive_max_pool2d
 
 _TOLERANCE = 4 / 255
+_LEAST_SHARE = 0.1  # of the usual photo's patches
 
 
 def flat_colours(rgb: torch.Tensor, grid: int) -> torch.Tensor:
@@ -16,8 +17,8 @@ def flat_colours(rgb: torch.Tensor, grid: int) -> torch.Tensor:
 
 
 def is_backdrop(colours: torch.Tensor) -> torch.Tensor:
-    """(photos, patches), from a set's `flat_colours`. Its usual flat colour counts only if most photos have it."""
+    """(photos, patches), from a set's `flat_colours`. Its usual flat colour counts only if most photos have much of it."""
     usual = colours.flatten(0, 1).nanmedian(0).values
     empty = (colours - usual).abs().amax(-1) <= _TOLERANCE
-    is_shared = empty.any(1).float().mean() > 0.5
+    is_shared = empty.float().mean(1).median() >= _LEAST_SHARE
     return empty & is_shared & ~empty.all(1, keepdim=True)
