@@ -196,6 +196,17 @@ def test_detected_reasons_come_with_what_is_missing_and_a_warning_for_a_strange_
     assert len(examples) == 6 and Image.open(examples[0]).size == Image.open(own["path"]).size
 
 
+def test_a_sure_answer_does_not_miss_the_other_colour_of_its_class(siglip, upload, tmp_path):
+    data = conceptlens.read_data(save_shapes(tmp_path / "shapes"))
+    for sample in data:
+        sample.labels = ["cool" if sample.labels == ["Jay"] else "warm"]
+    options = {"concepts": "red crown,green crown,blue crown", "stage": "classifier", "backbone": siglip}
+    report = (conceptlens.fit(data, tmp_path / "out", **options).folder / "report.html").read_text()
+    html, answer = Classifier(load_models([tmp_path / "out"], device="cpu"))(upload(image=data[0].open()))
+    assert [each["concept"] for each in answer["prediction"]["missing"]] == ["green crown"]
+    assert "Missing for" not in html and "though the class often has it" not in report
+
+
 def test_fits_photos_are_offered_on_a_local_address_alone(fit_folder, encoder, tmp_path, monkeypatch):
     shutil.copytree(fit_folder, tmp_path / "fit")
     (kept := tmp_path / "fit" / "example-photos").mkdir()
