@@ -17,7 +17,7 @@ def flat_colours(rgb: torch.Tensor, grid: int) -> torch.Tensor:
 
 
 def is_backdrop(colours: torch.Tensor) -> torch.Tensor:
-    """(photos, patches), from a set's `flat_colours`. Its usual flat colour counts only if most photos have much of it."""
+    """(photos, patches), from `flat_colours`. The usual flat colour counts only if most photos have much of it."""
     usual = colours.flatten(0, 1).nanmedian(0).values
     empty = (colours - usual).abs().amax(-1) <= _TOLERANCE
     is_shared = empty.float().mean(1).median() >= _LEAST_SHARE
