@@ -99,7 +99,7 @@ def test_a_content_hash_is_remembered_until_the_file_changes(tmp_path, monkeypat
     path.write_bytes(b"first")
     sample, read_bytes = Sample("a", path), type(path).read_bytes
     monkeypatch.setattr(type(path), "read_bytes", lambda file: reads.append(file) or read_bytes(file))
-    monkeypatch.setattr(keys, "_SETTLED_NS", 10**12)
+    monkeypatch.setattr(keys, "_SETTLED_NS", 10**18)
     assert sample.content_hash() == sample.content_hash()
     assert len(reads) == 2  # a file written just now is not trusted
 

@@ -34,5 +34,5 @@ def test_weights_are_hashed_again_only_when_their_files_change(siglip, tmp_path,
 
 
 def test_files_that_could_still_change_unnoticed_are_always_hashed(siglip, monkeypatch, hashed):
-    monkeypatch.setattr(keys, "_SETTLED_NS", 10**12)
+    monkeypatch.setattr(keys, "_SETTLED_NS", 10**18)
     assert [opened(siglip), opened(siglip)] == hashed
