@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, normalize, one_hot
@@ -15,20 +16,26 @@ _SCALE = 10.0  # of a class's logit, which is the mean of its patterns' probabil
 _OWN_CLASS, _HELD_NEAR, _MARKED = 0.3, 0.1, 2.0  # weights in the loss
 _LENIENCE = 0.22  # of the gap between the class and the rest: new photos match less well than those tuned on
 _MARKED_BATCH = 16
+_AT_ONCE = 8  # photos, whose patches stay in a processor's cache
 
 
 def match_scores(patches: Patches, rows: torch.Tensor, directions: torch.Tensor) -> torch.Tensor:
     """(photos, patterns)."""
-    return torch.cat([best_match(directions @ patches[some].mT) for some in rows.split(_BATCH)])
+    return torch.cat([best_match(directions @ patches[some].mT) for some in rows.split(_AT_ONCE)])
 
 
-def _differentiable_scores(embedded: torch.Tensor, directions: torch.Tensor) -> torch.Tensor:
+def _best_patches(embedded: torch.Tensor, directions: torch.Tensor) -> torch.Tensor:
+    """The mean of those that match each pattern best, (photos, patterns, dim)."""
+    best = (directions @ embedded.mT).topk(BEST_PATCHES, sorted=False).indices
+    photos = torch.arange(len(embedded))[:, None]
+    return reduce(torch.add, (embedded[photos, places] for places in best.unbind(-1))) / BEST_PATCHES
+
+
+def _differentiable_scores(patches: Patches, rows: torch.Tensor, directions: torch.Tensor) -> torch.Tensor:
     """Only the best patches have a gradient, so the backward pass reads no others."""
-    with torch.no_grad():
-        best = (directions @ embedded.mT).topk(BEST_PATCHES, sorted=False).indices
-        photos = torch.arange(len(embedded))[:, None]
-        means = sum(embedded[photos, places] for places in best.unbind(-1)) / BEST_PATCHES
-    return (means * directions).sum(-1)
+    distinct, places = rows.unique(return_inverse=True)  # a batch of a small set draws each photo many times
+    means = torch.cat([_best_patches(patches[some], directions.detach()) for some in distinct.split(_AT_ONCE)])
+    return (means[places] * directions).sum(-1)
 
 
 @dataclass
@@ -92,7 +99,7 @@ class Tuning:
             rows = torch.cat([rows, marked[torch.randperm(len(marked), generator=generator)[:_MARKED_BATCH]]])
             with torch.enable_grad():
                 units = normalize(directions, dim=1)
-                logits = STEEPNESS * (_differentiable_scores(self.patches[rows], units) - thresholds)
+                logits = STEEPNESS * (_differentiable_scores(self.patches, rows, units) - thresholds)
                 drift = 1 - (units * self.starts).sum(1).mean()
                 optimiser.zero_grad()
                 (self._loss(rows, logits, biases) + _HELD_NEAR * drift).backward()
