@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 COCO ?= ../shared/data/coco
+# Python compiles the few files that it imports, which is quicker than pip compiling all.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo docs test lint head-weights
 
@@ -10,8 +12,9 @@ demo: .venv/installed
 docs: .venv/installed
 	$(BIN)/mkdocs build
 
+# Files stay in their order, so that a package's fitted models are made once in each worker.
 test: lint docs
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -29,5 +32,5 @@ head-weights: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
 	touch $@

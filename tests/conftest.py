@@ -1,7 +1,9 @@
+import gc
 import os
 import shutil
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -20,18 +22,38 @@ for package in "conceptlens modeling_common modeling_localizer modeling_chili mo
 """
 
 
+def pytest_configure():
+    os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # UMAP would compile for over a minute
+
+
+def pytest_collection_finish():
+    """Each training and each loaded tokenizer starts the garbage collector, which would walk all that was imported."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(100_000)
+
+
 def new_cache(tmp_path_factory):
     """Empty but for the calibrations, which all tests share, as each takes seconds."""
-    cache, shared = tmp_path_factory.mktemp("cache"), tmp_path_factory.getbasetemp() / "calibrations"
+    folder, shared = tmp_path_factory.mktemp("cache"), tmp_path_factory.getbasetemp() / "calibrations"
     shared.mkdir(exist_ok=True)
-    (cache / "calibrations").symlink_to(shared)
-    return str(cache)
+    (folder / "calibrations").symlink_to(shared)
+    return str(folder)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def not_the_users_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CONCEPTLENS_CACHE", new_cache(tmp_path_factory))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def collages_made_once():
+    from conceptlens.localization import loading
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loading, "collages", cache(loading.collages))
         yield
 
 
@@ -49,8 +71,10 @@ def real_patch_encoder_when_pretrained(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def empty_cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("CONCEPTLENS_CACHE", new_cache(tmp_path_factory))
+def empty_cache(request, tmp_path_factory, monkeypatch):
+    """Pretrained models keep the session's, so that each is converted and tried once."""
+    if not request.node.get_closest_marker("pretrained"):
+        monkeypatch.setenv("CONCEPTLENS_CACHE", new_cache(tmp_path_factory))
 
 
 @pytest.fixture(scope="session")

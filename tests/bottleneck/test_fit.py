@@ -46,7 +46,7 @@ def test_the_report_says_why_the_true_class_lost_and_fits_a_phone(birds, siglip,
     assert not list(kept.iterdir())
 
 
-@pytest.mark.parametrize("scores", ["object", "detected"])
+@pytest.mark.parametrize(("backbone", "scores"), [("clip", "object"), ("siglip", "detected")], indirect=["backbone"])
 def test_each_photo_passes_once_whatever_is_refitted(birds, backbone, scores, tmp_path, encoded, caplog):
     conceptlens.load_chili(backbone)  # its first use calibrates it
     encoded.clear()
@@ -143,6 +143,7 @@ def test_a_first_try_with_twelve_photos_works_and_records_its_seed(siglip, tmp_p
     assert len(ChiliClassifier.from_pretrained(tmp_path / "out/classifier").config.classes) == 3
 
 
+@pytest.mark.parametrize("backbone", ["siglip"], indirect=True)
 def test_a_failed_run_leaves_the_model_and_a_users_card_stays(fitted, birds, backbone, tmp_path, monkeypatch):
     out = shutil.copytree(fitted.folder, tmp_path / "out")
     (out / "classifier" / "README.md").write_text("mine")

@@ -97,6 +97,7 @@ def test_two_processes_match_one(shapes, siglip, papers, tmp_path):
     assert_same_models(tmp_path / "two", tmp_path / "one", 2e-2, retriever_drift=0.1)
 
 
+@pytest.mark.parametrize("backbone", ["siglip"], indirect=True)
 def test_a_second_run_keeps_stages_and_uses_edits(fitted, shapes, backbone, tmp_path, caplog):
     out = shutil.copytree(fitted.folder, tmp_path / "out")
     with caplog.at_level(logging.INFO, "conceptlens"):

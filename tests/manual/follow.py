@@ -61,7 +61,7 @@ def follow(page, skipped=None):
 if __name__ == "__main__":
     assert conceptlens.__file__.startswith(sys.argv[1])
     socket.getaddrinfo, datasets.config.USE_PARQUET_EXPORT, demo._DIGITS = only_the_stand_in, False, 189
-    demo._ASKED_WHY = 2
+    demo._ASKED_WHY = 1
     shorten_presets(pytest.MonkeyPatch())
     conceptlens.push_to_hub("scs", f"{USER}/scs")
     conceptlens.push_to_hub(conceptlens.build_dataset("c-mnist", "pushed", "complex", size=9), f"{USER}/c-mnist")

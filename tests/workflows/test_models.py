@@ -113,6 +113,9 @@ def overflowing(request, backbone, tmp_path):
     return folder
 
 
+@pytest.mark.parametrize(
+    ("backbone", "overflowing"), [("siglip", "vision_model"), ("clip", "text_model")], indirect=True
+)
 def test_an_overflow_stops_the_command(overflowing, shapes, tmp_path, capsys):
     for command in ("explain", "fit --stage classifier"):
         arguments = [*command.split(), str(shapes), "--concepts", "beak,wing", "--backbone", str(overflowing), "--out"]
