@@ -41,8 +41,7 @@ AS_STORED = {path.name.split(".")[0]: json.loads(path.read_bytes()) for path in 
 RECORDED = {archive: upgraded(then, archive) for archive, then in AS_STORED.items()}
 STORED = [(archive, name) for archive in RECORDED for name in RECORDED[archive]]
 MODELS = [(archive, name) for archive, name in STORED if "behaviour" in RECORDED[archive][name]]
-# That an archive's answers show any loss is a fact of the archive, so only each model's newest format is checked.
-NEWEST = [pair for pair in STORED if pair[0].startswith((f"format-{FORMAT_VERSION}", "format-1-trained"))]
+TRAINED = [pair for pair in MODELS if pair[0] != "format-1"]
 
 
 def unpack(archive, folder):
@@ -109,7 +108,7 @@ def test_automodel_opens_it_with_its_own_code_and_once_saved_again(archive, name
     assert_holds(outcome.value, [each[archive][name]["behaviour"] for each in (AS_STORED, RECORDED)])
 
 
-@pytest.mark.parametrize(("archive", "name"), [pair for pair in NEWEST if pair in MODELS])
+@pytest.mark.parametrize(("archive", "name"), TRAINED)
 def test_the_answers_alone_show_the_loss_of_any_learnt_tensor(archive, name, unpacked):
     path, unnoticed = Path(name, "model.safetensors"), []
     stored = {key: tensor.clone() for key, tensor in load_file(path).items()}
@@ -120,7 +119,7 @@ def test_the_answers_alone_show_the_loss_of_any_learnt_tensor(archive, name, unp
     assert unnoticed == []
 
 
-@pytest.mark.parametrize(("archive", "name"), NEWEST)
+@pytest.mark.parametrize(("archive", "name"), STORED)
 def test_the_loss_of_any_file_is_noticed(archive, name, unpacked):
     """The stored code is left to the test above, which imports all of it."""
     ask, others = answers.questions()[name], [Path(other) for other in RECORDED[archive] if other != name]
